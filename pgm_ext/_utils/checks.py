@@ -1,0 +1,142 @@
+"""Validation of users' input. Every error names its culprit."""
+
+import math
+from collections.abc import Collection
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pgm_ext._utils.types import BoolArray, FloatArray
+from pgm_ext.errors import TooLargeError
+
+MEMORY_LIMIT = 2 * 2**30
+"""The bytes that one request may allocate, unless an option says otherwise."""
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+def check_count(value: object, name: str, *, minimum: int = 1) -> int:
+    """Return `value` as an int, if it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def check_number(
+    value: object,
+    name: str,
+    *,
+    minimum: float = -math.inf,
+    maximum: float = math.inf,
+    above: float = -math.inf,
+    below: float = math.inf,
+) -> float:
+    """Return `value` as a float, if it is finite and within the limits."""
+    if isinstance(value, Real):
+        number = float(value)
+        if minimum <= number <= maximum and above < number < below:
+            return number
+    limits = {"at least": minimum, "above": above, "at most": maximum, "below": below}
+    wanted = "".join(f", {word} {limit:g}" for word, limit in limits.items() if abs(limit) < 1e308)
+    raise ValueError(f"{name} must be a finite number{wanted}; got {value!r}.")
+
+
+def check_choice(value: object, name: str, choices: Collection[object]) -> None:
+    """Refuse a `value` that is not among `choices`."""
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_memory(n_bytes: float, what: str, limit: float = MEMORY_LIMIT, advice: str = "") -> None:
+    """Raise `TooLargeError` if `what` needs more than `limit` bytes."""
+    if n_bytes > limit:
+        sizes = f"{_format_bytes(n_bytes)}, over the limit of {_format_bytes(limit)}"
+        raise TooLargeError(f"{what} would need {sizes}. {advice}".rstrip())
+
+
+def _format_bytes(n_bytes: float) -> str:
+    size = Decimal(int(n_bytes)) if n_bytes < math.inf else Decimal("inf")  # may pass 1e308
+    for unit in ("bytes", "KiB", "MiB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1024
+    return f"{size:.3g} GiB"
+
+
+def as_floats(
+    value: object,
+    name: str,
+    shape: tuple[int | None, ...] | None = None,
+    *,
+    missing: bool = False,
+    log_zero: bool = False,
+) -> FloatArray:
+    """Return a C-ordered float64 copy of `value`, whose entries must be finite.
+
+    Parameters
+    ----------
+    value
+        An array, masked array, pandas object or nested list.
+    name
+        What errors call it.
+    shape
+        The shape it must have; None stands for any length.
+    missing
+        Allow NaN, which is what masked and empty cells become.
+    log_zero
+        Allow -inf.
+    """
+    try:
+        if isinstance(value, pd.DataFrame | pd.Series):
+            value = value.to_numpy(dtype=float, na_value=np.nan)
+        elif isinstance(value, np.ma.MaskedArray):
+            value = value.astype(float).filled(np.nan)
+        if np.iscomplexobj(value):  # type: ignore[arg-type]
+            raise TypeError("it is complex")
+        array = np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if shape is not None:
+        check_shape(array, name, shape)
+    valid = np.isfinite(array)
+    if not valid.all():
+        valid |= (missing & np.isnan(array)) | (log_zero & np.isneginf(array))
+        check_entries(array, valid, name, "finite or -inf" if log_zero else "finite")
+    return array
+
+
+def as_probabilities(
+    value: object, name: str, shape: tuple[int | None, ...] | None = None
+) -> FloatArray:
+    """Return `value` as distributions along its last axis, with rounding errors normalised away."""
+    array = as_floats(value, name, shape)
+    check_entries(array, array >= 0, name, "non-negative")
+    sums = array.sum(axis=-1)
+    check_entries(sums, abs(sums - 1) <= 0.01, f"The sum of {name}", "1")
+    return array / sums[..., None]
+
+
+def check_shape(array: NDArray[Any], name: str, shape: tuple[int | None, ...]) -> None:
+    """Refuse an array of another shape; None stands for any length."""
+    fits = (wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True))
+    if array.ndim != len(shape) or not all(fits):
+        expected = str(tuple(shape)).replace("None", "any")
+        raise ValueError(f"{name} must have shape {expected}, not {array.shape}.")
+
+
+def check_entries(array: NDArray[Any], valid: BoolArray, name: str, requirement: str) -> None:
+    """Name the first entry of `array` that is not `valid`."""
+    if not np.all(valid):
+        place = tuple(np.argwhere(~np.asarray(valid))[0].tolist())
+        where = f" at {list(place)}" if place else ""
+        raise ValueError(f"{name} must be {requirement}, but is {array[place]}{where}.")
+
+
+def read_only(array: _Array) -> _Array:
+    """Lock `array` against writing, and return it."""
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,26 @@
+"""Engines, which answer queries on any discrete pgmpy model and on this package's networks."""
+
+from pgm_ext.inference import chains, tables  # noqa: F401  (each registers its form's solvers)
+from pgm_ext.inference.engines.auto import AutoInference
+from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.engines.beam import BeamSearch
+from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.engines.variational import (
+    LoopyBeliefPropagation,
+    MeanField,
+    StructuredMeanField,
+)
+from pgm_ext.inference.posterior import Posterior
+
+__all__ = [
+    "AutoInference",
+    "BeamSearch",
+    "Engine",
+    "ExactInference",
+    "Gibbs",
+    "LoopyBeliefPropagation",
+    "MeanField",
+    "Posterior",
+    "StructuredMeanField",
+]

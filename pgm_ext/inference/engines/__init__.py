@@ -1,0 +1,1 @@
+"""The engines: their options and documentation. The work is done by a solver for each form."""

@@ -1,0 +1,223 @@
+"""The interface that all engines share: pgmpy's queries, and `infer` and `decode`."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import singledispatch
+from numbers import Integral
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from pgmpy.factors.discrete import DiscreteFactor
+
+from pgm_ext._utils.checks import check_count
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.progress import showing_progress
+from pgm_ext._utils.types import IntArray, Seed, State, Variable
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import Expectations, Solver
+from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
+from pgm_ext.networks.forms import as_form
+from pgm_ext.networks.lazy import ArrayNetwork
+from pgm_ext.networks.tables import FactorTables
+
+with warnings.catch_warnings():
+    # pgmpy.inference imports a module that pgmpy itself has deprecated.
+    warnings.simplefilter("ignore", FutureWarning)
+    from pgmpy.inference import Inference
+
+_SolverClass = TypeVar("_SolverClass", bound=Callable[..., Solver[Any, Any]])
+
+
+@dataclass(eq=False, repr=False)
+class Engine(Inference):
+    """The base of every engine.
+
+    An engine validates and compiles its model once, on construction, so later edits to the model
+    do not reach it. It keeps no state from a query, and threads may share it.
+
+    Parameters
+    ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
+    seed
+        The source of any randomness. One engine gives the same answer to the same query.
+    n_jobs
+        The number of workers for independent work, as in joblib. Results do not depend on it.
+    """
+
+    model: Any
+    _: KW_ONLY
+    seed: Seed = 0
+    n_jobs: int | None = None
+
+    _solvers: ClassVar[Any]
+
+    def __init_subclass__(cls) -> None:
+        # A subclass of an engine that already has solvers goes on using them.
+        if not hasattr(cls, "_solvers") or len(cls._solvers.registry) == 1:
+            cls._solvers = staticmethod(singledispatch(_fall_back))
+
+    @classmethod
+    def solves(cls, form: type) -> Callable[[_SolverClass], _SolverClass]:
+        """Return a decorator that makes a `Solver` this engine's method on `form`."""
+        return cls._solvers.register(form)
+
+    def __post_init__(self) -> None:
+        self.check_options()
+        if not isinstance(self.seed, Integral):
+            self.seed = draw_key(np.random.default_rng(self.seed))
+        self.network = as_form(self.model)
+        self.solver: Solver[Any, Any] = self._solvers(self.network, self)
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        if not (self.seed is None or isinstance(self.seed, np.random.Generator)):
+            check_count(self.seed, "seed", minimum=0)
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
+            raise ValueError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}.")
+
+    @property
+    def variables(self) -> Sequence[Variable]:
+        """The model's variables, in the order of a posterior's marginals."""
+        return self.network.domain.variables
+
+    def infer(
+        self,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        show_progress: bool = True,
+    ) -> Posterior:
+        """Return every marginal, and log Z, from one run.
+
+        Parameters
+        ----------
+        evidence
+            A dictionary from variables to state names. Or an array of state indices, shaped like
+            the result of `decode`, in which NaN or a mask marks the unobserved.
+        virtual_evidence
+            Factors over one variable each, by which the model is multiplied.
+        show_progress
+            Show a bar if the run takes more than two seconds.
+
+        Raises
+        ------
+        ImpossibleEvidenceError
+            If the evidence has probability zero.
+        """
+        with showing_progress(show_progress):
+            return self.solver.infer(self._parse(evidence, virtual_evidence))
+
+    def decode(
+        self,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        show_progress: bool = True,
+    ) -> IntArray:
+        """Return the most probable joint state, as state indices.
+
+        The array is shaped like a posterior's `marginals` without their last axis. The arguments
+        are those of `infer`.
+        """
+        domain = self.network.domain
+        with showing_progress(show_progress):
+            states = self.solver.decode(self._parse(evidence, virtual_evidence))
+        return states[: domain.n_laid_out].reshape(domain.shape)
+
+    def query(
+        self,
+        variables: Iterable[Variable],
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        joint: bool = True,
+        show_progress: bool = True,
+        **options: Any,
+    ) -> DiscreteFactor | dict[Variable, DiscreteFactor]:
+        """Return the normalised joint of `variables`, or with ``joint=False`` each one's marginal.
+
+        Any `options` replace the engine's own for this call. The other arguments are those of
+        `infer`.
+        """
+        domain, solver = self.network.domain, self._with(options).solver
+        known = self._parse(evidence, virtual_evidence)
+        positions = self._locate(variables, known)
+        with showing_progress(show_progress):
+            if joint:
+                return domain.factor(positions, solver.joint(positions, known))
+            marginals = solver.marginals(positions, known)
+        return {
+            domain.variables[position]: domain.factor([position], marginal)
+            for position, marginal in zip(positions, marginals, strict=True)
+        }
+
+    def map_query(
+        self,
+        variables: Iterable[Variable] | None = None,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        show_progress: bool = True,
+        **options: Any,
+    ) -> dict[Variable, State]:
+        """Return the most probable states of `variables`, with the other variables summed out.
+
+        By default `variables` are all that are not observed. An approximate engine decodes those
+        jointly, and fixes any smaller set one variable at a time. The other arguments are those of
+        `query`.
+        """
+        domain, solver = self.network.domain, self._with(options).solver
+        known = self._parse(evidence, virtual_evidence)
+        free = np.flatnonzero(known.states == FREE).tolist()
+        # Sorted, because pgmpy passes a set, and ties must not break by its order.
+        positions = free if variables is None else sorted(self._locate(variables, known))
+        with showing_progress(show_progress):
+            if len(positions) == len(free):
+                states = solver.decode(known)[positions].tolist()
+            else:
+                states = solver.marginal_map(positions, known)
+        return {
+            domain.variables[position]: domain.states(position)[state]
+            for position, state in zip(positions, states, strict=True)
+        }
+
+    def expect(self, evidence: EvidenceLike = None, start: Any = None) -> Expectations:
+        """Return the expected statistics that estimators learn from.
+
+        `start` is the `state` of an earlier result, from which a variational method resumes.
+        """
+        return self.solver.expect(self._parse(evidence, None), start)
+
+    def _parse(self, evidence: EvidenceLike, virtual: VirtualEvidenceLike) -> Evidence:
+        return Evidence.parse(self.network.domain, evidence, virtual)
+
+    def _locate(self, variables: Iterable[Variable], evidence: Evidence) -> list[int]:
+        """Return the positions of the variables that a query asks about."""
+        if isinstance(variables, str) or not isinstance(variables, Iterable):
+            raise TypeError(f"variables must be a list, such as [{variables!r}].")
+        positions: dict[int, None] = {}
+        for variable in variables:
+            position = self.network.domain.index(variable)
+            if evidence.states[position] != FREE:
+                raise ValueError(f"Variable {variable!r} is both queried and observed.")
+            if position in positions:
+                raise ValueError(f"Variable {variable!r} is queried twice.")
+            positions[position] = None
+        if not positions:
+            raise ValueError("variables is empty; name at least one variable to query.")
+        return sorted(positions) if isinstance(variables, set | frozenset) else list(positions)
+
+    def _with(self, options: dict[str, Any]) -> Self:
+        return replace(self, model=self.network, **options) if options else self
+
+    def __repr__(self) -> str:
+        options = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.kw_only)
+        return f"{type(self).__name__}(<{len(self.variables):,} variables>, {', '.join(options)})"
+
+
+def _fall_back(network: Any, engine: Engine) -> Solver[Any, Any]:
+    """Run an engine that has no kernel for this form on the network's factor tables."""
+    if isinstance(network, ArrayNetwork) and FactorTables in engine._solvers.registry:
+        return engine._solvers(network.to_tables(), engine)
+    forms = ", ".join(form.__name__ for form in engine._solvers.registry if form is not object)
+    raise TypeError(
+        f"{type(engine).__name__} runs on {forms}, not on {type(engine.model).__name__}."
+    )

@@ -1,0 +1,134 @@
+"""What an engine asks of the code that runs its method on one form."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.progress import track
+from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.forms import Form
+
+FormT = TypeVar("FormT", bound=Form)
+EngineT = TypeVar("EngineT")
+
+_MOST_RUNS_PER_JOINT = 2**16
+
+
+class Expectations(NamedTuple):
+    """What learning takes from inference.
+
+    Attributes
+    ----------
+    statistics
+        Expected sufficient statistics, of a type that the form decides. For factor tables they
+        are the factors' marginals, laid out like `log_values`.
+    log_partition, kind
+        As in `Posterior`.
+    state
+        A point from which a later run can start, where the method has one.
+    """
+
+    statistics: Any
+    log_partition: float | None
+    kind: Kind | None
+    state: Any = None
+
+
+class Solver(ABC, Generic[FormT, EngineT]):
+    """One engine's method on one form. It works with positions, never names.
+
+    The constructor does the work that all queries share. Threads share a solver, so it keeps no
+    state from a query. Only `infer` is required; the other queries follow from it, and a solver
+    overrides those for which it has a better way.
+    """
+
+    exact: ClassVar[bool] = False
+
+    def __init__(self, network: FormT, engine: EngineT) -> None:
+        self.network = network
+        self.engine = engine
+        self.domain = network.domain
+        self.method = type(engine).__name__
+
+    @abstractmethod
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Return every marginal."""
+
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+        """Return the statistics for learning, resuming from an earlier result's `state`."""
+        raise TypeError(f"{self.method} gives no statistics for a {type(self.network).__name__}.")
+
+    def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
+        """Return the marginals of some variables."""
+        posterior = self.infer(evidence)
+        return [posterior.belief(position) for position in positions]
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the most probable state of all the variables together."""
+        return self.infer(evidence).modes()
+
+    def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
+        """Return the joint of some variables by the chain rule, a run for each conditional."""
+        shape = self.joint_shape(positions)
+        n_runs = math.prod(shape[:-1])
+        if n_runs > _MOST_RUNS_PER_JOINT:
+            raise TooLargeError(
+                f"A joint over {len(shape)} variables would take {n_runs:,} runs of {self.method}, "
+                f"over the limit of {_MOST_RUNS_PER_JOINT:,}. Pass joint=False for the marginals."
+            )
+        [table] = self.marginals(positions[:1], evidence)
+        for n_given in range(1, len(positions)):
+            extended = np.zeros(shape[: n_given + 1])
+            for states in track(np.argwhere(table > 0).tolist(), "Joint"):
+                given = evidence.observing(positions[:n_given], states)
+                try:
+                    [conditional] = self.marginals([positions[n_given]], given)
+                except ImpossibleEvidenceError:
+                    continue  # an approximate marginal gave weight to an impossible state
+                extended[*states] = table[*states] * conditional
+            table = extended
+        if not table.any():
+            raise ImpossibleEvidenceError
+        return table / table.sum()
+
+    def joint_shape(self, positions: Sequence[int]) -> tuple[int, ...]:
+        """Return the shape of a joint table, or raise `TooLargeError` if it cannot be held."""
+        shape = tuple(self.domain.cardinalities[list(positions)].tolist())
+        what = f"A joint over {len(shape)} variables"
+        check_memory(8 * math.prod(shape), what, advice="Pass joint=False for the marginals.")
+        return shape
+
+    def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Return the most probable states of some variables, with the others summed out.
+
+        An approximate method fixes them one at a time, the most certain first.
+        """
+        if self.exact:
+            table = self.joint(positions, evidence)
+            return [int(state) for state in np.unravel_index(table.argmax(), table.shape)]
+        pending = list(positions)
+        beliefs = self.marginals(pending, evidence)
+        for _ in track(range(len(positions) - 1), "Marginal MAP"):
+            surest = int(np.argmax([belief.max() for belief in beliefs]))
+            position, belief = pending.pop(surest), beliefs[surest]
+            evidence, beliefs = self._fix(position, belief, pending, evidence)
+        return evidence.observing(pending, [int(beliefs[0].argmax())]).states[positions].tolist()
+
+    def _fix(
+        self, position: int, belief: FloatArray, pending: list[int], evidence: Evidence
+    ) -> tuple[Evidence, list[FloatArray]]:
+        """Observe a variable in its likeliest possible state; return the `pending` marginals."""
+        for state in np.argsort(-belief, kind="stable").tolist():
+            fixed = evidence.observing([position], [state])
+            try:
+                return fixed, self.marginals(pending, fixed)
+            except ImpossibleEvidenceError:
+                continue
+        raise ImpossibleEvidenceError

@@ -1,0 +1,125 @@
+"""The loop that every sweeping solver shares: annealing, convergence and the trace."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
+from pgm_ext._utils.progress import track
+from pgm_ext._utils.types import FloatArray, Kind
+from pgm_ext.inference.engines.variational import VariationalEngine
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import Expectations, FormT, Solver
+from pgm_ext.networks.evidence import Evidence
+
+VariationalEngineT = TypeVar("VariationalEngineT", bound=VariationalEngine)
+
+ANNEALING_SWEEPS = 50
+
+
+class Run(ABC):
+    """The working arrays of one query."""
+
+    @abstractmethod
+    def sweep(self, beta: float) -> float:
+        """Update everything once at inverse temperature `beta`; return the largest change."""
+
+    @abstractmethod
+    def objective(self) -> float:
+        """Return the current value of log Z, without disturbing the sweeps that follow."""
+
+    @abstractmethod
+    def beliefs(self) -> FloatArray:
+        """Return the marginals as (n, K), zero-padded."""
+
+    @abstractmethod
+    def statistics(self) -> Any:
+        """Return the form's expected sufficient statistics."""
+
+    def state(self) -> Any:
+        """Return what `SweepSolver.start` needs to resume from here."""
+        return None
+
+
+class SweepSolver(Solver[FormT, VariationalEngineT]):
+    """A solver that repeats a sweep until nothing moves."""
+
+    kind: ClassVar[Kind]
+    anneals_by_default: ClassVar[bool] = False
+
+    @abstractmethod
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin a run, from `state` if there is one. The same arguments give the same run."""
+
+    def hottest(self) -> float:
+        """Return the inverse temperature at which annealing begins."""
+        return 0.05
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Say what the run's objective is."""
+        return self.kind
+
+    def posterior(self, run: Run, **summary: Any) -> Posterior:
+        """Wrap up a finished run."""
+        return Posterior(beliefs=run.beliefs(), **summary)
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Sweep to convergence, and warn if `max_iter` comes first."""
+        run, outcome = self.solve(evidence)
+        warn_unconverged(outcome, self.engine.tol, self.method)
+        return self.posterior(
+            run,
+            domain=self.domain,
+            log_partition=run.objective(),
+            kind=self.kind_of(run, outcome.converged),
+            method=self.method,
+            replay=partial(self._trace, evidence),
+            **outcome._asdict(),
+        )
+
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+        """Sweep as `infer` does, but never warn: a partial E-step still makes progress."""
+        run, outcome = self.solve(evidence, start)
+        kind = self.kind_of(run, outcome.converged)
+        return Expectations(run.statistics(), run.objective(), kind, run.state())
+
+    def solve(
+        self, evidence: Evidence, state: Any = None, trace: list[float] | None = None
+    ) -> tuple[Run, Convergence]:
+        """Anneal, unless resuming from `state`, then sweep at the true temperature."""
+        run = self.start(evidence, state)
+        if state is None:
+            for beta in track(self._annealing_schedule(), "Annealing"):
+                run.sweep(beta)
+
+        def step() -> float:
+            change = run.sweep(1.0)
+            if trace is not None:
+                trace.append(run.objective())
+            return change
+
+        return run, iterate(step, self.engine.max_iter, self.engine.tol, self.method)
+
+    def _annealing_schedule(self) -> list[float]:
+        wanted = self.anneals_by_default if self.engine.annealing is None else self.engine.annealing
+        n_sweeps = ANNEALING_SWEEPS if wanted is True else int(wanted)
+        return np.geomspace(self.hottest(), 1, n_sweeps, endpoint=False).tolist() if wanted else []
+
+    def _trace(self, evidence: Evidence) -> FloatArray:
+        trace: list[float] = []
+        self.solve(evidence, trace=trace)
+        return np.array(trace)
+
+
+class FactorisedSolver(SweepSolver[FormT, VariationalEngineT]):
+    """A solver for mean field, under which the variables are independent."""
+
+    kind = "lower_bound"
+
+    def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
+        """Return the product of the marginals."""
+        self.joint_shape(positions)
+        return reduce(np.multiply.outer, self.marginals(positions, evidence))

@@ -1,0 +1,195 @@
+"""Expectation maximisation, written once for every model."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from pgm_ext._utils.checks import check_count, check_number
+from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
+from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.progress import showing_progress
+from pgm_ext._utils.types import FloatArray, Kind, Seed
+from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.solver import Expectations
+
+EngineFactory: TypeAlias = Callable[[Any], Engine]
+Parameters = TypeVar("Parameters")
+Batch = TypeVar("Batch", contravariant=True)
+
+
+class EMTask(Protocol[Parameters, Batch]):
+    """What a model supplies to be fitted by EM.
+
+    The data are split into independent batches. A task travels to the workers with each batch, so
+    it holds settings and no data.
+    """
+
+    def size(self, batch: Batch) -> float:
+        """Count the observations in a batch."""
+
+    def initial(self, batches: Sequence[Batch], rng: np.random.Generator) -> Parameters:
+        """Draw a starting point."""
+
+    def expect(
+        self, parameters: Parameters, batch: Batch, engine: EngineFactory | None, start: Any
+    ) -> Expectations:
+        """Run the E-step on a batch, resuming from its last `state`.
+
+        The statistics are a tuple of arrays that add up over batches. `log_partition` is the
+        batch's part of the objective. With no `engine`, the model chooses.
+        """
+
+    def maximize(self, parameters: Parameters, statistics: Any) -> Parameters:
+        """Run the M-step on the summed statistics."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Generic[Parameters]):
+    """The outcome of a fit. The last entry of `trace` is the objective of `parameters`."""
+
+    parameters: Parameters
+    trace: FloatArray
+    kind: Kind | None
+    convergence: Convergence
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpectationMaximization:
+    """Maximum likelihood with hidden variables, by alternating inference and re-estimation.
+
+    The objective never falls under an exact E-step, nor under a mean-field one, which resumes from
+    its previous beliefs. Other engines carry no such guarantee.
+
+    Parameters
+    ----------
+    engine
+        The E-step: an engine class, or a `functools.partial` of one. None lets the model choose.
+    max_iter
+        The most iterations from each start. Reaching it gives a `ConvergenceWarning`.
+    tol
+        Stop once an iteration changes the objective by less than this many nats per observation;
+        0 runs exactly `max_iter` iterations.
+    n_init
+        The number of starts, of which the best is kept.
+    n_jobs
+        The number of workers for starts or batches, as in joblib. Results do not depend on it.
+    show_progress
+        Show a bar if the fit takes more than two seconds.
+    """
+
+    engine: EngineFactory | None = None
+    max_iter: int = 500
+    tol: float = 1e-4
+    n_init: int = 1
+    n_jobs: int | None = None
+    show_progress: bool = True
+
+    def __post_init__(self) -> None:
+        check_engine(self.engine)
+        check_count(self.max_iter, "max_iter")
+        check_number(self.tol, "tol", minimum=0)
+        check_count(self.n_init, "n_init")
+
+    def run(
+        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], seed: Seed
+    ) -> Fit[Parameters]:
+        """Climb from each start, and return the best fit."""
+        # Workers go to the starts if there are enough of those, and otherwise to the batches.
+        by_start = self.n_init >= min(len(batches), effective_n_jobs(self.n_jobs))
+        climber = replace(self, n_jobs=1) if by_start else self
+        with showing_progress(self.show_progress):
+            fits = parallel_map(
+                partial(climber._climb_from_random, task, batches),
+                np.random.default_rng(seed).spawn(self.n_init),
+                self.n_jobs if by_start else 1,
+                "EM starts",
+            )
+        best = max(fits, key=lambda fit: fit.trace[-1])
+        warn_unconverged(best.convergence, self.tol, type(self).__name__)
+        return best
+
+    def climb(
+        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], parameters: Parameters
+    ) -> Fit[Parameters]:
+        """Iterate from the given parameters, without warning."""
+        n_observations = sum(map(task.size, batches)) or 1
+        current = self._expect(task, parameters, batches, [None] * len(batches))
+        trace: list[float] = []
+
+        def step() -> float:
+            nonlocal parameters, current
+            before = current.log_partition
+            parameters = task.maximize(parameters, current.statistics)
+            current = self._expect(task, parameters, batches, current.state)
+            trace.append(current.log_partition or 0.0)
+            return abs(trace[-1] - (before or 0.0)) / n_observations
+
+        outcome = iterate(step, self.max_iter, self.tol, "EM")
+        return Fit(parameters, np.array(trace), current.kind, outcome)
+
+    def _climb_from_random(
+        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> Fit[Parameters]:
+        return self.climb(task, batches, task.initial(batches, rng))
+
+    def _expect(
+        self,
+        task: EMTask[Parameters, Batch],
+        parameters: Parameters,
+        batches: Sequence[Batch],
+        starts: Sequence[Any],
+    ) -> Expectations:
+        """Run the E-step on every batch, and add up the results in order."""
+        results = parallel_map(
+            partial(_expect_batch, task, parameters, self.engine),
+            list(zip(batches, starts, strict=True)),
+            self.n_jobs,
+            "E-step",
+        )
+        statistics, objectives, kinds, states = zip(*results, strict=True)
+        return Expectations(
+            add_statistics(statistics), math.fsum(objectives), weakest_kind(kinds), states
+        )
+
+
+def _expect_batch(
+    task: EMTask[Parameters, Batch],
+    parameters: Parameters,
+    engine: EngineFactory | None,
+    item: tuple[Batch, Any],
+) -> Expectations:
+    batch, start = item
+    return task.expect(parameters, batch, engine, start)
+
+
+def add_statistics(parts: Sequence[Any]) -> Any:
+    """Add up arrays, or nested tuples of arrays field by field; None stays None."""
+    first = parts[0]
+    if isinstance(first, tuple):
+        sums = map(add_statistics, zip(*parts, strict=True))
+        return first._make(sums) if hasattr(first, "_make") else tuple(sums)
+    return None if first is None else reduce(operator.add, parts)
+
+
+def weakest_kind(kinds: Sequence[Kind | None]) -> Kind | None:
+    """Say what a sum of log partitions is, given what each term is."""
+    inexact = set(kinds) - {"exact"}
+    if len(inexact) > 1:
+        return "estimate"
+    return inexact.pop() if inexact else "exact"
+
+
+def check_engine(engine: object) -> None:
+    """Refuse anything but None, an engine class or a partial of one."""
+    base = engine.func if isinstance(engine, partial) else engine
+    if engine is not None and not (isinstance(base, type) and issubclass(base, Engine)):
+        raise TypeError(
+            "engine must be an engine class of pgm_ext.inference, such as MeanField, or a "
+            f"functools.partial of one; got {engine!r}."
+        )

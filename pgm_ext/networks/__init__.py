@@ -1,0 +1,1 @@
+"""The array forms that engines run on, and their lazy pgmpy face."""

@@ -1,0 +1,173 @@
+"""Coupled chains: the hidden states of a factorial HMM, given its output."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from pgm_ext._utils.numerics import offsets_of, safe_log
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.networks.domain import Coordinates, Domain
+from pgm_ext.networks.lazy import ArrayNetwork
+
+
+@dataclass(frozen=True, eq=False)
+class ChainParameters:
+    """The validated parameters of M Markov chains whose means add up in a Gaussian output.
+
+    Attributes
+    ----------
+    names
+        The name of each chain.
+    start, transitions, means
+        Per chain: (K,), (K, K) as [from, to], and (K, D).
+    covariance
+        (D, D), positive definite.
+    state_variances
+        Per chain, the (K,) variances that its states add to the output. Only for D = 1.
+    """
+
+    names: tuple[Hashable, ...]
+    start: tuple[FloatArray, ...]
+    transitions: tuple[FloatArray, ...]
+    means: tuple[FloatArray, ...]
+    covariance: FloatArray
+    state_variances: tuple[FloatArray, ...] | None = None
+
+    @cached_property
+    def sizes(self) -> IntArray:
+        """The number of states of each chain."""
+        return np.array([len(start) for start in self.start], dtype=np.intp)
+
+    @cached_property
+    def offsets(self) -> IntArray:
+        """Where each chain starts when the N = ΣK states are stacked, and last N."""
+        return offsets_of(self.sizes)
+
+    @property
+    def n_joint_states(self) -> int:
+        """S, the product of the chains' sizes."""
+        return math.prod(self.sizes.tolist())
+
+
+class WhitenedOutput(NamedTuple):
+    """The output, centred and scaled so that its noise is standard normal.
+
+    Steps that miss the same cells share a pattern, of which there are P. Missing cells are zero in
+    `values` and `means`. With r = values[t] - Σ means[pattern[t], state] and v = 1 + Σ
+    variances[state], summed over the chains' stacked states, a step's log density is
+    ``log_scale[pattern[t]] - (|r|² / v + log v) / 2``, and 0 where nothing was observed.
+    """
+
+    values: FloatArray  # (T, D)
+    pattern: IntArray  # (T,)
+    observed: BoolArray  # (P, D)
+    means: FloatArray  # (P, N, D)
+    log_scale: FloatArray  # (P,)
+    variances: FloatArray | None  # (N,)
+
+
+class ChainStatistics(NamedTuple):
+    """The posterior expectations that learning needs, over the N stacked states.
+
+    With x_t the stacked one-hot states, and r and v as in `WhitenedOutput`, the last two are there
+    only for a model with state variances. Steps with nothing observed add nothing to them.
+    """
+
+    marginals: FloatArray  # (T, N): E[x_t]
+    transitions: tuple[FloatArray, ...]  # per chain (K, K): the expected counts
+    products: FloatArray  # (P, N, N): Σ E[x_t x_tᵀ] over the steps of each pattern
+    residuals: FloatArray | None = None  # (T, N): E[x_t r / v]
+    excess: FloatArray | None = None  # (N,): Σ_t E[x_t (r² / v² - 1 / v)]
+
+
+class CoupledChains(ArrayNetwork):
+    """The Markov network over a factorial HMM's hidden states, given its output.
+
+    Its variables are ``(chain, step)``, and its partition function is the output's likelihood.
+
+    Parameters
+    ----------
+    parameters
+        The model.
+    observations
+        (T, D), with NaN for missing cells.
+    index
+        The labels of the steps, where the observations came as a pandas object.
+    """
+
+    def __init__(
+        self, parameters: ChainParameters, observations: FloatArray, index: pd.Index | None = None
+    ) -> None:
+        n_steps = len(observations)
+        variables = Coordinates(range(n_steps), parameters.names, reverse=True)
+        shape = (n_steps, len(parameters.names))
+        super().__init__(Domain(variables, np.tile(parameters.sizes, n_steps), shape=shape))
+        self.parameters = parameters
+        self.observations = observations
+        self.index = index
+
+    @cached_property
+    def output(self) -> WhitenedOutput:
+        """The output in the form that kernels read."""
+        parameters = self.parameters
+        present = ~np.isnan(self.observations)
+        if present.all():
+            observed, pattern = present[:1], np.zeros(len(present), dtype=np.intp)
+        else:
+            observed, pattern = np.unique(present, axis=0, return_inverse=True)
+            pattern = pattern.ravel()
+
+        # Centring first keeps the precision of data that lie far from the origin.
+        centres = [means.mean(axis=0) for means in parameters.means]
+        stacked = np.vstack([m - c for m, c in zip(parameters.means, centres, strict=True)])
+        centred = np.where(present, self.observations - sum(centres), 0)
+
+        n_outputs = centred.shape[1]
+        whiteners = np.zeros((len(observed), n_outputs, n_outputs))
+        log_scale = np.zeros(len(observed))
+        for p in np.flatnonzero(observed.any(axis=1)):
+            cells = np.ix_(observed[p], observed[p])
+            root = np.linalg.cholesky(parameters.covariance[cells])
+            whiteners[p][cells] = solve_triangular(root, np.eye(len(root)), lower=True).T
+            log_scale[p] = -np.log(root.diagonal() * math.sqrt(2 * math.pi)).sum()
+
+        values = np.empty_like(centred)
+        for p, whitener in enumerate(whiteners):
+            steps = pattern == p if len(whiteners) > 1 else slice(None)
+            values[steps] = centred[steps] @ whitener
+        variances = None
+        if parameters.state_variances is not None:
+            variances = np.concatenate(parameters.state_variances) / parameters.covariance[0, 0]
+        return WhitenedOutput(values, pattern, observed, stacked @ whiteners, log_scale, variances)
+
+    def factor_scopes(self) -> list[IntArray]:
+        """Return one factor per step over all chains, then each chain's transitions."""
+        steps = np.arange(len(self), dtype=np.intp).reshape(self.domain.shape)
+        return [steps, *(np.column_stack([chain[:-1], chain[1:]]) for chain in steps.T)]
+
+    def log_tables(self) -> list[FloatArray]:
+        """Return the tables of `factor_scopes`; the first step's includes the start."""
+        output, parameters = self.output, self.parameters
+        n_steps = len(output.values)
+
+        def joint_sum(stacked: FloatArray) -> FloatArray:
+            return reduce(np.add.outer, np.split(stacked, parameters.offsets[1:-1]))
+
+        variance = 1 + (np.zeros(()) if output.variances is None else joint_sum(output.variances))
+        emissions = np.zeros((n_steps, *parameters.sizes))
+        for p in np.flatnonzero(output.observed.any(axis=1)):
+            steps = output.pattern == p
+            distance = sum(
+                np.subtract.outer(values, joint_sum(means)) ** 2
+                for values, means in zip(output.values[steps].T, output.means[p].T, strict=True)
+            )
+            emissions[steps] = output.log_scale[p] - (distance / variance + np.log(variance)) / 2
+        emissions[0] += joint_sum(safe_log(np.concatenate(parameters.start)))
+        links = [safe_log(table) for table in parameters.transitions]
+        return [emissions, *(np.broadcast_to(t, (n_steps - 1, *t.shape)) for t in links)]

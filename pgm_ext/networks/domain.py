@@ -1,0 +1,145 @@
+"""A network's variables and their states, and the way from names to array positions."""
+
+import itertools
+import math
+import reprlib
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pgmpy.factors.discrete import DiscreteFactor
+
+from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
+
+
+class Domain:
+    """Variables in array order, with their states.
+
+    Parameters
+    ----------
+    variables
+        Their names: a tuple, or a lazy sequence with a quick `index`, such as `Coordinates`.
+    cardinalities
+        The number of states of each.
+    state_names
+        The names of each variable's states; by default 0, 1, ...
+    shape
+        The shape in which marginals, decoded states and array evidence are laid out. It covers
+        the first ``prod(shape)`` variables, by default all.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        cardinalities: IntArray,
+        state_names: Sequence[Sequence[State]] | None = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        self.variables = variables
+        self.cardinalities = cardinalities
+        self.state_names = state_names
+        self.shape = (len(variables),) if shape is None else shape
+        self.n_laid_out = math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    @cached_property
+    def _positions(self) -> dict[Variable, int]:
+        return {variable: position for position, variable in enumerate(self.variables)}
+
+    def index(self, variable: Variable) -> int:
+        """Return the position of `variable`."""
+        try:
+            if isinstance(self.variables, tuple):
+                return self._positions[variable]
+            return self.variables.index(variable)
+        except (KeyError, TypeError, ValueError):
+            known = reprlib.repr(list(itertools.islice(self.variables, 7)))
+            raise ValueError(f"The model has no variable {variable!r}; it has {known}.") from None
+
+    def states(self, position: int) -> Sequence[State]:
+        """Return the state names of the variable at `position`."""
+        if self.state_names is None:
+            return range(self.cardinalities[position])
+        return self.state_names[position]
+
+    def state_index(self, position: int, state: State) -> int:
+        """Return the position of `state` among those of the variable at `position`."""
+        states = self.states(position)
+        try:
+            return states.index(state)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Variable {self.variables[position]!r} has no state {state!r}; "
+                f"its states are {reprlib.repr(list(states))}."
+            ) from None
+
+    def factor(self, positions: Sequence[int], values: FloatArray) -> DiscreteFactor:
+        """Return `values` as a pgmpy factor over the variables at `positions`."""
+        names = {self.variables[i]: list(self.states(i)) for i in positions}
+        return DiscreteFactor(list(names), values.shape, values, names)
+
+
+class Coordinates(Sequence[Any]):
+    """The tuples of a Cartesian product in row-major order, made on demand.
+
+    With `reverse`, each tuple is written last axis first.
+
+    Examples
+    --------
+    >>> Coordinates(range(2), range(3)).index((1, 0))
+    3
+    >>> Coordinates(range(2), "ab", reverse=True)[1]
+    ('b', 0)
+    """
+
+    def __init__(self, *axes: Sequence[Hashable], reverse: bool = False) -> None:
+        self._axes = axes
+        self._shape = tuple(map(len, axes))
+        self._step = -1 if reverse else 1
+
+    def __len__(self) -> int:
+        return math.prod(self._shape)
+
+    def __iter__(self) -> Iterator[tuple[Hashable, ...]]:
+        return (name[:: self._step] for name in itertools.product(*self._axes))
+
+    def __getitem__(self, position: Any) -> Any:
+        chosen = range(len(self))[position]
+        if isinstance(chosen, range):
+            return [self[i] for i in chosen]
+        places = np.unravel_index(chosen, self._shape)
+        return tuple(axis[i] for axis, i in zip(self._axes, places, strict=True))[:: self._step]
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """Return the position of the tuple `value`, in constant time."""
+        if not isinstance(value, tuple):
+            raise ValueError(f"{value!r} is not a tuple.")
+        position = 0
+        for axis, part in zip(self._axes, value[:: self._step], strict=True):
+            # A range finds a Python int at once, but searches for any other number.
+            place = axis.index(int(part) if isinstance(part, np.integer) else part)
+            position = position * len(axis) + place
+        return position
+
+
+def state_order(variable: Variable, given: Sequence[State], known: Sequence[State]) -> list[int]:
+    """Return where each `known` state lies among those that a factor has `given` the variable.
+
+    A factor built without names has the states 0, 1, ..., which stand for positions wherever they
+    cannot be mistaken for names.
+    """
+    if len(given) == len(known):
+        places = {state: place for place, state in enumerate(given)}
+        shared = [places[state] for state in known if state in places]
+        if len(shared) == len(known):
+            return shared
+        positions = list(range(len(known)))
+        if not shared and positions in (list(given), list(known)):
+            return positions
+    raise ValueError(
+        f"Variable {variable!r} has the states {reprlib.repr(list(known))} in one factor "
+        f"and {reprlib.repr(list(given))} in another."
+    )

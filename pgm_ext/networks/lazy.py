@@ -1,0 +1,153 @@
+"""The pgmpy face of a network that is backed by arrays."""
+
+import copy
+import itertools
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from pgmpy.factors.discrete import DiscreteFactor
+from pgmpy.models import DiscreteMarkovNetwork
+
+from pgm_ext._utils.checks import check_memory, read_only
+from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
+from pgm_ext.networks.domain import Domain
+from pgm_ext.networks.tables import FactorTables
+
+_FACTOR_OVERHEAD = 1700  # bytes in a DiscreteFactor besides its values
+_LARGEST_LOG_PEAK = 100.0
+
+
+class ArrayNetwork(DiscreteMarkovNetwork, ABC):
+    """A read-only Markov network that builds nodes, edges and factors only when pgmpy asks.
+
+    A subclass keeps its arrays, passes its domain to this constructor, and describes its factors
+    in groups through `factor_scopes` and `log_tables`. No two factors may share a scope, because
+    pgmpy merges factors that are equal.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""
+        return object.__new__(cls) if args or kwargs else DiscreteMarkovNetwork(latents=[])
+
+    def __init__(self, domain: Domain) -> None:
+        # The constructors above are skipped: they would assign an empty graph.
+        self.domain = domain
+        self.graph: dict[Any, Any] = {}
+        self.latents: list[Variable] = []
+        self.__networkx_cache__: dict[Any, Any] = {}
+
+    @abstractmethod
+    def factor_scopes(self) -> list[IntArray]:
+        """Return the positions of each factor's variables: an (n, arity) array per group."""
+
+    @abstractmethod
+    def log_tables(self) -> list[FloatArray]:
+        """Return the factors' log values: an (n, *shape) array per group."""
+
+    def to_tables(self, overhead: int = 0) -> FactorTables:
+        """Return the general form, or raise `TooLargeError` with its size.
+
+        `overhead` is the number of further bytes that the caller will need per factor.
+        """
+        scopes = self.factor_scopes()
+        n_bytes = sum(
+            len(group) * (8 * math.prod(self.domain.cardinalities[group[0]].tolist()) + overhead)
+            for group in scopes
+            if len(group)
+        )
+        check_memory(n_bytes, f"The factor tables of this {type(self).__name__}")
+        return FactorTables.from_groups(self.domain, scopes, self.log_tables())
+
+    @cached_property
+    def factors(self) -> tuple[DiscreteFactor, ...]:
+        """The factors, as pgmpy holds them.
+
+        One whose largest value lies outside e**-100 to e**100 is scaled to peak at 1, so that
+        pgmpy can multiply it. That changes the partition function and no probability.
+        """
+        tables = self.to_tables(_FACTOR_OVERHEAD)
+        peaks = np.maximum.reduceat(tables.log_values, tables.table_offsets[:-1])
+        shifts = np.where(np.isfinite(peaks) & (abs(peaks) > _LARGEST_LOG_PEAK), peaks, 0)
+        values = np.exp(tables.log_values - np.repeat(shifts, np.diff(tables.table_offsets)))
+        factors = tuple(
+            self.domain.factor(tables.scope(f).tolist(), tables.table(f, values))
+            for f in range(tables.n_factors)
+        )
+        for factor in factors:
+            read_only(factor.values)
+        return factors
+
+    # networkx keeps a graph in these two dictionaries.
+    @cached_property
+    def _node(self) -> dict[Variable, dict[str, Any]]:
+        return {variable: {} for variable in self.domain.variables}
+
+    @cached_property
+    def _adj(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
+        names = list(self._node)
+        adjacency: dict[Variable, dict[Variable, dict[str, Any]]] = {name: {} for name in names}
+        for group in self.factor_scopes():
+            for left, right in itertools.combinations(group.T.tolist(), 2):
+                for i, j in zip(left, right, strict=True):
+                    adjacency[names[i]][names[j]] = adjacency[names[j]][names[i]] = {"weight": None}
+        return adjacency
+
+    @property
+    def states(self) -> dict[Variable, list[State]]:
+        """The state names of every variable."""
+        return {name: list(self.domain.states(i)) for i, name in enumerate(self.domain.variables)}
+
+    def get_cardinality(self, node: Variable = None) -> Any:
+        """Return the number of states of `node`, or a dictionary of them all."""
+        if node is None:
+            return dict(zip(self.domain.variables, self.domain.cardinalities.tolist(), strict=True))
+        return int(self.domain.cardinalities[self.domain.index(node)])
+
+    def check_model(self) -> bool:
+        """Return True: the arrays were validated on construction."""
+        return True
+
+    def copy(self) -> Self:
+        """Return a network of the same class, which shares the read-only arrays."""
+        return copy.copy(self)
+
+    def to_markov_network(self) -> DiscreteMarkovNetwork:
+        """Return a plain pgmpy network, which can be edited."""
+        network = DiscreteMarkovNetwork(latents=[])
+        network.factors = [factor.copy() for factor in self.factors]
+        network.add_nodes_from(self.nodes)
+        network.add_edges_from(self.edges)
+        return network
+
+    def __len__(self) -> int:
+        return len(self.domain)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} variables>"
+
+    __str__ = __repr__
+
+    def __getnewargs__(self) -> tuple[None]:
+        return (None,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out whatever can be built again on demand."""
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+        return state | {"graph": dict(self.graph), "__networkx_cache__": {}}
+
+    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"A {type(self).__name__} is read-only; to_markov_network() gives an editable copy."
+        )
+
+    add_node = add_nodes_from = remove_node = remove_nodes_from = _refuse_edit
+    add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
+    remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
+    add_factors = remove_factors = _refuse_edit

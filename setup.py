@@ -1,0 +1,78 @@
+"""Build each module in `cython_kernels` once for every SIMD variant of the platform.
+
+For a quick rebuild, `PGM_EXT_KERNELS` names the modules to build (separated by commas) and
+`PGM_EXT_SIMD` the one variant.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# Never -ffast-math: it flushes subnormals process-wide and turns NaNs into numbers.
+FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+AVX2 = ["-mavx2", "-mfma", "-mpopcnt"]
+AVX512 = [
+    *AVX2,
+    *("-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"),
+    "-mprefer-vector-width=512",
+]
+VARIANTS = {"baseline": []}
+if sysconfig.get_platform().endswith("x86_64"):
+    VARIANTS |= {"avx2": AVX2, "avx512": AVX512}
+
+# Set here because a directive in a .pyx header does not reach inline functions in a .pxd.
+DIRECTIVES = {
+    "autotestdict": False,
+    "boundscheck": False,
+    "cdivision": True,
+    "initializedcheck": False,
+    "language_level": 3,
+    "wraparound": False,
+}
+
+# Named after the settings, so that changed flags never reuse stale binaries.
+BUILD = Path("build", hashlib.sha1(repr((FLAGS, VARIANTS, DIRECTIVES)).encode()).hexdigest()[:8])
+
+
+def extensions(source):
+    """Translate `source` to C once, and yield an extension for each variant."""
+    [translated] = cythonize(
+        Extension(f"pgm_ext._kernels.{source.stem}", [str(source)]),
+        build_dir=str(BUILD),
+        include_path=["cython_kernels"],
+        compiler_directives=DIRECTIVES,
+    )
+    # The module that detects the CPU has to run on every CPU.
+    variants = ["baseline"] if source.stem == "cpu" else chosen("PGM_EXT_SIMD", VARIANTS)
+    for variant in variants:
+        for folder in (BUILD / variant, Path("pgm_ext/_kernels", variant)):
+            folder.mkdir(parents=True, exist_ok=True)
+        # A copy of the C file gives each variant its own object file.
+        copy = shutil.copy2(translated.sources[0], BUILD / variant)
+        yield Extension(
+            f"pgm_ext._kernels.{variant}.{source.stem}",
+            [str(copy)],
+            extra_compile_args=FLAGS + VARIANTS[variant],
+        )
+
+
+def chosen(setting, names):
+    """Return the names that the environment variable `setting` lists, or else all."""
+    return os.environ[setting].split(",") if os.environ.get(setting) else list(names)
+
+
+modules = chosen("PGM_EXT_KERNELS", sorted(p.stem for p in Path("cython_kernels").glob("*.pyx")))
+build_options = {"parallel": os.cpu_count()}
+if "editable_wheel" in sys.argv or "--inplace" in sys.argv:
+    build_options["build_lib"] = str(BUILD / "lib")  # kept, so that rebuilds are incremental
+
+setup(
+    ext_modules=[e for name in modules for e in extensions(Path("cython_kernels", f"{name}.pyx"))],
+    options={"build_ext": build_options},
+)
