@@ -94,7 +94,7 @@ def as_floats(
         if isinstance(value, pd.DataFrame | pd.Series):
             value = value.to_numpy(dtype=float, na_value=np.nan)
         elif isinstance(value, np.ma.MaskedArray):
-            value = value.astype(float).filled(np.nan)
+            value = np.ma.filled(value.astype(float), np.nan)
         if np.iscomplexobj(value):  # type: ignore[arg-type]
             raise TypeError("it is complex")
         array = np.array(value, dtype=float, order="C")

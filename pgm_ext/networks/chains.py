@@ -131,7 +131,7 @@ class CoupledChains(ArrayNetwork):
         n_outputs = centred.shape[1]
         whiteners = np.zeros((len(observed), n_outputs, n_outputs))
         log_scale = np.zeros(len(observed))
-        for p in np.flatnonzero(observed.any(axis=1)):
+        for p in np.flatnonzero(observed.any(axis=1)).tolist():
             cells = np.ix_(observed[p], observed[p])
             root = np.linalg.cholesky(parameters.covariance[cells])
             whiteners[p][cells] = solve_triangular(root, np.eye(len(root)), lower=True).T
