@@ -1,0 +1,91 @@
+"""A solver that hands each query to the best of several others."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import EngineT, Expectations, FormT, Solver
+from pgm_ext.networks.evidence import Evidence
+
+
+class Plan(NamedTuple):
+    """The engines to try on a network.
+
+    Attributes
+    ----------
+    engines
+        One engine, or several that give lower bounds, of which the highest wins.
+    obstacle
+        Why exact inference is not used, as a clause; None where it is.
+    """
+
+    engines: Sequence[Engine]
+    obstacle: str | None = None
+
+
+class DelegatingSolver(Solver[FormT, EngineT]):
+    """A solver that answers through the engines of its `plan`, and warns if they approximate."""
+
+    def __init__(self, network: FormT, engine: EngineT) -> None:
+        super().__init__(network, engine)
+        engines, self.obstacle = self.plan()
+        self.candidates = [candidate.solver for candidate in engines]
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Choose the engines, from the network's size and structure."""
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Return the posterior with the highest bound."""
+        posterior = max((solver.infer(evidence) for solver in self.candidates), key=_bound)
+        self._warn(posterior.method)
+        return posterior
+
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+        """Return the statistics with the highest bound, without a warning.
+
+        Every candidate runs each time, from its own state: the best one changes as a model learns.
+        """
+        states = start or {}
+        results = {s.method: s.expect(evidence, states.get(s.method)) for s in self.candidates}
+        best = max(results.values(), key=_bound)
+        return best._replace(state={method: result.state for method, result in results.items()})
+
+    def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
+        """Return the chosen engine's marginals."""
+        if len(self.candidates) > 1:  # the run that chooses has them already
+            return super().marginals(positions, evidence)
+        return self._choose(evidence).marginals(positions, evidence)
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the chosen engine's most probable state."""
+        return self._choose(evidence).decode(evidence)
+
+    def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
+        """Return the chosen engine's joint."""
+        return self._choose(evidence).joint(positions, evidence)
+
+    def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Return the chosen engine's most probable states of some variables."""
+        return self._choose(evidence).marginal_map(positions, evidence)
+
+    def _choose(self, evidence: Evidence) -> Solver[Any, Any]:
+        chosen = self.candidates[0]
+        if len(self.candidates) > 1:
+            chosen = max(self.candidates, key=lambda solver: _bound(solver.infer(evidence)))
+        self._warn(chosen.method)
+        return chosen
+
+    def _warn(self, method: str) -> None:
+        if self.obstacle is not None:
+            warn(f"This is an approximation by {method}: {self.obstacle}.", ApproximationWarning)
+
+
+def _bound(result: Posterior | Expectations) -> float:
+    return -math.inf if result.log_partition is None else result.log_partition

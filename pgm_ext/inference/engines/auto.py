@@ -1,0 +1,31 @@
+"""The engine that chooses an engine."""
+
+from dataclasses import dataclass
+
+from pgm_ext._utils.checks import MEMORY_LIMIT, check_number
+from pgm_ext.inference.engines.base import Engine
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AutoInference(Engine):
+    """Exact inference where it fits, and otherwise the best approximation for the network.
+
+    Coupled chains are solved exactly while that fits `memory_limit` and takes no more than a few
+    times the work of a beam. Beyond that, `BeamSearch` and annealed `StructuredMeanField` both
+    run, and the higher bound wins; with state variances the beam runs alone.
+
+    An approximate answer comes with an `ApproximationWarning`. A posterior's `method` names the
+    engine that gave it.
+
+    Parameters
+    ----------
+    memory_limit
+        The bytes that exact inference may allocate.
+    """
+
+    memory_limit: float = MEMORY_LIMIT
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        check_number(self.memory_limit, "memory_limit", above=0)

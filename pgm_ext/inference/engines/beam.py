@@ -1,0 +1,29 @@
+"""The beam search engine."""
+
+from dataclasses import dataclass
+
+from pgm_ext._utils.checks import check_count
+from pgm_ext.inference.engines.base import Engine
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BeamSearch(Engine):
+    """Forward-backward on coupled chains, over only the likeliest joint states of each step.
+
+    Paths are dropped and none is reweighted, so `log_partition` is a lower bound, and marginals
+    are exact for the paths that remain. It suits chains that seldom switch and an output with
+    little noise, where mean field sticks in poor optima. With N states in all chains together, T
+    steps of D outputs take O(T · width · N · D) time.
+
+    Parameters
+    ----------
+    width
+        The joint states to keep at each step. A beam that holds them all is exact.
+    """
+
+    width: int = 1000
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        check_count(self.width, "width")
