@@ -1,0 +1,209 @@
+"""The E-step's statistics and the M-step of a factorial HMM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.inference import AutoInference
+from pgm_ext.inference.solver import Expectations
+from pgm_ext.learning.em import EngineFactory
+from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
+from pgm_ext.networks.chains import ChainStatistics, CoupledChains
+
+# A probability of zero could never grow again, and would rule out states in new data.
+_SMALLEST_PROBABILITY = 1e-10
+_FEWEST_VISITS = 1e-10
+
+
+class SharedNoise(NamedTuple):
+    """Sums over the observed steps, of the stacked one-hot states x and the output's error e."""
+
+    n_steps: int
+    products: FloatArray  # (N, N): E[x xᵀ]
+    errors: FloatArray  # (N, D): E[x eᵀ]
+    squares: FloatArray  # (D, D): E[e eᵀ]
+
+
+class StateNoise(NamedTuple):
+    """Sums over the observed steps, where the error e has a variance σ² set by the states."""
+
+    visits: FloatArray  # (N,): E[x]
+    errors: FloatArray  # (N,): E[x e / σ²]
+    excess: FloatArray  # (N,): E[x (e² / σ⁴ - 1 / σ²)]
+
+
+class Statistics(NamedTuple):
+    """What the M-step needs. It adds up over sequences, and its size does not grow with them."""
+
+    start: FloatArray  # (N,)
+    transitions: tuple[FloatArray, ...]
+    output: SharedNoise | StateNoise
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """An EM task whose batches are (T, D) sequences, and which starts from `origin`.
+
+    `floors` holds the least noise variance of each output.
+    """
+
+    origin: FactorialParameters
+    floors: FloatArray
+
+    def size(self, batch: FloatArray) -> float:
+        """Count the steps."""
+        return len(batch)
+
+    def initial(
+        self, batches: Sequence[FloatArray], rng: np.random.Generator
+    ) -> FactorialParameters:
+        """Return the starting point."""
+        return self.origin
+
+    def expect(
+        self,
+        parameters: FactorialParameters,
+        batch: FloatArray,
+        engine: EngineFactory | None,
+        start: Any,
+    ) -> Expectations:
+        """Run the engine on one sequence, and sum its expectations over the steps."""
+        network = CoupledChains(parameters, batch)
+        result = (engine or AutoInference)(network).expect(start=start)
+        if result.log_partition is None:  # a sampler has no objective of its own
+            judge = AutoInference(network).expect()
+            result = result._replace(log_partition=judge.log_partition, kind=judge.kind)
+        expected = result.statistics
+        summarize = _shared_noise if parameters.state_variances is None else state_noise
+        output = summarize(network, expected)
+        return result._replace(
+            statistics=Statistics(expected.marginals[0].copy(), expected.transitions, output)
+        )
+
+    def maximize(
+        self, parameters: FactorialParameters, statistics: Statistics
+    ) -> FactorialParameters:
+        """Return the parameters that best explain the statistics, within the floors."""
+        if isinstance(statistics.output, SharedNoise):
+            output = _fit_shared_noise(parameters, statistics.output, self.floors)
+        else:
+            output = _fit_state_noise(parameters, statistics.output, self.floors[0])
+        start = _by_chain(statistics.start, parameters)
+        return replace(
+            parameters,
+            start=tuple(map(_normalize, start, parameters.start)),
+            transitions=tuple(map(_normalize, statistics.transitions, parameters.transitions)),
+            **output,
+        )
+
+
+def variance_floors(values: FloatArray) -> FloatArray:
+    """Return the least noise variance for each column of the (T, D) `values`.
+
+    Data that lie on a grid would let the noise shrink to nothing, so its standard deviation stays
+    above a sixth of the grid's step. The floor lies between 1e-10 and 1e-2 of the column's
+    variance, and so follows its units and ignores its origin.
+    """
+    floors = []
+    for column in values.T:
+        levels = np.unique(column[~np.isnan(column)])
+        if len(levels) == 1:
+            floors.append(1e-10 * (levels[0] ** 2 or 1))
+        else:
+            variance = np.nanvar(column)
+            step = np.diff(levels).min()
+            floors.append(np.clip((step / 6) ** 2, 1e-10 * variance, 1e-2 * variance))
+    return np.array(floors)
+
+
+def floor_covariance(covariance: FloatArray, floors: FloatArray) -> FloatArray:
+    """Return the likeliest covariance that is at least diag(`floors`) in every direction."""
+    scale = np.outer(np.sqrt(floors), np.sqrt(floors))
+    variances, directions = np.linalg.eigh(covariance / scale)
+    lifted = covariance + (directions * np.maximum(1 - variances, 0)) @ directions.T * scale
+    return (lifted + lifted.T) / 2
+
+
+def _shared_noise(network: CoupledChains, expected: ChainStatistics) -> SharedNoise:
+    """Sum the errors' moments, taking expectations over the missing cells too."""
+    output, covariance = network.output, network.parameters.covariance
+    n_states, n_outputs = output.means.shape[1:]
+    n_steps, products = 0, np.zeros((n_states, n_states))
+    errors, squares = np.zeros((n_states, n_outputs)), np.zeros_like(covariance)
+    for p in np.flatnonzero(output.observed.any(axis=1)):
+        seen = output.observed[p]
+        steps = output.pattern == p if len(output.observed) > 1 else slice(None)
+        values, means = output.values[steps][:, seen], output.means[p][:, seen]
+        weighted = expected.marginals[steps].T @ values
+        white_errors = weighted - expected.products[p] @ means
+        white_squares = values.T @ values - weighted.T @ means - means.T @ white_errors
+        # A whitened error r in the seen cells makes the whole error N(r @ lift, C - liftᵀ lift).
+        root = np.linalg.cholesky(covariance[seen][:, seen])
+        lift = root.T if seen.all() else np.linalg.solve(root, covariance[seen])
+        n_steps += len(values)
+        products += expected.products[p]
+        errors += white_errors @ lift
+        squares += lift.T @ white_squares @ lift
+        if not seen.all():
+            squares += len(values) * (covariance - lift.T @ lift)
+    return SharedNoise(n_steps, products, errors, squares)
+
+
+def _fit_shared_noise(
+    parameters: FactorialParameters, sums: SharedNoise, floors: FloatArray
+) -> dict[str, Any]:
+    """Regress the errors on the states.
+
+    Offsets can move between chains, so the system is singular. Solving for the least change leaves
+    those offsets, and the means of unvisited states, where they are.
+    """
+    shift = np.linalg.pinv(sums.products, rcond=1e-10, hermitian=True) @ sums.errors
+    covariance = (sums.squares - shift.T @ sums.errors) / sums.n_steps
+    return {
+        "means": _by_chain(np.vstack(parameters.means) + shift, parameters),
+        "covariance": floor_covariance(covariance, floors),
+    }
+
+
+def state_noise(network: CoupledChains, expected: ChainStatistics) -> StateNoise:
+    """Sum the errors' moments, in the data's units."""
+    assert expected.residuals is not None
+    assert expected.excess is not None
+    variance = network.parameters.covariance[0, 0]
+    seen = ~np.isnan(network.observations[:, 0])
+    errors = expected.residuals.sum(axis=0) / np.sqrt(variance)
+    return StateNoise(seen @ expected.marginals, errors, expected.excess / variance)
+
+
+def _fit_state_noise(
+    parameters: FactorialParameters, sums: StateNoise, floor: float
+) -> dict[str, Any]:
+    """Fit each state's Gaussian to its chain's own output, which is hidden.
+
+    Given the states and the total, a term of variance v deviates from its mean by v e / σ² on
+    average, and by v + v² (e² / σ⁴ - 1 / σ²) in mean square. So does the shared noise.
+    """
+    variances, shared = np.concatenate(parameters.state_variances or ()), parameters.covariance
+    gain = variances / np.maximum(sums.visits, _FEWEST_VISITS)
+    shift = gain * sums.errors
+    variances = np.maximum(variances * (1 + gain * sums.excess) - shift**2, 0)
+    shared = shared * (1 + shared * sums.excess.sum() / sums.visits.sum())
+    return {
+        "means": _by_chain(np.vstack(parameters.means) + shift[:, None], parameters),
+        "state_variances": _by_chain(variances, parameters),
+        "covariance": np.maximum(shared, floor),
+    }
+
+
+def _by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[FloatArray, ...]:
+    return tuple(np.split(stacked, parameters.offsets[1:-1]))
+
+
+def _normalize(counts: FloatArray, previous: FloatArray) -> FloatArray:
+    """Turn counts into distributions; a row with no counts keeps its previous value."""
+    counts = np.where(counts.sum(axis=-1, keepdims=True) > _FEWEST_VISITS, counts, previous)
+    counts = np.maximum(counts, _SMALLEST_PROBABILITY * counts.sum(axis=-1, keepdims=True))
+    return counts / counts.sum(axis=-1, keepdims=True)
