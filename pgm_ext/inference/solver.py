@@ -65,6 +65,16 @@ class Solver(ABC, Generic[FormT, EngineT]):
         """Return the statistics for learning, resuming from an earlier result's `state`."""
         raise TypeError(f"{self.method} gives no statistics for a {type(self.network).__name__}.")
 
+    def log_partition(self, evidence: Evidence) -> float:
+        """Return log Z alone, which is -inf for impossible evidence."""
+        try:
+            value = self.infer(evidence).log_partition
+        except ImpossibleEvidenceError:
+            return -math.inf
+        if value is None:
+            raise TypeError(f"{self.method} gives no value of log Z; choose another engine.")
+        return value
+
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the marginals of some variables."""
         posterior = self.infer(evidence)

@@ -179,6 +179,15 @@ class Engine(Inference):
             for position, state in zip(positions, states, strict=True)
         }
 
+    def log_partition(
+        self, evidence: EvidenceLike = None, virtual_evidence: VirtualEvidenceLike = None
+    ) -> float:
+        """Return the `log_partition` that `infer` would, or -inf for impossible evidence.
+
+        An exact engine needs only half of its work for this.
+        """
+        return self.solver.log_partition(self._parse(evidence, virtual_evidence))
+
     def expect(self, evidence: EvidenceLike = None, start: Any = None) -> Expectations:
         """Return the expected statistics that estimators learn from.
 
