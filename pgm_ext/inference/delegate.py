@@ -57,6 +57,13 @@ class DelegatingSolver(Solver[FormT, EngineT]):
         best = max(results.values(), key=_bound)
         return best._replace(state={method: result.state for method, result in results.items()})
 
+    def log_partition(self, evidence: Evidence) -> float:
+        """Return the highest bound."""
+        bounds = {solver.method: solver.log_partition(evidence) for solver in self.candidates}
+        method = max(bounds, key=bounds.__getitem__)
+        self._warn(method)
+        return bounds[method]
+
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the chosen engine's marginals."""
         if len(self.candidates) > 1:  # the run that chooses has them already
