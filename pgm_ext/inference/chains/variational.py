@@ -1,0 +1,167 @@
+"""Mean field and structured mean field on coupled chains."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from pgm_ext._kernels import chains_sweeps
+from pgm_ext._utils.checks import as_floats
+from pgm_ext._utils.convergence import iterate, warn_unconverged
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal
+from pgm_ext.inference.engines.variational import MeanField, StructuredMeanField, VariationalEngine
+from pgm_ext.inference.sweeps import FactorisedSolver, Run, SweepSolver
+from pgm_ext.networks.chains import ChainStatistics, CoupledChains
+from pgm_ext.networks.evidence import Evidence
+
+_JITTER = 0.01
+_MOST_DECODING_SWEEPS = 100
+
+
+class _ChainRun(Run):
+    """Beliefs under which the chains are independent; `marginals` is (N, T)."""
+
+    def __init__(self, layout: ChainLayout, marginals: FloatArray, damping: float = 0) -> None:
+        self.layout = layout
+        self.marginals = marginals
+        self.damping = damping
+        self.kernel = chains_sweeps.Beliefs(layout, marginals)
+
+    @abstractmethod
+    def transitions(self) -> tuple[FloatArray, ...]:
+        """Return each chain's expected transitions."""
+
+    @abstractmethod
+    def path_term(self) -> float:
+        """Return the entropy plus the expected log probability of the transitions."""
+
+    def objective(self) -> float:
+        return self.layout.log_scale + self.kernel.expected_log_weight() + self.path_term()
+
+    def beliefs(self) -> FloatArray:
+        return self.layout.padded(self.marginals)
+
+    def statistics(self) -> ChainStatistics:
+        products = self.layout.products(self.marginals)
+        return ChainStatistics(self.marginals.T.copy(), self.transitions(), products)
+
+    def state(self) -> FloatArray:
+        return self.marginals.T
+
+
+class _StructuredRun(_ChainRun):
+    """Each chain is Markov, and is updated whole by forward-backward.
+
+    Damping mixes log-emissions. That moves a chain along the geometric path to its optimum, on
+    which the bound only rises.
+    """
+
+    def __init__(self, layout: ChainLayout, marginals: FloatArray, damping: float = 0) -> None:
+        super().__init__(layout, marginals, damping)
+        self._counts = np.zeros_like(layout.links)
+        self._path_terms = np.zeros(len(layout.rows))
+        self._memory = np.zeros_like(marginals) if damping else None
+        self._kept = 0.0  # the first sweep has no log-emissions to keep
+
+    def sweep(self, beta: float) -> float:
+        kept, self._kept = self._kept, self.damping
+        return self.kernel.sweep_chains(beta, self._counts, self._path_terms, self._memory, kept)
+
+    def transitions(self) -> tuple[FloatArray, ...]:
+        return tuple(self._counts[rows, rows].copy() for rows in self.layout.rows)
+
+    def path_term(self) -> float:
+        return float(self._path_terms.sum())
+
+
+class _FactorisedRun(_ChainRun):
+    """Every variable is independent. Updates keep a finite bound finite."""
+
+    def sweep(self, beta: float) -> float:
+        return self.kernel.sweep_steps(beta, self.damping)
+
+    def transitions(self) -> tuple[FloatArray, ...]:
+        return self.layout.transitions(self.marginals)
+
+    def path_term(self) -> float:
+        entropy = sum(float(entr(row).sum()) for row in self.marginals)
+        return entropy + self.layout.log_links(self.transitions())
+
+
+class _ChainSolver(SweepSolver[CoupledChains, VariationalEngine]):
+    """What both approximations share. A `state` is any (T, N) array of stacked marginals."""
+
+    kind = "lower_bound"
+
+    def __init__(self, network: CoupledChains, engine: VariationalEngine) -> None:
+        super().__init__(network, engine)
+        if network.parameters.state_variances is not None:
+            raise ValueError(
+                f"{self.method} needs noise that is the same in every state, but this model has "
+                "state_variances. Use ExactInference, BeamSearch, Gibbs or AutoInference."
+            )
+        self.damping = engine.damping or 0.0
+
+    def hottest(self) -> float:
+        """Begin where the noise is as wide as the signal."""
+        return noise_to_signal(self.network)
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Give each chain in turn its Viterbi path, starting from the beliefs, until none moves."""
+        run, outcome = self.solve(evidence)
+        warn_unconverged(outcome, self.engine.tol, self.method)
+        assert isinstance(run, _ChainRun)
+        chains = np.arange(len(run.layout.rows))
+        iterate(lambda: run.kernel.sweep_paths(chains), _MOST_DECODING_SWEEPS, 1e-9, "Decoding")
+        return run.beliefs().argmax(axis=1)
+
+    def _prior(self, layout: ChainLayout) -> FloatArray:
+        """Return the marginals without the output, jittered so that like chains can part."""
+        marginals = np.zeros(layout.bias.shape)
+        _StructuredRun(layout, marginals).sweep(0)
+        rng = np.random.default_rng(self.engine.seed)
+        for rows in layout.rows:
+            chain = marginals[rows]
+            chain *= rng.uniform(1 - _JITTER, 1 + _JITTER, chain.shape)
+            chain /= chain.sum(axis=0)
+        return marginals
+
+    def _resumed(self, layout: ChainLayout, state: Any) -> FloatArray:
+        return np.ascontiguousarray(as_floats(state, "start", layout.bias.shape[::-1]).T)
+
+
+@StructuredMeanField.solves(CoupledChains)
+class StructuredChains(_ChainSolver):
+    """Exact inference within each chain, mean field between them: O(TMK(K + D)) a sweep."""
+
+    anneals_by_default = True
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin at `state`, or else at the prior."""
+        layout = ChainLayout(self.network, evidence)
+        marginals = self._prior(layout) if state is None else self._resumed(layout, state)
+        return _StructuredRun(layout, marginals, self.damping)
+
+
+@MeanField.solves(CoupledChains)
+class FactorisedChains(_ChainSolver, FactorisedSolver[CoupledChains, VariationalEngine]):
+    """Mean field over every chain and step: O(TMK(K + D)) a sweep."""
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin at `state` if its bound is finite, or else after one structured sweep."""
+        layout = ChainLayout(self.network, evidence)
+        if state is None:
+            marginals = self._prior(layout)
+        else:
+            marginals = self._resumed(layout, state)
+            run = _FactorisedRun(layout, marginals, self.damping)
+            if run.objective() > -np.inf:
+                return run
+        _StructuredRun(layout, marginals).sweep(1)
+        run = _FactorisedRun(layout, marginals, self.damping)
+        # Independent steps would give weight to any forbidden transition; a single path gives none.
+        transitions = self.network.parameters.transitions
+        run.kernel.sweep_paths(np.flatnonzero([not table.all() for table in transitions]))
+        return run
