@@ -15,11 +15,12 @@ from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, read_only
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import FloatArray, IntArray, Seed
+from pgm_ext._utils.types import IntArray, Seed
 from pgm_ext.inference import AutoInference
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, check_engine
 from pgm_ext.models.factorial_hmm import export
-from pgm_ext.models.factorial_hmm.observations import column_names, read_sequences, split_sequences
+from pgm_ext.models.factorial_hmm.fitting import fit_afresh, refine
+from pgm_ext.models.factorial_hmm.observations import read_sequences, split_sequences
 from pgm_ext.models.factorial_hmm.parameters import (
     FactorialParameters,
     check_names,
@@ -27,6 +28,7 @@ from pgm_ext.models.factorial_hmm.parameters import (
     check_parameters,
 )
 from pgm_ext.models.factorial_hmm.sampling import Sample, draw_sample
+from pgm_ext.models.factorial_hmm.sources import learn_sources, split_total
 from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.forms import as_form
 
@@ -120,6 +122,34 @@ class FactorialHMM(DynamicBayesianNetwork):
         return cls._holding(parameters, seed)
 
     @classmethod
+    def from_sources(
+        cls,
+        frames: pd.DataFrame | Iterable[pd.DataFrame],
+        n_states: int | Sequence[int] | Mapping[Hashable, int] = 3,
+        *,
+        total: Hashable | None = None,
+        seed: Seed = 0,
+    ) -> Self:
+        """Return a model of the sum of some measured sources, with a chain for each.
+
+        Each state has a level and a variance of its own. The cost is that of sorting each column.
+
+        Parameters
+        ----------
+        frames
+            A frame with a column per source, or a frame per sequence. Cells may be empty.
+        n_states
+            The most states of a chain: one number, one per chain, or a dictionary by name. A
+            source with fewer distinct values gets fewer.
+        total
+            A column that holds the total rather than a source. What the sources leave of it is
+            learned as a last chain, "remainder".
+        seed
+            For any later `fit`. Learning from sources is deterministic.
+        """
+        return cls._holding(learn_sources(frames, n_states, total), seed)
+
+    @classmethod
     def _holding(cls, parameters: FactorialParameters, seed: Seed) -> Self:
         model = cls(
             parameters.sizes.tolist(),
@@ -130,6 +160,35 @@ class FactorialHMM(DynamicBayesianNetwork):
         model.parameters_ = parameters
         return model
 
+    def fit(
+        self, y: Any, estimator: ExpectationMaximization | None = None, *, warm_start: bool = False
+    ) -> Self:
+        """Maximise the likelihood of one or several sequences by EM, and return the model.
+
+        Parameters
+        ----------
+        y
+            The sequences.
+        estimator
+            By default, the best of four starts with `AutoInference` as the E-step.
+        warm_start
+            Climb once from the present parameters, rather than from starts found in the data.
+        """
+        if not isinstance(estimator, ExpectationMaximization | None):
+            raise TypeError(
+                "estimator must be an instance of pgm_ext.learning.ExpectationMaximization; "
+                f"got {estimator!r}."
+            )
+        if warm_start:
+            fit = refine(y, estimator, self._fitted())
+        else:
+            fit = fit_afresh(
+                y, estimator, self.names, self.n_states, self.state_variances, self.seed
+            )
+        self.parameters_, self.trace_ = fit.parameters, fit.trace
+        self.converged_ = fit.convergence.converged
+        return self
+
     def given(self, y: Any) -> CoupledChains:
         """Return the Markov network over the variables ``(chain, step)``, given one sequence.
 
@@ -139,6 +198,42 @@ class FactorialHMM(DynamicBayesianNetwork):
         if len(networks) > 1:
             raise ValueError(f"given takes one sequence, not {len(networks)}; call it on each.")
         return networks[0]
+
+    def score(
+        self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> float:
+        """Return the total log-likelihood of one or several sequences, in nats.
+
+        `engine` is an engine class, or a `functools.partial` of one. The default, `AutoInference`,
+        warns where it returns only a lower bound. `n_jobs` workers share the sequences.
+        """
+        scores, _ = self._each(_score, y, engine, n_jobs)
+        return math.fsum(scores)
+
+    def decode(
+        self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> Any:
+        """Return the most probable paths, (T, M), or a list of them for a list of sequences.
+
+        A pandas sequence gives a frame with its index and a column per chain. The options are
+        those of `score`.
+        """
+        paths, several = self._each(_decode, y, engine, n_jobs)
+        return paths if several else paths[0]
+
+    def disaggregate(
+        self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> pd.DataFrame | list[pd.DataFrame]:
+        """Split a total among the chains: a frame with a column for each, and the index of `y`.
+
+        An entry is the posterior mean of the chain's contribution. With state variances it includes
+        a share of the residual, and a source that was never negative is clipped at 0. A list of
+        sequences gives a list of frames. The options are those of `score`.
+        """
+        parameters = self._fitted()
+        check_one_output(parameters.n_outputs, "disaggregate")
+        frames, several = self._each(partial(split_total, parameters), y, engine, n_jobs)
+        return frames if several else frames[0]
 
     def sample(self, n_steps: int, seed: Seed = None) -> Sample:
         """Simulate a sequence: the (T, D) `observations` and the (T, M) `states`, as a pair."""
@@ -211,6 +306,19 @@ class FactorialHMM(DynamicBayesianNetwork):
         read = read_sequences(sequences, parameters.n_outputs, parameters.columns)
         return [CoupledChains(parameters, *sequence) for sequence in read], several
 
+    def _each(
+        self,
+        work: Callable[[EngineFactory, CoupledChains], _Result],
+        y: Any,
+        engine: EngineFactory | None,
+        n_jobs: int | None,
+    ) -> tuple[list[_Result], bool]:
+        """Do the `work` on the network of each sequence; the flag is that of `_networks`."""
+        check_engine(engine)
+        networks, several = self._networks(y)
+        task = partial(work, engine or AutoInference)
+        return parallel_map(task, networks, n_jobs, "Sequences"), several
+
     def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             "The graph and CPDs of a FactorialHMM follow from its parameters. Use from_parameters "
@@ -221,6 +329,21 @@ class FactorialHMM(DynamicBayesianNetwork):
     add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
     remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
     add_cpds = remove_cpds = _refuse_edit
+
+
+def _score(engine: EngineFactory, network: CoupledChains) -> float:
+    built = engine(network)
+    log_likelihood = built.log_partition()
+    if log_likelihood is None:
+        raise TypeError(f"{type(built).__name__} gives no likelihood; score needs another engine.")
+    return log_likelihood
+
+
+def _decode(engine: EngineFactory, network: CoupledChains) -> IntArray | pd.DataFrame:
+    paths = engine(network).decode()
+    if network.index is None:
+        return paths
+    return pd.DataFrame(paths, network.index, list(network.parameters.names))
 
 
 @as_form.register

@@ -207,3 +207,27 @@ def _normalize(counts: FloatArray, previous: FloatArray) -> FloatArray:
     counts = np.where(counts.sum(axis=-1, keepdims=True) > _FEWEST_VISITS, counts, previous)
     counts = np.maximum(counts, _SMALLEST_PROBABILITY * counts.sum(axis=-1, keepdims=True))
     return counts / counts.sum(axis=-1, keepdims=True)
+
+
+def standard_form(parameters: FactorialParameters) -> FactorialParameters:
+    """Fix what the likelihood leaves free: the order of states, and the chains' offsets.
+
+    States go in order of their first output. State 0 has mean zero, except in the first chain.
+    """
+    orders = [np.argsort(means[:, 0], kind="stable") for means in parameters.means]
+
+    def reorder(arrays: Sequence[FloatArray]) -> tuple[FloatArray, ...]:
+        return tuple(array[order] for array, order in zip(arrays, orders, strict=True))
+
+    first, *others = reorder(parameters.means)
+    variances = parameters.state_variances
+    return replace(
+        parameters,
+        start=reorder(parameters.start),
+        transitions=tuple(
+            table[np.ix_(order, order)]
+            for table, order in zip(parameters.transitions, orders, strict=True)
+        ),
+        means=(first + sum(means[0] for means in others), *(means - means[0] for means in others)),
+        state_variances=None if variances is None else reorder(variances),
+    )
