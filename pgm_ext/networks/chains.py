@@ -146,6 +146,14 @@ class CoupledChains(ArrayNetwork):
             variances = np.concatenate(parameters.state_variances) / parameters.covariance[0, 0]
         return WhitenedOutput(values, pattern, observed, stacked @ whiteners, log_scale, variances)
 
+    @cached_property
+    def log_constant(self) -> float:
+        """The part of the output's log density that no state changes."""
+        output = self.output
+        if len(output.log_scale) == 1:
+            return len(output.pattern) * float(output.log_scale[0])
+        return float(np.bincount(output.pattern) @ output.log_scale)
+
     def factor_scopes(self) -> list[IntArray]:
         """Return one factor per step over all chains, then each chain's transitions."""
         steps = np.arange(len(self), dtype=np.intp).reshape(self.domain.shape)

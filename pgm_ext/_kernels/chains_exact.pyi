@@ -1,0 +1,40 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from pgm_ext._utils.types import FloatArray, IntArray
+
+@disjoint_base
+class Trellis:
+    def __init__(
+        self, tables: Sequence[FloatArray], output: Any, penalties: FloatArray, block_length: int
+    ) -> None: ...
+    @property
+    def width(self) -> int: ...
+
+@disjoint_base
+class Smoother(Trellis):
+    def write_marginals(self, marginals: FloatArray, columns: IntArray) -> None: ...
+    def write_statistics(
+        self,
+        counts: FloatArray,
+        products: FloatArray,
+        residuals: FloatArray | None,
+        excess: FloatArray | None,
+    ) -> None: ...
+
+@final
+class ScaledPass(Smoother):
+    def forward(self, first: int, stop: int, message: FloatArray) -> float: ...
+    def backward(self, first: int, stop: int, before: FloatArray, message: FloatArray) -> None: ...
+
+@final
+class LogPass(Smoother):
+    def forward(self, first: int, stop: int, message: FloatArray) -> float: ...
+    def backward(self, first: int, stop: int, before: FloatArray, message: FloatArray) -> None: ...
+
+@final
+class ViterbiPass(Trellis):
+    def forward(self, first: int, stop: int, message: FloatArray) -> float: ...
+    def backward(self, first: int, stop: int, path: IntArray) -> None: ...

@@ -1,0 +1,120 @@
+"""Checkpointed passes over the joint states of coupled chains, and the memory that they take."""
+
+import math
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from pgm_ext._kernels.chains_exact import LogPass, ScaledPass, ViterbiPass
+from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.progress import track
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.networks.chains import CoupledChains
+from pgm_ext.networks.evidence import Evidence
+
+KernelT = TypeVar("KernelT", bound=ScaledPass | LogPass | ViterbiPass)
+
+_KEPT_BYTES = 2**25  # a sequence whose messages take no more is not checkpointed
+_CACHED_BYTES = 2**19  # a block of this size stays in the processor's cache
+_WORKING_TENSORS = 14  # besides one per chain and one per output
+_ADVICE = "Raise memory_limit, or use AutoInference, which approximates."
+
+
+def exact_bytes(network: CoupledChains) -> int:
+    """Return the least memory that exact smoothing needs besides its result: about 23·S·√T."""
+    return _pass_bytes(network, _leanest_length(network))
+
+
+def _tensor_bytes(network: CoupledChains) -> int:
+    return 8 * (network.parameters.n_joint_states + 16)  # with its padding
+
+
+def _leanest_length(network: CoupledChains) -> int:
+    return math.isqrt(len(network.observations) // 2) + 1
+
+
+def _pass_bytes(network: CoupledChains, block_length: int, *, checkpoints: bool = True) -> int:
+    n_steps, n_outputs = network.observations.shape
+    n_tensors = 2 * block_length + len(network.parameters.names) + n_outputs + _WORKING_TENSORS
+    return _tensor_bytes(network) * (n_tensors + checkpoints * (n_steps // block_length))
+
+
+def block_length(network: CoupledChains, memory_limit: float, *, checkpoints: bool = True) -> int:
+    """Choose how many steps to hold at once, or raise `TooLargeError`."""
+    n_steps, step_bytes = len(network.observations), 2 * _tensor_bytes(network)
+    leanest = _leanest_length(network) if checkpoints else 1
+    lengths = [min(max(leanest, _CACHED_BYTES // step_bytes), n_steps), leanest]
+    if checkpoints and n_steps * step_bytes <= _KEPT_BYTES:
+        lengths.insert(0, n_steps)
+    for length in lengths:
+        n_bytes = _pass_bytes(network, length, checkpoints=checkpoints)
+        if n_bytes <= memory_limit:
+            break
+    what = f"Exact inference on {len(network.parameters.names)} chains over {n_steps:,} steps"
+    check_memory(n_bytes, what, memory_limit, _ADVICE)
+    return length
+
+
+class Pass(Generic[KernelT]):
+    """A kernel's forward pass, run on construction, and the checkpoints to replay it from.
+
+    Attributes
+    ----------
+    log_mass
+        Log Z, or for Viterbi the best path's share of it. It is -inf where the evidence is
+        impossible, and also where a `ScaledPass` gave up.
+    """
+
+    def __init__(
+        self,
+        kernel: type[KernelT],
+        network: CoupledChains,
+        evidence: Evidence,
+        memory_limit: float,
+        *,
+        checkpoints: bool = True,
+    ) -> None:
+        n_steps, tables = len(network.observations), network.parameters.transitions
+        length = block_length(network, memory_limit, checkpoints=checkpoints)
+        if kernel is not ScaledPass:
+            # Rounding must not lift a log probability above 0: the kernels rely on the sign.
+            tables = tuple(np.minimum(safe_log(table), 0) for table in tables)
+        penalties, self.log_mass = _penalties(network, evidence)
+        self.kernel: KernelT = kernel(tables, network.output, penalties, length)  # type: ignore[assignment]
+        self._blocks: list[tuple[int, int, FloatArray]] = []
+
+        self.log_mass += network.log_constant
+        message = np.zeros(self.kernel.width)
+        for first in track(range(0, n_steps, length), "Forward pass"):
+            if self.log_mass == -math.inf:
+                break
+            stop = min(first + length, n_steps)
+            if checkpoints:
+                self._blocks.append((first, stop, message.copy()))
+            self.log_mass += self.kernel.forward(first, stop, message)
+
+    def rewind(self) -> Iterator[tuple[int, int, FloatArray]]:
+        """Load each block into the kernel, last first; yield its steps and the message before."""
+        for n_done, (first, stop, before) in enumerate(track(self._blocks[::-1], "Backward pass")):
+            if n_done:
+                self.kernel.forward(first, stop, before.copy())
+            yield first, stop, before
+
+
+def _penalties(network: CoupledChains, evidence: Evidence) -> tuple[FloatArray, float]:
+    """Return the start and the evidence as costs of the stacked states, and the log scale removed.
+
+    Without evidence there is only the first step's row.
+    """
+    parameters = network.parameters
+    logs, log_scale = np.zeros((1, parameters.offsets[-1])), 0.0
+    if evidence:
+        weights = evidence.log_weights(network.domain).reshape(*network.domain.shape, -1)
+        peaks = weights.max(axis=2, keepdims=True)
+        log_scale = float(peaks.sum())
+        weights -= np.where(peaks > -np.inf, peaks, 0)
+        logs = weights[:, np.arange(weights.shape[2]) < parameters.sizes[:, None]]
+    logs[0] += safe_log(np.concatenate(parameters.start))
+    return np.abs(logs, order="C"), log_scale
