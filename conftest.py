@@ -1,0 +1,6 @@
+import os
+
+# Tests run in parallel processes, between which BLAS threads would only compete.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")

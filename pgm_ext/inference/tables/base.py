@@ -1,0 +1,39 @@
+"""What the approximate solvers of the general form share."""
+
+from functools import cached_property
+
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.solver import EngineT, Solver
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.tables import FactorTables
+
+
+class TableSolver(Solver[FactorTables, EngineT]):
+    """A solver that works on what remains of the factor graph given the evidence."""
+
+    @cached_property
+    def graph(self) -> FactorGraph:
+        """The whole factor graph."""
+        return FactorGraph.of(self.network)
+
+    def reduce(self, evidence: Evidence) -> Reduction:
+        """Apply the evidence, and raise `ImpossibleEvidenceError` if a search shows it to be."""
+        reduction = Reduction(self.graph, evidence)
+        graph = reduction.graph
+        # Arc consistency has settled the question for a tree.
+        if graph.has_zeros.any() and not graph.traversal.is_forest:
+            find_possible_state(graph, graph.log_values[: graph.n_states])
+        return reduction
+
+
+def require_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray:
+    """Return a joint state of positive weight, for a method that cannot do without one."""
+    states = find_possible_state(graph, preference)
+    if states is None:
+        raise ValueError(
+            "The zeros in the factors are too restrictive: a search found no state of positive "
+            "probability, nor showed that there is none. ExactInference can decide."
+        )
+    return states

@@ -1,0 +1,180 @@
+"""Belief propagation on factor tables."""
+
+from typing import Any
+
+import numpy as np
+
+from pgm_ext._kernels import tables_sweeps
+from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
+from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.sweeps import Run, SweepSolver
+from pgm_ext.inference.tables.base import TableSolver, require_possible_state
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
+from pgm_ext.networks.tables import FactorTables
+
+# Damping only slows a run that converges, so by default it starts once a run has failed to.
+_UNDAMPED_SWEEPS = 30
+_LATE_DAMPING = 0.5
+
+
+class Messages(Run):
+    """Log messages from factors to variables, updated one factor at a time.
+
+    Sweeps alternate in direction, so that evidence crosses a long path at once. On a tree a sweep
+    goes both ways, undamped, and is exact.
+    """
+
+    def __init__(
+        self,
+        reduction: Reduction,
+        damping: float | None,
+        *,
+        maximize: bool = False,
+        start: FloatArray | None = None,
+    ) -> None:
+        self.reduction, self.damping, self.maximize = reduction, damping, maximize
+        self.graph = graph = reduction.graph
+        factors = graph.traversal.factors
+        self.order = factors[factors >= graph.n_variables]  # the unary messages never change
+        self.n_sweeps = 0
+
+        peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
+        self.centred = graph.log_values - peaks.repeat(np.diff(graph.table_offsets))
+        # Round a loop of zeros a message can run away. No true one goes below the total spread.
+        spread = -self.centred.sum(where=self.centred > -np.inf)
+        self.floor = -(spread + graph.n_states + 1000)
+
+        n_messages = graph.message_offsets[-1]
+        resumes = start is not None and len(start) == n_messages
+        self.messages = np.array(start) if resumes else np.zeros(n_messages)
+        self.probabilities = np.zeros(graph.n_states)
+        self._heat(1.0)
+
+    def _heat(self, beta: float) -> None:
+        self.beta = beta
+        self.log_values = beta * self.centred
+        self.values = None if self.maximize else np.exp(self.log_values)
+        self.messages[: self.graph.n_states] = self.log_values[: self.graph.n_states]
+        self._add_up()
+
+    def _add_up(self) -> float:
+        """Sum the messages afresh, so that rounding does not build up; return the beliefs' move."""
+        self.totals = np.bincount(self.graph.message_states, self.messages).astype(
+            float, copy=False
+        )
+        before, self.probabilities = self.probabilities, np.empty(len(self.totals))
+        self.normalisers = tables_sweeps.normalise(
+            self.graph.state_offsets, self.totals, self.probabilities
+        )
+        return abs(self.probabilities - before).max(initial=0)
+
+    def sweep(self, beta: float) -> float:
+        """Update every message."""
+        if beta != self.beta:
+            self._heat(beta)
+        if self.graph.traversal.is_forest:
+            order, damping = np.concatenate([self.order[::-1], self.order]), 0.0
+        else:
+            order = self.order if self.n_sweeps % 2 else self.order[::-1]
+            late = _LATE_DAMPING if self.n_sweeps >= _UNDAMPED_SWEEPS else 0.0
+            damping = late if self.damping is None else self.damping
+        self.n_sweeps += 1
+        change = tables_sweeps.propagate(
+            self.graph,
+            order,
+            self.log_values,
+            self.values,
+            self.messages,
+            self.totals,
+            damping,
+            self.floor,
+        )
+        return max(change, self._add_up())
+
+    def _factor_beliefs(self) -> tuple[FloatArray, FloatArray]:
+        """Return the factors' beliefs, and the log of what normalised each."""
+        graph = self.graph
+        log_beliefs = self.totals - self.normalisers.repeat(graph.cardinalities)
+        cavities = log_beliefs[graph.message_states] - self.messages
+        logs = graph.log_values + tables_sweeps.outer_sums(graph, cavities)
+        return logs, tables_sweeps.normalise(graph.table_offsets, logs, logs)
+
+    def objective(self) -> float:
+        """Return the Bethe estimate of log Z."""
+        _, per_factor = self._factor_beliefs()
+        return float(self.reduction.log_constant + per_factor.sum() + self.normalisers.sum())
+
+    def beliefs(self) -> FloatArray:
+        """Return the variables' beliefs."""
+        return self.reduction.expand_beliefs(self.probabilities)
+
+    def statistics(self) -> FloatArray:
+        """Return the factors' beliefs."""
+        return self.reduction.expand_factor_marginals(self._factor_beliefs()[0])
+
+    def state(self) -> FloatArray:
+        """Return the messages."""
+        return self.messages
+
+
+def max_product(
+    reduction: Reduction, max_iter: int, tol: float, damping: float | None = None
+) -> tuple[IntArray, Convergence]:
+    """Return the best state of the reduced graph that max-product meets; it is a possible one."""
+    graph = reduction.graph
+    run = Messages(reduction, _LATE_DAMPING if damping is None else damping, maximize=True)
+    best_weight, best = -np.inf, None
+
+    def read_off() -> None:
+        nonlocal best_weight, best
+        states = tables_sweeps.read_off(graph, graph.traversal.variables, run.messages, run.totals)
+        weight = polish(graph, states)
+        if weight > best_weight:
+            best_weight, best = weight, states
+
+    def step() -> float:
+        change = run.sweep(1.0)
+        if run.n_sweeps % 5 == 0:  # where the messages oscillate, the last need not be the best
+            read_off()
+        return change
+
+    outcome = iterate(step, max_iter, tol, "Max-product")
+    read_off()
+    if best is None:
+        best = require_possible_state(graph, run.totals)
+        polish(graph, best)
+    return best, outcome
+
+
+def polish(graph: FactorGraph, states: IntArray) -> float:
+    """Change single variables of `states` while that helps; return the log weight reached."""
+    iterate(lambda: tables_sweeps.climb(graph, states), 100, 0.5, "Polishing")
+    return graph.log_weight(states)
+
+
+@LoopyBeliefPropagation.solves(FactorTables)
+class TablePropagation(
+    TableSolver[LoopyBeliefPropagation], SweepSolver[FactorTables, LoopyBeliefPropagation]
+):
+    """Sum-product and max-product on the factor graph."""
+
+    kind = "estimate"
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with uniform messages."""
+        return Messages(self.reduce(evidence), self.engine.damping, start=state)
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Say "exact" if the evidence leaves a forest."""
+        assert isinstance(run, Messages)
+        return "exact" if run.graph.traversal.is_forest else self.kind
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Run max-product."""
+        engine, reduction = self.engine, self.reduce(evidence)
+        states, outcome = max_product(reduction, engine.max_iter, engine.tol, engine.damping)
+        warn_unconverged(outcome, engine.tol, self.method)
+        return reduction.expand_states(states)

@@ -1,0 +1,118 @@
+"""Factor tables with the indices by which kernels walk them as a graph."""
+
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pgm_ext._kernels import tables_structure
+from pgm_ext._utils.numerics import offsets_of
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.networks.tables import FactorTables
+
+
+class Traversal(NamedTuple):
+    """A breadth-first walk over a factor graph."""
+
+    variables: IntArray
+    factors: IntArray
+    is_forest: bool
+
+
+class FactorGraph:
+    """The arrays of `FactorTables`, without names, and indexed by edge.
+
+    An edge joins a factor to a variable of its scope; edge e leads to the variable ``scopes[e]``.
+
+    Attributes
+    ----------
+    state_offsets
+        Where each variable starts in an array that has an entry per state.
+    edge_factors, strides
+        Each edge's factor, and the step in that factor's table from one state to the next.
+    message_offsets
+        Where each edge starts in an array that has an entry per edge and state.
+    incident, incident_offsets
+        The edges of variable v are ``incident[incident_offsets[v]:incident_offsets[v + 1]]``.
+    """
+
+    def __init__(
+        self,
+        cardinalities: IntArray,
+        scopes: IntArray,
+        scope_offsets: IntArray,
+        log_values: FloatArray,
+        table_offsets: IntArray,
+    ) -> None:
+        self.cardinalities = cardinalities
+        self.scopes = scopes
+        self.scope_offsets = scope_offsets
+        self.log_values = log_values
+        self.table_offsets = table_offsets
+        self.state_offsets = offsets_of(cardinalities)
+        self.message_offsets = offsets_of(cardinalities[scopes])
+        self.edge_factors, self.strides, self.incident, self.incident_offsets = (
+            tables_structure.index_edges(cardinalities, scopes, scope_offsets)
+        )
+
+    @classmethod
+    def of(cls, tables: FactorTables) -> Self:
+        """Index the general form."""
+        return cls(
+            tables.domain.cardinalities,
+            tables.scopes,
+            tables.scope_offsets,
+            tables.log_values,
+            tables.table_offsets,
+        )
+
+    @property
+    def n_variables(self) -> int:
+        """The number of variables."""
+        return len(self.cardinalities)
+
+    @property
+    def n_states(self) -> int:
+        """The number of states of all the variables together."""
+        return int(self.state_offsets[-1])
+
+    @cached_property
+    def largest_arity(self) -> int:
+        """The most variables in one scope."""
+        return _largest_gap(self.scope_offsets)
+
+    @cached_property
+    def largest_table(self) -> int:
+        """The most entries in one table."""
+        return _largest_gap(self.table_offsets)
+
+    @cached_property
+    def widest_scope(self) -> int:
+        """The most states, summed over the variables of one scope."""
+        return _largest_gap(self.message_offsets[self.scope_offsets])
+
+    @cached_property
+    def message_states(self) -> IntArray:
+        """For each edge and state, the place of that state in an array over states."""
+        shifts = self.state_offsets[self.scopes] - self.message_offsets[:-1]
+        return np.arange(self.message_offsets[-1]) + shifts.repeat(self.cardinalities[self.scopes])
+
+    @cached_property
+    def has_zeros(self) -> BoolArray:
+        """Whether each factor holds a zero."""
+        return np.logical_or.reduceat(self.log_values == -np.inf, self.table_offsets[:-1])
+
+    @cached_property
+    def traversal(self) -> Traversal:
+        """The breadth-first order, in which every factor of a tree comes after its parent."""
+        variables, factors, n_components = tables_structure.breadth_first(self)
+        is_forest = len(self.scopes) == len(variables) + len(factors) - n_components
+        return Traversal(variables, factors, is_forest)
+
+    def log_weight(self, states: IntArray) -> float:
+        """Return the log of the factors' product at a joint state."""
+        return tables_structure.log_weight(self, states)
+
+
+def _largest_gap(offsets: IntArray) -> int:
+    return int((offsets[1:] - offsets[:-1]).max(initial=1))
