@@ -1,3 +1,5 @@
+"""Settings for every test, the doctests included."""
+
 import os
 
 # Tests run in parallel processes, between which BLAS threads would only compete.

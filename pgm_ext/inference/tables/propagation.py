@@ -170,7 +170,7 @@ class TablePropagation(
     def kind_of(self, run: Run, converged: bool) -> Kind:
         """Say "exact" if the evidence leaves a forest."""
         assert isinstance(run, Messages)
-        return "exact" if run.graph.traversal.is_forest else self.kind
+        return "exact" if run.graph.traversal.is_forest else "estimate"
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Run max-product."""
