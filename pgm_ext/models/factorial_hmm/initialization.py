@@ -4,7 +4,7 @@ The likelihood has many local optima, in which chains trade parts of one another
 search redraws a few chains at a time, runs a few EM iterations, and keeps any improvement.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +52,7 @@ class SearchedTraining(Training):
 
 
 def flat_parameters(
-    names: tuple[object, ...], sizes: Sequence[int], values: FloatArray, state_variances: bool
+    names: tuple[Hashable, ...], sizes: Sequence[int], values: FloatArray, state_variances: bool
 ) -> FactorialParameters:
     """Return a model of the given structure in which every joint state has the data's mean."""
     centre = np.nanmean(values, axis=0)

@@ -140,7 +140,8 @@ class FactorialHMM(DynamicBayesianNetwork):
             A frame with a column per source, or a frame per sequence. Cells may be empty.
         n_states
             The most states of a chain: one number, one per chain, or a dictionary by name. A
-            source with fewer distinct values gets fewer.
+            source with fewer distinct values gets fewer. Under one number, a remainder has at
+            least 8.
         total
             A column that holds the total rather than a source. What the sources leave of it is
             learned as a last chain, "remainder".
@@ -257,7 +258,7 @@ class FactorialHMM(DynamicBayesianNetwork):
 
     def to_dynamic_network(self) -> DynamicBayesianNetwork:
         """Return the hidden chains as a plain pgmpy network, which can be edited."""
-        network = DynamicBayesianNetwork(list(self.edges))
+        network = DynamicBayesianNetwork([((name, 0), (name, 1)) for name in self.names])
         network.add_cpds(*(cpd.copy() for cpd in self.cpds))
         return network
 

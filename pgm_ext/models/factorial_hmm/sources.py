@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.checks import check_count
+from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.inference import AutoInference
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.factorial_hmm.levels import level_edges
 from pgm_ext.models.factorial_hmm.observations import read_sequences
@@ -16,8 +19,9 @@ from pgm_ext.networks.chains import CoupledChains
 
 REMAINDER = "remainder"
 
-_NOISE_SHARE = 1e-6
-_PSEUDO_COUNT = 1.0
+_REMAINDER_STATES = 8  # it stands for many sources at once
+_NOISE_SHARE = 1e-6  # of the sources' variance: the noise that belongs to no source
+_PSEUDO_COUNT = 1.0  # moves added to each state's, so that none is impossible
 
 
 class _Chain(NamedTuple):
@@ -31,6 +35,8 @@ def learn_sources(frames: Any, n_states: Any, total: Hashable | None) -> Factori
     """Fit a chain to each source; the arguments are those of `FactorialHMM.from_sources`."""
     names, readings = _read_sources(frames, total)
     sizes = _check_sizes(n_states, names)
+    if total is not None and not np.iterable(n_states):
+        sizes[-1] = max(sizes[-1], _REMAINDER_STATES)
     for name, column in zip(names, readings.T, strict=True):
         if np.isnan(column).all():
             raise ValueError(f"Source {name!r} has no readings.")
@@ -81,9 +87,12 @@ def _check_sizes(n_states: Any, names: Sequence[Hashable]) -> list[int]:
 def _learn_chain(readings: FloatArray, n_states: int) -> _Chain:
     """Divide a source's readings into levels, and count the moves between them."""
     seen = ~np.isnan(readings)
-    edges = level_edges(readings[seen], n_states)
+    # On a square-root scale, a few spikes do not take the states that common levels need.
+    deviations = readings - np.median(readings[seen])
+    compressed = np.sign(deviations) * np.sqrt(abs(deviations))
+    edges = level_edges(compressed[seen], n_states)
     n_states = len(edges)
-    path = np.searchsorted(edges, readings, side="right") - 1
+    path = np.searchsorted(edges, compressed, side="right") - 1
     states, values = path[seen], readings[seen]
 
     visits = np.bincount(states)
@@ -100,7 +109,10 @@ def split_total(
     parameters: FactorialParameters, engine: EngineFactory, network: CoupledChains
 ) -> pd.DataFrame:
     """Return the posterior mean of each chain's contribution to a total."""
-    expected = engine(network).expect().statistics
+    built = engine(network)
+    expected, _, kind, _ = built.expect()
+    if isinstance(built, AutoInference) and kind != "exact":  # it keeps quiet in an E-step
+        warn("This is an approximation: exact inference is out of reach.", ApproximationWarning)
     shares = expected.marginals * np.concatenate(parameters.means)[:, 0]
     if parameters.state_variances is not None:
         # Each state takes a part of the residual in proportion to its variance.

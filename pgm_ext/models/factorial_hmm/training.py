@@ -73,11 +73,8 @@ class Training:
         """Run the engine on one sequence, and sum its expectations over the steps."""
         network = CoupledChains(parameters, batch)
         result = (engine or AutoInference)(network).expect(start=start)
-        if result.log_partition is None:  # a sampler has no objective of its own
-            judge = AutoInference(network).expect()
-            result = result._replace(log_partition=judge.log_partition, kind=judge.kind)
         expected = result.statistics
-        summarize = _shared_noise if parameters.state_variances is None else state_noise
+        summarize = _shared_noise if parameters.state_variances is None else _state_noise
         output = summarize(network, expected)
         return result._replace(
             statistics=Statistics(expected.marginals[0].copy(), expected.transitions, output)
@@ -119,7 +116,7 @@ def variance_floors(values: FloatArray) -> FloatArray:
     return np.array(floors)
 
 
-def floor_covariance(covariance: FloatArray, floors: FloatArray) -> FloatArray:
+def _floor_covariance(covariance: FloatArray, floors: FloatArray) -> FloatArray:
     """Return the likeliest covariance that is at least diag(`floors`) in every direction."""
     scale = np.outer(np.sqrt(floors), np.sqrt(floors))
     variances, directions = np.linalg.eigh(covariance / scale)
@@ -164,11 +161,11 @@ def _fit_shared_noise(
     covariance = (sums.squares - shift.T @ sums.errors) / sums.n_steps
     return {
         "means": _by_chain(np.vstack(parameters.means) + shift, parameters),
-        "covariance": floor_covariance(covariance, floors),
+        "covariance": _floor_covariance(covariance, floors),
     }
 
 
-def state_noise(network: CoupledChains, expected: ChainStatistics) -> StateNoise:
+def _state_noise(network: CoupledChains, expected: ChainStatistics) -> StateNoise:
     """Sum the errors' moments, in the data's units."""
     assert expected.residuals is not None
     assert expected.excess is not None
