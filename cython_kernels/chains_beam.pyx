@@ -7,11 +7,11 @@ merges those that reach the same joint state. No edge is met twice, so the sum i
 """
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from libc.string cimport memset
 
 from draws cimport random_bits
-from vecmath cimport dot, softmax, vexp, vlog
+from vecmath cimport dot, out_ptr, softmax, vexp, vlog
 
 import numpy as np
 
@@ -22,7 +22,10 @@ cdef enum:
     START_LEVELS = 32  # expanded in full at the first step, where any chain may be anywhere
     SAMPLE_SIZE = 128
     N_GRADES = 64
+    LANES = 8  # in the widest vector
     NONE = -1
+    AS_EDGE = 1
+    AS_NODE = 2
 
 cdef double NEGLIGIBLE = 1e-18  # a posterior probability that is lost in rounding
 
@@ -31,14 +34,17 @@ cdef struct Row:  # the transitions out of one state of one chain
     double variance
     uint64_t key
     int32_t target
-    int32_t n_moves
 
 cdef struct Move:  # another transition of a row, as differences from the likeliest
-    double cost
+    double cost  # infinite if the transition is impossible
     double variance
     uint64_t key
     int32_t position
     int32_t target
+
+cdef struct Slot:  # one of the K - 1 ways to divert a chain
+    int32_t chain
+    int32_t move  # out of the chain's state 0
 
 cdef struct Node:  # a successor that is being expanded
     double prior  # log α of its source, plus the log transition
@@ -134,6 +140,31 @@ cdef inline void reset(Pool* pool, Py_ssize_t size) noexcept nogil:
 
 cdef inline double log_density(double distance, double variance) noexcept nogil:
     return -0.5 * (distance if variance == 1 else distance / variance + vlog(variance))
+
+
+cdef inline void screen(
+    const double* table, const double* outlook, const double* residual, Py_ssize_t n_outputs,
+    Py_ssize_t first, Py_ssize_t n, double base_variance, double edge_slack, double node_slack,
+    out_ptr distances, int64_t* passes,
+) noexcept nogil:
+    """Mark the slots whose child may beat each floor, given what it can afford to lose."""
+    cdef Py_ssize_t slot, d
+    cdef double rest, cost, variance
+    for slot in range(first, n):
+        rest = residual[0] - table[2 * n + slot]
+        distances[slot] = rest * rest
+    for d in range(1, n_outputs):
+        for slot in range(first, n):
+            rest = residual[d] - table[(2 + d) * n + slot]
+            distances[slot] += rest * rest
+    for slot in range(first, n):
+        cost, variance = table[slot] + outlook[slot], base_variance + table[n + slot]
+        passes[slot] = AS_EDGE * (
+            distances[slot] < 2 * variance * (edge_slack - table[slot])
+        ) + AS_NODE * (
+            (distances[slot] < 2 * (variance + outlook[n + slot]) * (node_slack - cost))
+            & (cost < edge_slack)
+        )
 
 
 cdef inline Py_ssize_t grade(double deficit) noexcept nogil:
@@ -235,7 +266,7 @@ cdef class Search:
     cdef const double[:, :, ::1] means, log_links, guide
     cdef const double[::1] variances, spread
     cdef const Py_ssize_t[::1] pattern, offsets, order, n_observed
-    cdef Py_ssize_t width, n_chains, n_states, n_outputs, n_slots
+    cdef Py_ssize_t width, n_chains, n_states, n_outputs, n_buckets
     cdef bint guided, maximise
     cdef list memory
 
@@ -246,9 +277,16 @@ cdef class Search:
     cdef double peak  # the highest log density that a joint state can have
     cdef Node* nodes
     cdef double* residuals  # D for each node
+    # Each source's moves are copied to a table, a slot for each, so that screening vectorises.
+    cdef Py_ssize_t n_slots
+    cdef const Py_ssize_t[::1] first_slots
+    cdef Slot* slots
+    cdef double* tables  # per source, rows of slots: the cost, the variance and D shifts
+    cdef double* outlook  # rows of slots: `cheapest` and `spread` of the chains that follow
+    cdef double* verdicts  # rows of slots, for one node: the distance, and what `screen` finds
     cdef Pool edges, frontier, survivors
     cdef Successor* successors
-    cdef int32_t* slots  # a hash table of successors
+    cdef int32_t* buckets  # a hash table of successors
     cdef int32_t* edge_targets
     cdef double* edge_masses
     cdef double* scratch
@@ -266,7 +304,7 @@ cdef class Search:
         cdef Py_ssize_t n_stacked = self.means.shape[1], n_moves = n_stacked * self.n_states
         cdef Py_ssize_t n_edges = most_edges(width), n_nodes = most_nodes(width, self.n_chains)
         self.variances = np.zeros(n_stacked) if output.variances is None else output.variances
-        self.n_slots = 1 << int(2 * n_edges).bit_length()
+        self.n_buckets = 1 << int(2 * n_edges).bit_length()
 
         self.memory = []
         self.rows = <Row*>self.allocate(n_stacked * sizeof(Row))
@@ -275,17 +313,35 @@ cdef class Search:
         self.cheapest = <double*>self.allocate((self.n_chains + 1) * sizeof(double))
         self.nodes = <Node*>self.allocate(n_nodes * sizeof(Node))
         self.residuals = <double*>self.allocate(n_nodes * self.n_outputs * sizeof(double))
+        self.lay_out_slots()
         self.edges.items = <Candidate*>self.allocate(n_edges * sizeof(Candidate))
         self.frontier.items = <Candidate*>self.allocate(n_edges * sizeof(Candidate))
         self.survivors.items = <Candidate*>self.allocate(n_edges * sizeof(Candidate))
         self.successors = <Successor*>self.allocate(n_edges * sizeof(Successor))
-        self.slots = <int32_t*>self.allocate(self.n_slots * sizeof(int32_t))
+        self.buckets = <int32_t*>self.allocate(self.n_buckets * sizeof(int32_t))
         self.edge_targets = <int32_t*>self.allocate(n_edges * sizeof(int32_t))
         self.edge_masses = <double*>self.allocate(n_edges * sizeof(double))
         self.scratch = <double*>self.allocate((n_edges + 2 * self.n_states) * sizeof(double))
 
+    cdef lay_out_slots(self):
+        cdef Py_ssize_t position, m, k, n_bytes
+        counts = np.diff(self.offsets)[self.order] - 1
+        self.first_slots = np.append(0, counts.cumsum())
+        self.n_slots = (counts.sum() + LANES - 1) // LANES * LANES
+        self.slots = <Slot*>self.allocate(self.n_slots * sizeof(Slot))
+        for position in range(self.n_chains):
+            m = self.order[position]
+            for k in range(counts[position]):
+                self.slots[self.first_slots[position] + k] = Slot(
+                    <int32_t>m, <int32_t>(self.offsets[m] * self.n_states + k)
+                )
+        n_bytes = self.n_slots * sizeof(double)
+        self.tables = <double*>self.allocate(self.width * (2 + self.n_outputs) * n_bytes)
+        self.outlook = <double*>self.allocate(2 * n_bytes)
+        self.verdicts = <double*>self.allocate(2 * n_bytes)
+
     cdef void* allocate(self, Py_ssize_t n_bytes) except NULL:
-        cdef double[::1] block = np.empty(n_bytes // sizeof(double) + 1)
+        cdef double[::1] block = np.zeros(n_bytes // sizeof(double) + 1)
         self.memory.append(block)
         return &block[0]
 
@@ -320,10 +376,13 @@ cdef class Search:
 
     cdef void tabulate(self, Py_ssize_t t) noexcept nogil:
         """Work out the rows and moves into step t, and the bounds that prune them."""
-        cdef Py_ssize_t position, m, j
+        cdef Py_ssize_t position, m, j, slot
         cdef double cheapest = INFINITY, quietest, variance = 1
         self.cheapest[self.n_chains] = cheapest
         for position in range(self.n_chains - 1, -1, -1):
+            for slot in range(self.first_slots[position], self.first_slots[position + 1]):
+                self.outlook[slot] = cheapest
+                self.outlook[self.n_slots + slot] = self.spread[position]
             m, quietest = self.order[position], INFINITY
             for j in range(self.offsets[m + 1] - self.offsets[m]):
                 cheapest = min(cheapest, self.tabulate_row(t, position, j))
@@ -352,14 +411,14 @@ cdef class Search:
             row.log_probability -= softmax(logs, logs + size, size)
         # A joint state's key is the sum of its states' random keys; two agree with chance 2**-64.
         row.key = random_bits(0, offset + best)
-        row.target, row.variance, row.n_moves = best, self.variance_at(t, offset + best), 0
+        row.target, row.variance = best, self.variance_at(t, offset + best)
         for k in range(size):
-            if k == best or logs[k] == -INFINITY:
+            if k == best:
                 continue
-            index = (offset + j) * self.n_states + row.n_moves
-            row.n_moves += 1
+            index = (offset + j) * self.n_states + k - (k > best)
             move = &self.moves[index]
-            move.position, move.target, move.cost = position, k, logs[best] - logs[k]
+            move.position, move.target = position, k
+            move.cost = logs[best] - logs[k] if logs[k] > -INFINITY else INFINITY
             move.variance = self.variance_at(t, offset + k) - row.variance
             move.key = random_bits(0, offset + k) - row.key
             cheapest = min(cheapest, move.cost)
@@ -380,10 +439,9 @@ cdef class Search:
         while begin < end:
             reset(&self.frontier, max(budget, LEAST_NODES))
             for i in range(begin, end):
-                if self.n_outputs == 1:  # a constant lets the compiler drop the loop over outputs
-                    expand(self, i, states, 1)
-                else:
-                    expand(self, i, states, self.n_outputs)
+                if level == 0:
+                    self.fill_table(i, states + i * self.n_chains)
+                self.expand(i, states)
             thin(&self.frontier, self.scratch, False)
             for i in range(self.frontier.n):
                 self.branch(end + i, self.frontier.items[i])
@@ -416,6 +474,56 @@ cdef class Search:
         prior += log_density(dot(residual, residual, n_outputs), variance)
         offer(&self.edges, prior, source, NONE, self.scratch)
 
+    cdef inline void fill_table(self, Py_ssize_t source, const uint16_t* state) noexcept nogil:
+        cdef Py_ssize_t slot, d, move, n_slots = self.n_slots, n_outputs = self.n_outputs
+        cdef out_ptr table = self.tables + source * (2 + n_outputs) * n_slots
+        for slot in range(self.first_slots[self.n_chains]):
+            move = self.move_in(slot, state)
+            table[slot] = self.moves[move].cost
+            table[n_slots + slot] = self.moves[move].variance
+            table[2 * n_slots + slot] = self.shifts[move * n_outputs]
+            for d in range(1, n_outputs):
+                table[(2 + d) * n_slots + slot] = self.shifts[move * n_outputs + d]
+
+    cdef inline Py_ssize_t move_in(self, Py_ssize_t slot, const uint16_t* state) noexcept nogil:
+        cdef const Slot* place = &self.slots[slot]
+        return place.move + state[place.chain] * self.n_states
+
+    cdef inline void expand(self, Py_ssize_t index, const uint16_t* states) noexcept nogil:
+        """Offer each child of a node as an edge, and to the frontier as a node to expand in turn.
+
+        The frontier judges a child as if later moves were noise, so it favours those that go some
+        way to explaining the output.
+        """
+        cdef Node node = self.nodes[index]
+        cdef Py_ssize_t position = 0 if node.move == NONE else self.moves[node.move].position + 1
+        cdef double edge_slack = node.prior + self.peak - self.edges.floor
+        if not self.cheapest[position] < edge_slack:
+            return
+        cdef Py_ssize_t slot, move, first = self.first_slots[position], n_slots = self.n_slots
+        cdef const double* table = self.tables + node.source * (2 + self.n_outputs) * n_slots
+        cdef const double* distances = self.verdicts
+        cdef int64_t* passes = <int64_t*>(self.verdicts + n_slots)
+        cdef double prior, variance, score
+        screen(
+            table, self.outlook, self.residuals + index * self.n_outputs, self.n_outputs,
+            first // LANES * LANES, n_slots, node.variance, edge_slack,
+            node.prior - self.frontier.floor, self.verdicts, passes,
+        )
+        for slot in range(first, self.first_slots[self.n_chains]):
+            if not passes[slot]:
+                continue
+            move = self.move_in(slot, states + node.source * self.n_chains)
+            prior = node.prior - table[slot]
+            variance = max(1.0, node.variance + table[n_slots + slot])
+            if passes[slot] & AS_EDGE:
+                score = prior + log_density(distances[slot], variance)
+                offer(&self.edges, score, index, move, self.scratch)
+            if passes[slot] & AS_NODE:
+                variance += self.outlook[n_slots + slot]
+                score = prior - self.outlook[slot] - distances[slot] / (2 * variance)
+                offer(&self.frontier, score, index, move, self.scratch)
+
     cdef inline void branch(self, Py_ssize_t index, Candidate chosen) noexcept nogil:
         """Make the node that a candidate of the frontier describes."""
         cdef const Node* above = &self.nodes[chosen.node]
@@ -433,23 +541,23 @@ cdef class Search:
 
     cdef void merge(self) noexcept nogil:
         """Gather the edges by the joint state that they reach, and pick the survivors."""
-        cdef Py_ssize_t edge, slot, i, n_successors = 0, mask = self.n_slots - 1
+        cdef Py_ssize_t edge, bucket, i, n_successors = 0, mask = self.n_buckets - 1
         cdef Candidate item
         cdef Successor* successor
         cdef uint64_t key
-        memset(self.slots, NONE, self.n_slots * sizeof(int32_t))
+        memset(self.buckets, NONE, self.n_buckets * sizeof(int32_t))
         for edge in range(self.edges.n):
             item = self.edges.items[edge]
             key = self.nodes[item.node].key + (self.moves[item.move].key if item.move >= 0 else 0)
-            slot = key & mask
-            while self.slots[slot] != NONE and self.successors[self.slots[slot]].key != key:
-                slot = (slot + 1) & mask
-            if self.slots[slot] == NONE:
-                self.slots[slot] = n_successors
+            bucket = key & mask
+            while self.buckets[bucket] != NONE and self.successors[self.buckets[bucket]].key != key:
+                bucket = (bucket + 1) & mask
+            if self.buckets[bucket] == NONE:
+                self.buckets[bucket] = n_successors
                 self.successors[n_successors] = Successor(key, item.score, 0, <int32_t>edge, NONE)
                 n_successors += 1
-            self.edge_targets[edge] = self.slots[slot]
-            successor = &self.successors[self.slots[slot]]
+            self.edge_targets[edge] = self.buckets[bucket]
+            successor = &self.successors[self.buckets[bucket]]
             if item.score > successor.peak:
                 successor.peak, successor.best_edge = item.score, edge
         self.weigh_edges()
@@ -561,43 +669,3 @@ cdef class Search:
                     for m in range(self.n_chains if noisy and self.n_observed[p] else 0):
                         residuals[t, stacked[m]] += weight * rest
                         excess[stacked[m]] += weight * (rest * rest - 1 / variance)
-
-
-cdef inline void expand(
-    Search search, Py_ssize_t index, const uint16_t* states, Py_ssize_t n_outputs
-) noexcept nogil:
-    """Offer each child of a node as an edge, and to the frontier as a node to expand in turn.
-
-    The frontier judges a child as if later moves were noise, so it favours those that go some way
-    to explaining the output. Both tests are arranged to need no division or logarithm.
-    """
-    cdef Node node = search.nodes[index]
-    cdef const uint16_t* state = states + node.source * search.n_chains
-    cdef const double* residual = search.residuals + index * n_outputs
-    cdef Py_ssize_t position, m, row, move, d
-    cdef Py_ssize_t first = 0 if node.move == NONE else search.moves[node.move].position + 1
-    cdef double prior, onward, slack, variance, blurred, distance, rest
-    for position in range(first, search.n_chains):
-        if node.prior - search.cheapest[position] + search.peak <= search.edges.floor:
-            return
-        m, onward = search.order[position], search.cheapest[position + 1]
-        row = search.offsets[m] + state[m]
-        for move in range(row * search.n_states, row * search.n_states + search.rows[row].n_moves):
-            prior = node.prior - search.moves[move].cost
-            variance = max(1.0, node.variance + search.moves[move].variance)
-            distance = 0
-            for d in range(n_outputs):
-                rest = residual[d] - search.shifts[move * n_outputs + d]
-                distance += rest * rest
-            slack = prior + search.peak - search.edges.floor
-            if distance < 2 * variance * slack:
-                offer(
-                    &search.edges, prior + log_density(distance, variance), index, move,
-                    search.scratch,
-                )
-            blurred = 2 * (variance + search.spread[position])
-            if (distance < blurred * (prior - onward - search.frontier.floor)) & (slack > onward):
-                offer(
-                    &search.frontier, prior - onward - distance / blurred, index, move,
-                    search.scratch,
-                )

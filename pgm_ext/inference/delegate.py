@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.errors import ApproximationWarning
+from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.inference.solver import EngineT, Expectations, FormT, Solver
+from pgm_ext.inference.sweeps import SweepSolver
 from pgm_ext.networks.evidence import Evidence
 
 
@@ -20,7 +21,8 @@ class Plan(NamedTuple):
     Attributes
     ----------
     engines
-        One engine, or several that give lower bounds, of which the highest wins.
+        One engine, or several that give lower bounds, of which the highest wins. Put the
+        slowest first, as `infer` runs any other a second time if it wins.
     obstacle
         Why exact inference is not used, as a clause; None where it is.
     """
@@ -43,7 +45,12 @@ class DelegatingSolver(Solver[FormT, EngineT]):
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Return the posterior with the highest bound."""
-        posterior = max((solver.infer(evidence) for solver in self.candidates), key=_bound)
+        first, *rivals = self.candidates
+        posterior = first.infer(evidence)
+        if rivals:
+            rival, bound = _highest(rivals, evidence)
+            if bound > _bound_of(posterior):
+                posterior = rival.infer(evidence)
         self._warn(posterior.method)
         return posterior
 
@@ -54,15 +61,15 @@ class DelegatingSolver(Solver[FormT, EngineT]):
         """
         states = start or {}
         results = {s.method: s.expect(evidence, states.get(s.method)) for s in self.candidates}
-        best = max(results.values(), key=_bound)
+        best = max(results.values(), key=_bound_of)
         return best._replace(state={method: result.state for method, result in results.items()})
 
     def log_partition(self, evidence: Evidence) -> float:
         """Return the highest bound."""
-        bounds = {solver.method: solver.log_partition(evidence) for solver in self.candidates}
-        method = max(bounds, key=bounds.__getitem__)
-        self._warn(method)
-        return bounds[method]
+        solver, bound = _highest(self.candidates, evidence)
+        if bound > -math.inf:
+            self._warn(solver.method)
+        return bound
 
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the chosen engine's marginals."""
@@ -76,6 +83,7 @@ class DelegatingSolver(Solver[FormT, EngineT]):
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the chosen engine's joint."""
+        self.joint_shape(positions)
         return self._choose(evidence).joint(positions, evidence)
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
@@ -85,7 +93,7 @@ class DelegatingSolver(Solver[FormT, EngineT]):
     def _choose(self, evidence: Evidence) -> Solver[Any, Any]:
         chosen = self.candidates[0]
         if len(self.candidates) > 1:
-            chosen = max(self.candidates, key=lambda solver: _bound(solver.infer(evidence)))
+            chosen, _ = _highest(self.candidates, evidence)
         self._warn(chosen.method)
         return chosen
 
@@ -94,5 +102,24 @@ class DelegatingSolver(Solver[FormT, EngineT]):
             warn(f"This is an approximation by {method}: {self.obstacle}.", ApproximationWarning)
 
 
-def _bound(result: Posterior | Expectations) -> float:
+def _highest(
+    solvers: Sequence[Solver[Any, Any]], evidence: Evidence
+) -> tuple[Solver[Any, Any], float]:
+    """Return the first solver with the highest bound, and that bound."""
+    bounds = [_quiet_bound(solver, evidence) for solver in solvers]
+    return solvers[bounds.index(max(bounds))], max(bounds)
+
+
+def _quiet_bound(solver: Solver[Any, Any], evidence: Evidence) -> float:
+    """Return log Z, with no warning about the convergence of a run that may be discarded."""
+    if not isinstance(solver, SweepSolver):
+        return solver.log_partition(evidence)
+    try:
+        run, _ = solver.solve(evidence)
+    except ImpossibleEvidenceError:
+        return -math.inf
+    return run.objective()
+
+
+def _bound_of(result: Posterior | Expectations) -> float:
     return -math.inf if result.log_partition is None else result.log_partition

@@ -1,6 +1,6 @@
 """The choice of an engine for coupled chains."""
 
-from pgm_ext.inference.chains import exact
+from pgm_ext.inference.chains.exact import exact_bytes
 from pgm_ext.inference.delegate import DelegatingSolver, Plan
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
@@ -13,7 +13,7 @@ from pgm_ext.networks.chains import CoupledChains
 _MOST_JOINT_STATES = 2**18
 
 # Long sequences get a narrower beam and fewer sweeps: steps × stacked states × width or sweeps.
-_BEAM_BUDGET = 3 * 10**9
+_BEAM_BUDGET = 2 * 10**9
 _SWEEP_BUDGET = 5 * 10**8
 _LEAST_WIDTH = 200
 _LEAST_SWEEPS = 50
@@ -28,7 +28,7 @@ class AutoChains(DelegatingSolver[CoupledChains, AutoInference]):
         network, limit = self.network, self.engine.memory_limit
         if network.parameters.n_joint_states > _MOST_JOINT_STATES:
             obstacle = f"the chains have more than {_MOST_JOINT_STATES:,} joint states"
-        elif exact.exact_bytes(network) > limit:
+        elif exact_bytes(network) > limit:
             obstacle = f"exact inference needs more than memory_limit={limit:,.0f} bytes"
         else:
             return Plan([ExactInference(network, memory_limit=limit, n_jobs=self.engine.n_jobs)])

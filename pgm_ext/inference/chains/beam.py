@@ -74,7 +74,8 @@ class PrunedBeam(Solver[CoupledChains, BeamSearch]):
         beam_bytes = width * (2 * n_chains + 8)
         stretch_bytes = self.stretch * (beam_bytes + 16 * chains_beam.most_edges(width))
         node_bytes = chains_beam.most_nodes(width, n_chains) * (40 + 8 * n_outputs)
-        needed = 2 * stretch_bytes + self.stretch * beam_bytes + node_bytes
+        table_bytes = 8 * width * int(parameters.offsets[-1]) * (2 + n_outputs)
+        needed = 2 * stretch_bytes + self.stretch * beam_bytes + node_bytes + table_bytes
         check_memory(needed, f"A beam of width {width:,}", advice="Lower width.")
         self.n_kept = max(1, _KEPT_BYTES // stretch_bytes)
 

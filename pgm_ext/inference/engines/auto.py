@@ -21,6 +21,14 @@ class AutoInference(Engine):
     ----------
     memory_limit
         The bytes that exact inference may allocate.
+
+    Examples
+    --------
+    >>> from pgm_ext.models import FactorialHMM
+    >>> sticky = [[0.9, 0.1], [0.1, 0.9]]
+    >>> model = FactorialHMM.from_parameters([[0.5, 0.5]] * 2, [sticky] * 2, [[0, 1], [0, 5]], 0.01)
+    >>> AutoInference(model.given([0.1, 0.9, 6.1])).infer().method
+    'ExactInference'
     """
 
     memory_limit: float = MEMORY_LIMIT

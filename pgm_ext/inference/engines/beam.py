@@ -19,6 +19,15 @@ class BeamSearch(Engine):
     ----------
     width
         The joint states to keep at each step. A beam that holds them all is exact.
+
+    Examples
+    --------
+    >>> from pgm_ext.models import FactorialHMM
+    >>> sticky = [[0.9, 0.1], [0.1, 0.9]]
+    >>> model = FactorialHMM.from_parameters([[0.5, 0.5]] * 2, [sticky] * 2, [[0, 1], [0, 5]], 0.01)
+    >>> engine = BeamSearch(model.given([0.1, 0.9, 6.1]), width=2)
+    >>> engine.decode().tolist()
+    [[0, 0], [1, 0], [1, 1]]
     """
 
     width: int = 1000
