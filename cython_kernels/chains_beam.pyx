@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Beam search over the joint states of coupled chains.
 
 A joint state's successors form a tree. At its root every chain takes its likeliest transition;
@@ -11,6 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from libc.string cimport memset
 
 from draws cimport random_bits
+from pool cimport Candidate, Pool, offer, reset, thin
 from vecmath cimport dot, out_ptr, softmax, vexp, vlog
 
 import numpy as np
@@ -20,7 +22,6 @@ cdef enum:
     LEAST_EDGES = 1024
     LEAST_NODES = 16  # that a level may expand, however deep
     START_LEVELS = 32  # expanded in full at the first step, where any chain may be anywhere
-    SAMPLE_SIZE = 128
     N_GRADES = 64
     LANES = 8  # in the widest vector
     NONE = -1
@@ -54,88 +55,12 @@ cdef struct Node:  # a successor that is being expanded
     int32_t above  # the node that `move` leads here from
     int32_t move
 
-cdef struct Candidate:
-    double score
-    int32_t node
-    int32_t move
-
-cdef struct Pool:  # about the best `size` candidates so far, in room for twice as many
-    Candidate* items
-    Py_ssize_t n
-    Py_ssize_t size
-    double floor  # what a newcomer has to beat
-
 cdef struct Successor:  # the edges that reach one joint state
     uint64_t key
     double peak
     double mass  # relative to the peak
     int32_t best_edge
     int32_t rank  # in the new beam
-
-
-cdef inline Py_ssize_t partition(double* x, Py_ssize_t n, double pivot, bint ties) noexcept nogil:
-    """Move the values above `pivot`, or those that tie with it, to the front; count them."""
-    cdef Py_ssize_t i, n_front = 0
-    cdef double value
-    for i in range(n):  # without a branch, which would be mispredicted half the time
-        value = x[i]
-        x[i] = x[n_front]
-        x[n_front] = value
-        n_front += value == pivot if ties else value > pivot
-    return n_front
-
-
-cdef double select(double* x, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
-    """The value that `rank` others of x[:n] precede in descending order. Shuffles `x`."""
-    cdef Py_ssize_t n_front
-    cdef double pivot
-    while True:
-        pivot = x[random_bits(0, n) % <uint64_t>n]
-        n_front = partition(x, n, pivot, False)
-        if rank < n_front:
-            n = n_front
-            continue
-        n_front += partition(x + n_front, n - n_front, pivot, True)
-        if rank < n_front:
-            return pivot
-        x += n_front
-        n -= n_front
-        rank -= n_front
-
-
-cdef void thin(Pool* pool, double* scratch, bint roughly) noexcept nogil:
-    """Cut a pool down to its size, exactly or by the quantile of a sample."""
-    if pool.n <= pool.size:
-        return
-    cdef Py_ssize_t stride = max(1, pool.n // SAMPLE_SIZE) if roughly else 1
-    cdef Py_ssize_t i, n_sampled = pool.n // stride, n_kept = 0, n_ties = pool.size
-    cdef Candidate item
-    for i in range(n_sampled):
-        scratch[i] = pool.items[i * stride].score
-    cdef double floor = select(scratch, n_sampled, pool.size * n_sampled // pool.n)
-    for i in range(pool.n):
-        n_ties -= pool.items[i].score > floor
-    for i in range(pool.n):
-        item = pool.items[i]
-        pool.items[n_kept] = item
-        n_kept += item.score > floor
-        if item.score == floor and n_ties > 0:
-            n_kept += 1
-            n_ties -= 1
-    pool.n, pool.floor = n_kept, floor
-
-
-cdef inline void offer(
-    Pool* pool, double score, Py_ssize_t node, Py_ssize_t move, double* scratch
-) noexcept nogil:
-    pool.items[pool.n] = Candidate(score, <int32_t>node, <int32_t>move)
-    pool.n += score > pool.floor
-    if pool.n == 2 * pool.size:
-        thin(pool, scratch, True)
-
-
-cdef inline void reset(Pool* pool, Py_ssize_t size) noexcept nogil:
-    pool.n, pool.size, pool.floor = 0, size, -INFINITY
 
 
 cdef inline double log_density(double distance, double variance) noexcept nogil:

@@ -69,7 +69,7 @@ def draw(economy: pd.DataFrame, model: FactorialHMM, marginals: FloatArray, path
     for m, ax in enumerate(axes[economy.shape[1] :]):
         ax.stackplot(economy.index, marginals[:, m].T, colors=["#c6dbef", "#6baed6", "#08519c"])
         ax.set(ylabel=f"chain {m}", yticks=[], ylim=(0, 1), xlim=economy.index[[0, -1]])
-    axes[0].legend(frameon=False)
+    axes[0].legend(frameon=False, loc="lower left", ncols=2)
     figure.suptitle("The US economy as a sum of hidden chains, and the probability of their states")
     figure.savefig(path, dpi=100)
 

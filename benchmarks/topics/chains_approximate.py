@@ -50,7 +50,7 @@ ENGINES = {
     "MeanField": MeanField,
     "StructuredMeanField": partial(StructuredMeanField, annealing=False),
     "StructuredMeanField, annealed": partial(StructuredMeanField, annealing=True),
-    "Gibbs": Gibbs,
+    "Gibbs, one chain of 500 sweeps": partial(Gibbs, n_samples=400, burn_in=100, n_chains=1),
     "BeamSearch, width 30": partial(BeamSearch, width=30),
     "BeamSearch, width 100": partial(BeamSearch, width=100),
     "BeamSearch, width 300": partial(BeamSearch, width=300),

@@ -12,7 +12,7 @@ from pgm_ext.networks.chains import CoupledChains
 # Exact inference on this many joint states takes a few times as long as the default beam.
 _MOST_JOINT_STATES = 2**18
 
-# Long sequences get a narrower beam and fewer sweeps: steps × stacked states × width or sweeps.
+# Long sequences get a narrower beam and fewer sweeps, to hold T × D × N times either to these.
 _BEAM_BUDGET = 2 * 10**9
 _SWEEP_BUDGET = 5 * 10**8
 _LEAST_WIDTH = 200
@@ -36,7 +36,7 @@ class AutoChains(DelegatingSolver[CoupledChains, AutoInference]):
 
     def _approximations(self) -> list[Engine]:
         network, seed = self.network, self.engine.seed
-        size = len(network.observations) * int(network.parameters.sizes.sum())
+        size = network.observations.size * int(network.parameters.sizes.sum())
         width = min(BeamSearch.width, max(_LEAST_WIDTH, _BEAM_BUDGET // size))
         beam = BeamSearch(network, width=width)
         if network.parameters.state_variances is not None:

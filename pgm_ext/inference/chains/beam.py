@@ -108,7 +108,7 @@ class PrunedBeam(Solver[CoupledChains, BeamSearch]):
     def log_partition(self, evidence: Evidence) -> float:
         """Return the bound, from the forward pass alone."""
         try:
-            return _Run(self, evidence).log_partition
+            return _Run(self, evidence, keep=False).log_partition
         except ImpossibleEvidenceError:
             return -math.inf
 
@@ -116,7 +116,9 @@ class PrunedBeam(Solver[CoupledChains, BeamSearch]):
 class _Run:
     """One query: the forward pass, on construction, and then one backward pass."""
 
-    def __init__(self, solver: PrunedBeam, evidence: Evidence, maximise: bool = False) -> None:
+    def __init__(
+        self, solver: PrunedBeam, evidence: Evidence, *, maximise: bool = False, keep: bool = True
+    ) -> None:
         self.solver, self.network = solver, solver.network
         output, offsets = self.network.output, self.network.parameters.offsets
         self.log_partition = float(output.log_scale[output.pattern].sum())
@@ -132,7 +134,7 @@ class _Run:
         )
 
         self.checkpoints: list[tuple[int, int, Any, FloatArray]] = []
-        self.trellises: deque[chains_beam.Trellis] = deque(maxlen=solver.n_kept)
+        self.trellises: deque[chains_beam.Trellis] = deque(maxlen=solver.n_kept if keep else 0)
         log_weights = self._filter()
         self.log_partition += float(logsumexp(log_weights))
         best = np.arange(len(log_weights)) == log_weights.argmax()

@@ -24,6 +24,7 @@ class AutoInference(Engine):
 
     Examples
     --------
+    >>> from pgm_ext.inference import AutoInference
     >>> from pgm_ext.models import FactorialHMM
     >>> sticky = [[0.9, 0.1], [0.1, 0.9]]
     >>> model = FactorialHMM.from_parameters([[0.5, 0.5]] * 2, [sticky] * 2, [[0, 1], [0, 5]], 0.01)
