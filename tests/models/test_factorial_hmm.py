@@ -94,7 +94,7 @@ def test_an_approximation_says_so(model):
         with pytest.warns(ApproximationWarning):
             method(Y, engine=cramped)
     assert model.score(Y, engine=partial(BeamSearch, width=1)) < model.score(Y)
-    with pytest.raises(TypeError, match="Gibbs gives no likelihood"):
+    with pytest.raises(TypeError, match="Gibbs gives no value"):
         model.score(Y, engine=Gibbs)
     with pytest.raises(TypeError, match="engine class"):
         model.score(Y, engine="exact")

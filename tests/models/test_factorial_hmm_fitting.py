@@ -216,3 +216,10 @@ def test_chorales_with_constant_columns_stay_finite(shared_data):
     melodies = [part.drop(columns="chorale") for _, part in frame.groupby("chorale")]
     model = FactorialHMM([2, 3]).fit(melodies[:2], QUICK)
     assert np.isfinite(model.score(melodies))
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_starts_are_found_for_a_model_too_large_for_exact_inference(n_outputs):
+    y = np.random.default_rng(0).normal(size=(8, n_outputs))
+    model = FactorialHMM([4] * 11).fit(y, steps(1, partial(BeamSearch, width=5)))
+    assert np.isfinite(model.trace_).all()

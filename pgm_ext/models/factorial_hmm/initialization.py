@@ -6,14 +6,15 @@ search redraws a few chains at a time, runs a few EM iterations, and keeps any i
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference import ExactInference
-from pgm_ext.learning.em import ExpectationMaximization
+from pgm_ext.inference import BeamSearch, Engine, ExactInference, StructuredMeanField
+from pgm_ext.learning.em import EngineFactory, ExpectationMaximization
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.training import Training
 from pgm_ext.networks.chains import CoupledChains
@@ -21,8 +22,7 @@ from pgm_ext.networks.chains import CoupledChains
 _EXCERPT_STEPS = 1000
 _N_PIECES = 10
 _TRIALS_PER_CHAIN = 4
-_SEARCH_BUDGET = 10**8  # trials × steps × joint states × stacked states
-_TRIAL = ExpectationMaximization(engine=ExactInference, max_iter=15, tol=2e-3)
+_MOST_TRIALS = 40
 _LLOYD_ITERATIONS = 5
 
 
@@ -32,23 +32,34 @@ class SearchedTraining(Training):
     def initial(
         self, batches: Sequence[FloatArray], rng: np.random.Generator
     ) -> FactorialParameters:
-        """Return the best of as many trials as the model's size allows."""
+        """Return the best of a few trials per chain."""
         excerpt = _excerpt(batches, rng)
-        proposer = _Proposer(self, excerpt, rng)
-        work = len(excerpt) * self.origin.n_joint_states * int(self.origin.offsets[-1])
-        n_trials = min(_TRIALS_PER_CHAIN * len(self.origin.names), _SEARCH_BUDGET // work)
-        if n_trials < 2:
-            return proposer.afresh(from_jumps=False)
-        best = _TRIAL.climb(self, [excerpt], proposer.afresh(from_jumps=False))
+        engine = _trial_engine(self.origin, len(excerpt))
+        estimator = ExpectationMaximization(engine=engine, max_iter=15, tol=2e-3)
+        proposer = _Proposer(self, excerpt, engine, rng)
+        n_trials = min(_TRIALS_PER_CHAIN * len(self.origin.names), _MOST_TRIALS)
+        best = estimator.climb(self, [excerpt], proposer.afresh(from_jumps=False))
         for trial in range(1, n_trials):
             from_jumps = trial % 2 == 1
             if trial < n_trials // 3:
                 proposal = proposer.afresh(from_jumps)
             else:
                 proposal = proposer.near(best.parameters, from_jumps)
-            fit = _TRIAL.climb(self, [excerpt], proposal)
+            fit = estimator.climb(self, [excerpt], proposal)
             best = max(best, fit, key=lambda fit: fit.trace[-1])
         return best.parameters
+
+
+def _trial_engine(parameters: FactorialParameters, n_steps: int) -> EngineFactory:
+    """Return exact inference where it is cheap, and otherwise a rough approximation."""
+    if parameters.n_outputs == 1:  # where mean field cannot tell the chains apart
+        rough: partial[Engine] = partial(BeamSearch, width=20)
+        break_even = 5 * 10**7
+    else:
+        rough = partial(StructuredMeanField, max_iter=4, tol=0, annealing=False)
+        break_even = 6 * 10**6
+    exact_work = n_steps * parameters.n_joint_states * int(parameters.offsets[-1])
+    return ExactInference if exact_work <= break_even else rough
 
 
 def flat_parameters(
@@ -80,8 +91,11 @@ def _excerpt(batches: Sequence[FloatArray], rng: np.random.Generator) -> FloatAr
 class _Proposer:
     """Draws the means of chains from the data. It measures distance in standard deviations."""
 
-    def __init__(self, task: Training, excerpt: FloatArray, rng: np.random.Generator) -> None:
-        self.origin, self.floors, self.excerpt, self.rng = task.origin, task.floors, excerpt, rng
+    def __init__(
+        self, task: Training, excerpt: FloatArray, engine: EngineFactory, rng: np.random.Generator
+    ) -> None:
+        self.origin, self.floors = task.origin, task.floors
+        self.excerpt, self.engine, self.rng = excerpt, engine, rng
         self.scale = np.sqrt(np.maximum(self.origin.covariance.diagonal(), self.floors))
         centre = pd.Series(self.origin.means[0][0])
         self.filled = pd.DataFrame(excerpt).ffill().fillna(centre).to_numpy()
@@ -96,7 +110,7 @@ class _Proposer:
         order = self.rng.permutation(len(parameters.names)).tolist()
         n_redrawn = self.rng.integers(1, 3)
         network = CoupledChains(parameters, self.excerpt)
-        marginals = ExactInference(network).infer().marginals
+        marginals = self.engine(network).infer().marginals
         kept = (
             marginals[:, m, : parameters.sizes[m]] @ parameters.means[m] for m in order[n_redrawn:]
         )

@@ -262,6 +262,10 @@ class FactorialHMM(DynamicBayesianNetwork):
         network.add_cpds(*(cpd.copy() for cpd in self.cpds))
         return network
 
+    def subgraph(self, nodes: Iterable[Hashable]) -> DynamicBayesianNetwork:
+        """Return the part of the graph on `nodes`, which is no longer a factorial HMM."""
+        return self.to_dynamic_network().subgraph(nodes)
+
     @property
     def cpds(self) -> tuple[TabularCPD, ...]:
         """The start and transition tables, as pgmpy holds them; none before fitting."""
@@ -333,11 +337,7 @@ class FactorialHMM(DynamicBayesianNetwork):
 
 
 def _score(engine: EngineFactory, network: CoupledChains) -> float:
-    built = engine(network)
-    log_likelihood = built.log_partition()
-    if log_likelihood is None:
-        raise TypeError(f"{type(built).__name__} gives no likelihood; score needs another engine.")
-    return log_likelihood
+    return engine(network).log_partition()
 
 
 def _decode(engine: EngineFactory, network: CoupledChains) -> IntArray | pd.DataFrame:

@@ -14,7 +14,7 @@ class Observations(NamedTuple):
     """One sequence."""
 
     values: FloatArray  # (T, D), with NaN for missing cells
-    index: pd.Index | None
+    labels: pd.Index | None
 
 
 def split_sequences(data: Any, n_outputs: int | None) -> tuple[list[Any], bool]:

@@ -99,8 +99,8 @@ def _learn_chain(readings: FloatArray, n_states: int) -> _Chain:
     means = np.bincount(states, values) / visits
     variances = np.bincount(states, (values - means[states]) ** 2) / visits
     moves = (path[:-1] * n_states + path[1:])[seen[:-1] & seen[1:]]
-    counts = np.bincount(moves, minlength=n_states**2).reshape(n_states, -1)
-    counts = counts + _PSEUDO_COUNT / n_states
+    prior = _PSEUDO_COUNT / n_states
+    counts = prior + np.bincount(moves, minlength=n_states**2).reshape(n_states, -1)
     transitions = counts / counts.sum(axis=1, keepdims=True)
     return _Chain(visits / visits.sum(), transitions, means[:, None], variances)
 
