@@ -9,6 +9,26 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from vecmath cimport Bits, out_ptr
 
+cdef extern from *:
+    """
+    #if defined(__AVX512F__)
+    #define VECTOR 8
+    #elif defined(__AVX__)
+    #define VECTOR 4
+    #else
+    #define VECTOR 2
+    #endif
+    typedef double Vector __attribute__((vector_size(8 * VECTOR), aligned(8), may_alias));
+    static inline Vector larger(Vector a, Vector b) {
+        __typeof__(a > b) mask = a > b;
+        return (Vector)((mask & (__typeof__(mask))a) | (~mask & (__typeof__(mask))b));
+    }
+    """
+    # One register of doubles. The compiler does not find this layout for a small matrix product.
+    ctypedef double Vector
+    const Py_ssize_t VECTOR
+    Vector larger(Vector a, Vector b) noexcept nogil
+
 cdef enum:
     TILE = 8  # rows are padded to a multiple of this, and tensors have this much room to spare
     SMALL = 4  # axes up to this size are unrolled
@@ -49,32 +69,58 @@ cdef inline void mix_unrolled(
             y[k * rest + r if backwards else r * size + k] = value
 
 
-cdef inline void mix_tile(
+cdef inline void mix_vectors(
     const double* table, Py_ssize_t stride, const double* x, Py_ssize_t step, out_ptr y,
-    Py_ssize_t size, bint max_plus,
+    Py_ssize_t n_rows, Py_ssize_t n_vectors, bint max_plus,
 ) noexcept nogil:
-    """Multiply the vector x[::step] by TILE columns of a table."""
-    cdef double lanes[TILE]
-    cdef Py_ssize_t j, k
-    for k in range(TILE):
-        lanes[k] = -INFINITY if max_plus else 0
-    for j in range(size):
-        for k in range(TILE):
-            lanes[k] = extend(lanes[k], x[j * step], table[j * stride + k], max_plus)
-    for k in range(TILE):
-        y[k] = lanes[k]
+    """Multiply x[::step] by the first columns of a table: `n_vectors`, at most 4, registers."""
+    cdef Vector sums[4]
+    cdef const Vector* row = <const Vector*>table
+    cdef Py_ssize_t j, v
+    for v in range(n_vectors):
+        if max_plus:
+            sums[v] = row[v] + x[0]
+        else:
+            sums[v] = row[v] * x[0]
+    for j in range(1, n_rows):
+        row = <const Vector*>(table + j * stride)
+        for v in range(n_vectors):
+            if max_plus:
+                sums[v] = larger(sums[v], row[v] + x[j * step])
+            else:
+                sums[v] = sums[v] + row[v] * x[j * step]
+    for v in range(n_vectors):
+        (<Vector*>y)[v] = sums[v]
+
+
+cdef inline void mix_row(
+    const double* table, Py_ssize_t stride, const double* x, Py_ssize_t step, out_ptr y,
+    Py_ssize_t n_rows, Py_ssize_t size, bint max_plus,
+) noexcept nogil:
+    """Multiply x[::step] by an (n_rows, size) table, spilling less than TILE past y[:size]."""
+    cdef Py_ssize_t k = 0
+    while size - k > 3 * VECTOR:
+        mix_vectors(table + k, stride, x, step, y + k, n_rows, 4, max_plus)
+        k += 4 * VECTOR
+    if size - k > 2 * VECTOR:
+        mix_vectors(table + k, stride, x, step, y + k, n_rows, 3, max_plus)
+    elif size - k > VECTOR:
+        mix_vectors(table + k, stride, x, step, y + k, n_rows, 2, max_plus)
+    elif size > k:
+        mix_vectors(table + k, stride, x, step, y + k, n_rows, 1, max_plus)
 
 
 cdef inline void mix_tiled(
     const Axis* axis, const double* table, const double* x, out_ptr y, bint max_plus
 ) noexcept nogil:
-    """Vectorised along the axis. A row's last tile spills into the next, which overwrites it."""
-    cdef Py_ssize_t r, tile, size = axis.size, rest = axis.rest, stride = axis.stride
-    for r in range(rest):
-        for tile in range(stride // TILE):
-            mix_tile(
-                table + tile * TILE, stride, x + r, rest, y + r * size + tile * TILE, size, max_plus
-            )
+    """Vectorised along the axis. Each row spills into the next, which overwrites it."""
+    cdef Py_ssize_t r, size = axis.size, rest = axis.rest, stride = axis.stride
+    if size <= VECTOR:
+        for r in range(rest):
+            mix_vectors(table, TILE, x + r, rest, y + r * size, size, 1, max_plus)
+    else:
+        for r in range(rest):
+            mix_row(table, stride, x + r, rest, y + r * size, size, size, max_plus)
 
 
 cdef inline void push_sum(const Axis* axis, const double* x, out_ptr y) noexcept nogil:
@@ -105,22 +151,27 @@ cdef inline void push_max(const Axis* axis, const double* x, out_ptr y) noexcept
         mix_unrolled(axis.table, x, y, 1, axis.rest, True, False)
 
 
-cdef inline void pull_tiled(const Axis* axis, const double* x, out_ptr y) noexcept nogil:
-    cdef double lanes[TILE]
-    cdef Py_ssize_t r, tile, j, size = axis.size, rest = axis.rest, stride = axis.stride
-    for r in range(rest):
-        for tile in range(stride // TILE):
-            mix_tile(axis.transposed + tile * TILE, stride, x + r * size, 1, lanes, size, False)
-            for j in range(min(<Py_ssize_t>TILE, size - tile * TILE)):
-                y[(tile * TILE + j) * rest + r] = lanes[j]
+cdef inline void pull_tiled(
+    const Axis* axis, const double* x, out_ptr y, out_ptr spare
+) noexcept nogil:
+    cdef Py_ssize_t r, size = axis.size, rest = axis.rest, stride = axis.stride
+    if size <= VECTOR:
+        for r in range(rest):
+            mix_vectors(axis.transposed, TILE, x + r * size, 1, spare + r * size, size, 1, False)
+    else:
+        for r in range(rest):
+            mix_row(axis.transposed, stride, x + r * size, 1, spare + r * size, size, size, False)
+    transpose(spare, y, size, rest)
 
 
-cdef inline void pull_sum(const Axis* axis, const double* x, out_ptr y) noexcept nogil:
+cdef inline void pull_sum(
+    const Axis* axis, const double* x, out_ptr y, out_ptr spare
+) noexcept nogil:
     """y[j, r] = Σ_k table[j, k] x[r, k]: the adjoint of `push_sum`."""
     if axis.rest == 1:
         mix_tiled(axis, axis.transposed, x, y, False)
     elif axis.size > SMALL:
-        pull_tiled(axis, x, y)
+        pull_tiled(axis, x, y, spare)
     elif axis.size == 4:
         mix_unrolled(axis.transposed, x, y, 4, axis.rest, False, True)
     elif axis.size == 3:
@@ -136,9 +187,14 @@ cdef inline void transpose(
 ) noexcept nogil:
     """y[k, r] = x[r, k]."""
     cdef Py_ssize_t r, k
-    for r in range(rest):
+    if size <= SMALL:
+        for r in range(rest):
+            for k in range(size):
+                y[k * rest + r] = x[r * size + k]
+    else:
         for k in range(size):
-            y[k * rest + r] = x[r * size + k]
+            for r in range(rest):
+                y[k * rest + r] = x[r * size + k]
 
 
 cdef inline void outer_sum(

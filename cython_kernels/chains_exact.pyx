@@ -13,10 +13,11 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from chain_axes cimport (
-    TILE, Axis, greatest, least, outer_sum, padded, pull_sum, push_max, push_sum, transpose,
+    SMALL, TILE, Axis, greatest, least, mix_row, outer_sum, padded, pull_sum, push_max, push_sum,
+    transpose,
 )
 from interrupt cimport check_interrupt
-from vecmath cimport Bits, axpy, dot, fill, out_ptr, softmax, total, vexp, vlog
+from vecmath cimport Bits, axpy, dot, fill, largest, out_ptr, softmax, total, vexp, vlog
 
 cdef extern from *:
     """
@@ -99,7 +100,7 @@ cdef class Trellis:
             both = np.zeros((2 * size, padded(size)))
             for j in range(size):
                 for k in range(size):
-                    both[j, k] = both[size + k, j] = table[j, k]
+                    both[j, k] = both[size + k, j] = table[j, k] + 0.0  # never -0
             self.tables.append(both.base)
             self.axes[m] = Axis(size, 0, padded(size), &both[0, 0], &both[size, 0])
             self.n_states *= size
@@ -140,7 +141,7 @@ cdef class Trellis:
                 self.axes, self.n_chains, &self.means[p, 0, d], n_outputs, &self.joint_means[d, 0]
             )
         for s in range(self.n_states, self.width):
-            self.joint_means[0, s] = 1e200  # so far off that padding is never likely
+            self.joint_means[0, s] = INFINITY  # so that padding is never likely
 
     @cython.final
     cdef inline double emit(self, Py_ssize_t t, out_ptr logs) noexcept nogil:
@@ -209,7 +210,7 @@ cdef class Smoother(Trellis):
         """Have `backward` also add to these zeroed arrays; `columns` must stack the states.
 
         `counts` is (M, K, K), padded. The rest are as in `ChainStatistics`, except that only the
-        blocks of `products` above the diagonal are written.
+        upper triangle of `products` is written.
         """
         self.counts, self.products = counts, products
         self.residuals, self.excess = residuals, excess
@@ -283,6 +284,10 @@ cdef class Smoother(Trellis):
         cdef double* given = &self.scratch[0, 0]
         cdef double* row = &self.scratch[1, 0]
         cdef Py_ssize_t m, k, later, n = self.n_states
+        memcpy(given, tensor, n * sizeof(double))
+        self.marginalise(0, n, given, row)
+        for k in range(self.n_stacked):
+            self.products[self.summed_pattern, k, k] += row[k]
         for m in range(self.n_chains - 1):
             n, later = n // self.axes[m].size, self.columns[m + 1]
             for k in range(self.axes[m].size):
@@ -312,14 +317,14 @@ cdef class ScaledPass(Smoother):
 
     def __init__(self, tables, output, penalties, Py_ssize_t block_length):
         cdef double rarest = 1
-        cdef Py_ssize_t m, j
+        cdef Py_ssize_t m, j, size
         cdef Axis axis
         super().__init__(tables, output, penalties, block_length)
         self.emissions = aligned_rows(block_length, self.width)
         self.dropped = self.zeros(1)  # in units of FLOOR
         for m in range(self.n_chains):
-            axis = self.axes[m]
-            rarest *= min([least(axis.table + j * axis.stride, axis.size) for j in range(axis.size)])
+            axis, size = self.axes[m], self.axes[m].size
+            rarest *= min([least(&axis.table[j * axis.stride], size) for j in range(size)])
         self.guarded = rarest < 1e-80
 
     def forward(self, Py_ssize_t first, Py_ssize_t stop, double[::1] message):
@@ -350,9 +355,11 @@ cdef class ScaledPass(Smoother):
         if log_mass == -INFINITY:
             return log_mass
         memcpy(&message[0], current, self.width * sizeof(double))
-        if stop == self.n_steps:
-            log_mass += log(total(current, self.n_states))
         return log_mass + exponent * M_LN2
+
+    def log_total(self, const double[::1] message):
+        """Return the share of log Z that is left in the last step's message."""
+        return log(total(&message[0], self.n_states))
 
     def backward(
         self, Py_ssize_t first, Py_ssize_t stop, const double[::1] before, double[::1] message
@@ -415,7 +422,9 @@ cdef class ScaledPass(Smoother):
             current[s] = 0 if value < FLOOR else value
         return exponent
 
-    cdef bint is_safe(self, Py_ssize_t t, const double* emission, const double* kept) noexcept nogil:
+    cdef bint is_safe(
+        self, Py_ssize_t t, const double* emission, const double* kept
+    ) noexcept nogil:
         """Bring the bound on the dropped mass up to step t, and say whether it is negligible."""
         cdef double* dropped = &self.dropped[0, 0]
         cdef const double* predicted
@@ -449,7 +458,7 @@ cdef class ScaledPass(Smoother):
             if self.learning:
                 self.count_transitions(m, &self.stages[m, 0], source)
             target = &self.scratch[2 + (m & 1), 0] if m else future
-            pull_sum(&self.axes[m], source, target)
+            pull_sum(&self.axes[m], source, target, &self.scratch[5, 0])
             source = target
 
     cdef void count_transitions(
@@ -460,21 +469,22 @@ cdef class ScaledPass(Smoother):
         cdef double* rows = &self.scratch[5, 0]
         cdef const double* table
         cdef double* counts
-        if size == 2:
+        cdef bint long_rows = size <= SMALL and rest >= 2 * TILE
+        if long_rows and size == 2:
             transpose(future, rows, 2, rest)
-        elif size == 3:
+        elif long_rows and size == 3:
             transpose(future, rows, 3, rest)
-        elif rest >= 2 * TILE:
-            transpose(future, rows, size, rest)
+        elif long_rows and size == 4:
+            transpose(future, rows, 4, rest)
         for j in range(size):
             table, counts = self.axes[m].table + j * self.axes[m].stride, &self.counts[m, j, 0]
-            if rest >= 2 * TILE:
+            if long_rows and size > 1:
                 for k in range(size):
                     counts[k] += table[k] * dot(past + j * rest, rows + k * rest, rest)
             else:
-                for r in range(rest):
-                    for k in range(size):
-                        counts[k] += table[k] * (past[j * rest + r] * future[r * size + k])
+                mix_row(future, size, past + j * rest, 1, rows, rest, size, False)
+                for k in range(size):
+                    counts[k] += table[k] * rows[k]
 
 
 @cython.final
@@ -501,9 +511,11 @@ cdef class LogPass(Smoother):
                 previous = current
                 self.count_step()
         memcpy(&message[0], current, self.width * sizeof(double))
-        if stop == self.n_steps and log_mass > -INFINITY:
-            log_mass += softmax(current, &self.scratch[0, 0], self.n_states)
         return log_mass
+
+    def log_total(self, const double[::1] message):
+        """Return the share of log Z that is left in the last step's message."""
+        return softmax(&message[0], &self.scratch[0, 0], self.n_states)
 
     def backward(
         self, Py_ssize_t first, Py_ssize_t stop, const double[::1] before, double[::1] message
@@ -625,6 +637,10 @@ cdef class ViterbiPass(Trellis):
                 self.count_step()
         memcpy(&message[0], current, self.width * sizeof(double))
         return score
+
+    def log_total(self, const double[::1] message):
+        """Return the share of the best score that is left in the last step's message."""
+        return largest(&message[0], self.n_states)
 
     def backward(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t[:, ::1] path):
         """Fill in the (T, M) `path` over the block that `forward` just went over."""

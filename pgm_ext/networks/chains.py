@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular
 
 from pgm_ext._utils.numerics import offsets_of, safe_log
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
@@ -117,30 +116,25 @@ class CoupledChains(ArrayNetwork):
         """The output in the form that kernels read."""
         parameters = self.parameters
         present = ~np.isnan(self.observations)
-        if present.all():
-            observed, pattern = present[:1], np.zeros(len(present), dtype=np.intp)
-        else:
-            observed, pattern = np.unique(present, axis=0, return_inverse=True)
-            pattern = pattern.ravel()
+        observed, pattern = _patterns(present)
 
         # Centring first keeps the precision of data that lie far from the origin.
-        centres = [means.mean(axis=0) for means in parameters.means]
-        stacked = np.vstack([m - c for m, c in zip(parameters.means, centres, strict=True)])
-        centred = np.where(present, self.observations - sum(centres), 0)
+        stacked = np.concatenate(parameters.means)
+        centres = np.add.reduceat(stacked, parameters.offsets[:-1]) / parameters.sizes[:, None]
+        stacked = stacked - np.repeat(centres, parameters.sizes, axis=0)
+        values = np.subtract(self.observations, centres.sum(axis=0), order="C")
+        if not observed.all():
+            values[~present] = 0
 
-        n_outputs = centred.shape[1]
-        whiteners = np.zeros((len(observed), n_outputs, n_outputs))
-        log_scale = np.zeros(len(observed))
-        for p in np.flatnonzero(observed.any(axis=1)).tolist():
-            cells = np.ix_(observed[p], observed[p])
-            root = np.linalg.cholesky(parameters.covariance[cells])
-            whiteners[p][cells] = solve_triangular(root, np.eye(len(root)), lower=True).T
-            log_scale[p] = -np.log(root.diagonal() * math.sqrt(2 * math.pi)).sum()
-
-        values = np.empty_like(centred)
-        for p, whitener in enumerate(whiteners):
-            steps = pattern == p if len(whiteners) > 1 else slice(None)
-            values[steps] = centred[steps] @ whitener
+        whiteners, log_scale = _whiteners(parameters.covariance, observed)
+        if len(observed) == 1:
+            values = values * whiteners[0] if values.shape[1] == 1 else values @ whiteners[0]
+        else:
+            groups = np.split(
+                np.argsort(pattern, kind="stable"), np.bincount(pattern).cumsum()[:-1]
+            )
+            for steps, whitener in zip(groups, whiteners, strict=True):
+                values[steps] = values[steps] @ whitener
         variances = None
         if parameters.state_variances is not None:
             variances = np.concatenate(parameters.state_variances) / parameters.covariance[0, 0]
@@ -179,3 +173,22 @@ class CoupledChains(ArrayNetwork):
         emissions[0] += joint_sum(safe_log(np.concatenate(parameters.start)))
         links = [safe_log(table) for table in parameters.transitions]
         return [emissions, *(np.broadcast_to(t, (n_steps - 1, *t.shape)) for t in links)]
+
+
+def _patterns(present: BoolArray) -> tuple[BoolArray, IntArray]:
+    """Return the distinct rows of `present`, and which of them each step has."""
+    if present.all():
+        return present[:1], np.zeros(len(present), dtype=np.intp)
+    packed = np.ascontiguousarray(np.packbits(present, axis=1))
+    keys = packed.view(f"S{packed.shape[1]}") if packed.shape[1] > 1 else packed
+    _, firsts, pattern = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+    return present[firsts], pattern
+
+
+def _whiteners(covariance: FloatArray, observed: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """Return, per pattern, the (D, D) matrix that whitens a row, and the log density's constant."""
+    cells = observed[:, :, None] & observed[:, None, :]
+    # Missing cells stand in as independent unit noise, so that all patterns have one shape.
+    roots = np.linalg.cholesky(np.where(cells, covariance, np.eye(len(covariance))))
+    scales = roots.diagonal(axis1=1, axis2=2) * math.sqrt(2 * math.pi)
+    return np.linalg.inv(roots.transpose(0, 2, 1)) * cells, (-np.log(scales) * observed).sum(axis=1)

@@ -11,9 +11,9 @@ from pgmpy.factors.discrete import DiscreteFactor
 from scipy.special import logsumexp
 
 from pgm_ext import ImpossibleEvidenceError, TooLargeError
-from pgm_ext._kernels.chains_exact import LogPass, ScaledPass
+from pgm_ext._kernels.chains_exact import ScaledPass
 from pgm_ext.inference import ExactInference
-from pgm_ext.inference.chains.exact import ExactChains, exact_bytes
+from pgm_ext.inference.chains.exact import exact_bytes
 from pgm_ext.inference.chains.passes import Pass
 from pgm_ext.networks.evidence import Evidence
 from tests.oracles.chains import (
@@ -30,11 +30,14 @@ pytestmark = pytest.mark.kernel
 
 @pytest.fixture(params=["scaled", "logs"])
 def either_pass(request, monkeypatch):
-    def in_logs(self, evidence, **options):
-        return Pass(LogPass, self.network, evidence, self.engine.memory_limit, **options)
+    def giving_up(kernel, *args, **options):
+        forward = Pass(kernel, *args, **options)
+        if kernel is ScaledPass:
+            forward.log_mass = -np.inf
+        return forward
 
     if request.param == "logs":
-        monkeypatch.setattr(ExactChains, "_filter", in_logs)
+        monkeypatch.setattr("pgm_ext.inference.chains.passes.Pass", giving_up)
 
 
 def close(found, expected):
@@ -138,13 +141,37 @@ def test_hard_and_virtual_evidence():
     close(engine.query([(1, 3), (0, 0), (1, 1)], *known).values, truth.joint([7, 0, 3]))
 
 
+@pytest.mark.usefixtures("either_pass")
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("positions", [[3], [2, 3], [0, 7], [1, 3, 5, 7], [0, 1, 2, 4, 5, 6, 7]])
-def test_marginal_map_sums_out_the_rest(positions, seed):
-    network = random_chains((2, 3), 4, seed=seed, noise=2)
-    table = Enumeration(network).joint(positions)
-    found = ExactInference(network).map_query([network.domain.variables[i] for i in positions])
-    assert tuple(found.values()) == np.unravel_index(table.argmax(), table.shape)
+def test_joints_and_marginal_maps_sum_out_the_rest(seed):
+    network = random_chains((2, 3), 5, seed=seed, noise=2, stay=0.5)
+    truth, engine = Enumeration(network), ExactInference(network)
+    for positions in [3], [9], [3, 2], [9, 8], [0, 7], [7, 1, 4, 5], [1, 3, 5, 7, 9], range(1, 10):
+        table, names = truth.joint(positions), [network.domain.variables[i] for i in positions]
+        close(engine.query(names).values, table)
+        found = engine.map_query(names)
+        assert tuple(found[name] for name in names) == np.unravel_index(table.argmax(), table.shape)
+
+
+def test_marginal_map_of_a_whole_chain():
+    network = random_chains((3,), 300, stay=0.8)
+    one = network.parameters
+    silent = [[0.4, 0.6]], [[[0.9, 0.1], [0.3, 0.7]]], [np.zeros((2, 1))]
+    parts = ([*a, *b] for a, b in zip((one.start, one.transitions, one.means), silent, strict=True))
+    engine = ExactInference(make_chains(*parts, one.covariance, network.observations))
+    found = engine.map_query([(0, t) for t in range(300)])
+    assert_array_equal(list(found.values()), ExactInference(network).decode()[:, 0])
+
+
+def test_joint_of_every_chain_at_one_step():
+    network = random_chains((2,) * 7, 30)
+    joint = ExactInference(network).query([(m, 12) for m in range(7)])
+    close(joint.values.ravel(), dense_smoothing(network)[1][12])
+
+
+def test_a_joint_over_too_many_steps_is_refused():
+    with pytest.raises(TooLargeError, match="131,072"):
+        ExactInference(random_chains((2,), 20)).query([(0, t) for t in range(18)])
 
 
 def test_impossible_evidence():
@@ -176,6 +203,7 @@ def test_a_state_that_falls_far_behind_can_still_win(leak, checkpointed):
     assert_allclose(engine.infer().marginals[:, 0], joint, atol=1e-8)
     close([engine.infer().log_partition, log_partition(engine)], log_z)
     assert engine.decode()[-1] == 1
+    assert_allclose(engine.query([(0, 0), (0, 399)]).values.sum(axis=0), joint[399], atol=1e-8)
     if not leak:
         assert_allclose(engine.infer().marginals[:, 0, 1], 1)
         assert engine.decode().all()
@@ -256,3 +284,11 @@ def test_copies_give_the_same_answers():
     expected = engine.infer().marginals
     for twin in (engine, copy.deepcopy(engine), pickle.loads(pickle.dumps(engine))):
         assert_array_equal(twin.infer().marginals, expected)
+
+
+@pytest.mark.parametrize("reading", [1e200, -1e300])
+def test_a_reading_whose_density_overflows_is_impossible(reading):
+    network = make_chains([[0.5, 0.5]], [np.full((2, 2), 0.5)], [[-1, 1]], 1, [0, reading])
+    assert log_partition(ExactInference(network)) == -np.inf
+    with pytest.raises(ImpossibleEvidenceError):
+        ExactInference(network).decode()

@@ -1,8 +1,9 @@
 """Checkpointed passes over the joint states of coupled chains, and the memory that they take."""
 
+import itertools
 import math
-from collections.abc import Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from pgm_ext._kernels.chains_exact import LogPass, ScaledPass, ViterbiPass
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import FloatArray
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.evidence import Evidence
 
@@ -57,8 +59,30 @@ def block_length(network: CoupledChains, memory_limit: float, *, checkpoints: bo
     return length
 
 
+def build_kernel(
+    kernel: Callable[..., KernelT], network: CoupledChains, evidence: Evidence, length: int
+) -> tuple[KernelT, float]:
+    """Return a kernel for blocks of `length` steps, and the share of log Z that it leaves out."""
+    tables = network.parameters.transitions
+    if kernel is not ScaledPass:
+        # Rounding must not lift a log probability above 0: the kernels rely on the sign.
+        tables = tuple(np.minimum(safe_log(table), 0) for table in tables)
+    penalties, log_scale = _penalties(network, evidence)
+    return kernel(tables, network.output, penalties, length), log_scale + network.log_constant
+
+
+class Block(NamedTuple):
+    """The steps [first, stop), and the forward message of the step before them."""
+
+    first: int
+    stop: int
+    before: FloatArray
+
+
 class Pass(Generic[KernelT]):
     """A kernel's forward pass, run on construction, and the checkpoints to replay it from.
+
+    A block ends before each step in `cuts`. Without `checkpoints` there is no way back.
 
     Attributes
     ----------
@@ -69,38 +93,71 @@ class Pass(Generic[KernelT]):
 
     def __init__(
         self,
-        kernel: type[KernelT],
+        kernel: Callable[..., KernelT],
         network: CoupledChains,
         evidence: Evidence,
         memory_limit: float,
         *,
         checkpoints: bool = True,
+        cuts: Sequence[int] = (),
     ) -> None:
-        n_steps, tables = len(network.observations), network.parameters.transitions
+        n_steps = len(network.observations)
         length = block_length(network, memory_limit, checkpoints=checkpoints)
-        if kernel is not ScaledPass:
-            # Rounding must not lift a log probability above 0: the kernels rely on the sign.
-            tables = tuple(np.minimum(safe_log(table), 0) for table in tables)
-        penalties, self.log_mass = _penalties(network, evidence)
-        self.kernel: KernelT = kernel(tables, network.output, penalties, length)  # type: ignore[assignment]
-        self._blocks: list[tuple[int, int, FloatArray]] = []
+        self.kernel, self.log_mass = build_kernel(kernel, network, evidence, length)
+        self.blocks: list[Block] = []
 
-        self.log_mass += network.log_constant
-        message = np.zeros(self.kernel.width)
-        for first in track(range(0, n_steps, length), "Forward pass"):
-            if self.log_mass == -math.inf:
-                break
-            stop = min(first + length, n_steps)
+        bounds = sorted({*range(0, n_steps, length), *cuts, n_steps})
+        self._message = message = np.zeros(self.kernel.width)
+        for first, stop in track(itertools.pairwise(bounds), "Forward pass", len(bounds) - 1):
             if checkpoints:
-                self._blocks.append((first, stop, message.copy()))
+                self.blocks.append(Block(first, stop, message.copy()))
             self.log_mass += self.kernel.forward(first, stop, message)
+            if self.log_mass == -math.inf:
+                return
+        self.log_mass += self.kernel.log_total(message)
 
-    def rewind(self) -> Iterator[tuple[int, int, FloatArray]]:
-        """Load each block into the kernel, last first; yield its steps and the message before."""
-        for n_done, (first, stop, before) in enumerate(track(self._blocks[::-1], "Backward pass")):
-            if n_done:
-                self.kernel.forward(first, stop, before.copy())
-            yield first, stop, before
+    def require_mass(self) -> None:
+        """Raise `ImpossibleEvidenceError` if no path is possible."""
+        if self.log_mass == -math.inf:
+            raise ImpossibleEvidenceError
+
+    def message_before(self, step: int) -> FloatArray:
+        """Return the forward message before `step`, which is a cut or the end."""
+        return next((block.before for block in self.blocks if block.first == step), self._message)
+
+    def rewind(self, until: int = 0) -> Iterator[Block]:
+        """Load into the kernel, and yield, each block from the last back to the step `until`."""
+        blocks = [block for block in reversed(self.blocks) if block.first >= until]
+        for block in track(blocks, "Backward pass"):
+            if block is not self.blocks[-1]:
+                self.kernel.forward(block.first, block.stop, block.before.copy())
+            yield block
+
+
+SumPass: TypeAlias = Pass[ScaledPass] | Pass[LogPass]
+
+
+def run_forward(
+    network: CoupledChains, evidence: Evidence, memory_limit: float, **options: Any
+) -> SumPass:
+    """Run the quick forward pass, and the one in logs if that lost mass that might matter."""
+    scaled = Pass(ScaledPass, network, evidence, memory_limit, **options)
+    if scaled.log_mass > -math.inf:
+        return scaled
+    del scaled  # frees its memory first
+    return Pass(LogPass, network, evidence, memory_limit, **options)
+
+
+def run_backward(
+    forward: SumPass, marginals: FloatArray, columns: IntArray, until: int = 0
+) -> FloatArray:
+    """Write the marginal of chain m at marginals[until:, columns[m]:]; return the last message."""
+    forward.require_mass()
+    forward.kernel.write_marginals(marginals, columns)
+    message = np.zeros(forward.kernel.width)
+    for block in forward.rewind(until):
+        forward.kernel.backward(*block, message)
+    return message
 
 
 def _penalties(network: CoupledChains, evidence: Evidence) -> tuple[FloatArray, float]:

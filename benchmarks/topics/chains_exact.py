@@ -1,0 +1,105 @@
+"""Exact smoothing of factorial HMMs, against ordinary HMMs on the product chain."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import Table, duration, megabytes, peak_memory, race, speedup
+from pgm_ext.inference import ExactInference
+from pgm_ext.models import FactorialHMM
+from tests.oracles.chains import product_chain
+
+# Chains, states in each, steps.
+CASES = [(1, 5, 10_000), (5, 3, 2000), (3, 6, 2000), (10, 2, 200)]
+
+
+def simulate(n_chains, n_states, n_steps, n_outputs):
+    rng = np.random.default_rng(0)
+    jumps = rng.dirichlet(np.ones(n_states), (n_chains, n_states))
+    model = FactorialHMM.from_parameters(
+        start=list(rng.dirichlet(np.ones(n_states), n_chains)),
+        transitions=list(0.8 * np.eye(n_states) + 0.2 * jumps),
+        means=list(rng.normal(size=(n_chains, n_states, n_outputs))),
+        covariance=np.eye(n_outputs),
+    )
+    return model, rng.normal(scale=math.sqrt(n_chains + 1), size=(n_steps, n_outputs))
+
+
+def smooth(model, output):
+    posterior = ExactInference(model.given(output)).infer(show_progress=False)
+    return posterior.log_partition, posterior.marginals
+
+
+def hmmlearn_smoother(chain, output):
+    from hmmlearn.hmm import GaussianHMM
+
+    # The noise is white, so both peers can use their quickest, diagonal emissions.
+    model = GaussianHMM(len(chain.start), "diag", implementation="scaling")
+    model.startprob_, model.transmat_, model.means_ = chain.start, chain.transitions, chain.means
+    model.covars_ = np.ones_like(chain.means)
+    return partial(model.score_samples, output)
+
+
+def dynamax_smoother(chain, output):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    from dynamax.hidden_markov_model import hmm_smoother
+
+    @jax.jit
+    def run_smoother(start, transitions, means, output):
+        emissions = jax.scipy.stats.norm.logpdf(output[:, None], means).sum(axis=2)
+        posterior = hmm_smoother(start, transitions, emissions)
+        # The compiler drops the pairwise terms, which are not returned.
+        return posterior.marginal_loglik, posterior.smoothed_probs
+
+    arrays = jax.device_put((chain.start, chain.transitions, chain.means, output))
+    return lambda: jax.block_until_ready(run_smoother(*arrays))
+
+
+def compare(n_chains, n_states, n_steps, n_outputs):
+    """Return our time, hmmlearn's and dynamax's."""
+    model, output = simulate(n_chains, n_states, n_steps, n_outputs)
+    chain = product_chain(model.given(output).parameters)
+    peers = hmmlearn_smoother(chain, output), dynamax_smoother(chain, output)
+    log_likelihood, marginals = smooth(model, output)
+    for peer in peers:
+        their_log_likelihood, joint = peer()
+        theirs = np.tensordot(joint, np.eye(n_states)[chain.states], 1)
+        np.testing.assert_allclose(log_likelihood, their_log_likelihood, rtol=1e-9)
+        np.testing.assert_allclose(marginals, theirs, rtol=0, atol=1e-9)
+    return race(partial(smooth, model, output), *peers, budget=2)
+
+
+def smooth_simulated(n_chains, n_states, n_steps):
+    _, marginals = smooth(*simulate(n_chains, n_states, n_steps, 1))
+    np.testing.assert_allclose(marginals.sum(axis=2), 1)
+
+
+def run():
+    table = Table(
+        "Exact smoothing of a factorial HMM",
+        "From observations to marginals in float64, with `given` and the engine's construction in "
+        "our time. The peers get the product chain ready-made: hmmlearn with "
+        '`implementation="scaling"`, dynamax compiled beforehand. Marginals and log-likelihoods '
+        "agree to 1e-9.",
+        ["Joint states", "Steps", "Outputs", "pgm_ext", "hmmlearn", "dynamax", "Over the faster"],
+    )
+    for n_chains, n_states, n_steps in CASES:
+        for n_outputs in (1, 4):
+            ours, *theirs = compare(n_chains, n_states, n_steps, n_outputs)
+            size = f"{n_states}^{n_chains} = {n_states**n_chains:,}"
+            times = map(duration, (ours, *theirs))
+            table.add(size, f"{n_steps:,}", n_outputs, *times, speedup(min(theirs), ours))
+    yield table
+
+    table = Table(
+        "Memory of exact smoothing",
+        "Peak resident memory of a whole process, imports included, under the default options.",
+        ["Chains", "States each", "Steps", "Memory", "Time"],
+    )
+    for n_steps in (5, 10_000):
+        n_bytes, seconds = peak_memory(smooth_simulated, 10, 3, n_steps)
+        table.add(10, 3, f"{n_steps:,}", megabytes(n_bytes), duration(seconds))
+    yield table
