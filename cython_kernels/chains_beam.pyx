@@ -12,6 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from libc.string cimport memset
 
 from draws cimport random_bits
+from interrupt cimport check_interrupt
 from pool cimport Candidate, Pool, offer, reset, thin
 from vecmath cimport dot, out_ptr, softmax, vexp, vlog
 
@@ -282,6 +283,7 @@ cdef class Search:
         cdef Trellis trellis = Trellis(first, n_steps, self.width, self.n_chains)
         cdef double[::1] log_alpha = np.empty(self.width)
         cdef Py_ssize_t i, t, size = states.shape[0]
+        cdef Py_ssize_t between_checks = 1 + 2**20 // (self.width * (self.n_slots + 1))
         cdef double log_factor = 0
         trellis.sizes[0] = size
         trellis.states[0, :size] = states
@@ -289,6 +291,8 @@ cdef class Search:
         with nogil:
             for i in range(n_steps):
                 t = first + i
+                if (i + 1) % between_checks == 0:
+                    check_interrupt()
                 if i == 0 or t == 1 or self.guided or self.pattern[t] != self.pattern[t - 1]:
                     self.tabulate(t)
                 self.explore(t, &trellis.states[i, 0, 0], &log_alpha[0], trellis.sizes[i])

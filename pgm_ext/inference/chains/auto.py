@@ -9,7 +9,7 @@ from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import StructuredMeanField
 from pgm_ext.networks.chains import CoupledChains
 
-# Exact inference on this many joint states takes a few times as long as the default beam.
+# Exact inference on this many joint states takes some ten times as long as the default beam.
 _MOST_JOINT_STATES = 2**18
 
 # Long sequences get a narrower beam and fewer sweeps, to hold T × D × N times either to these.

@@ -10,9 +10,9 @@ from pgm_ext.inference.engines.base import Engine
 class AutoInference(Engine):
     """Exact inference where it fits, and otherwise the best approximation for the network.
 
-    Coupled chains are solved exactly while that fits `memory_limit` and takes no more than a few
-    times the work of a beam. Beyond that, `BeamSearch` and annealed `StructuredMeanField` both
-    run, and the higher bound wins; with state variances the beam runs alone.
+    Coupled chains are solved exactly up to 2**18 joint states, if that fits `memory_limit`. Beyond
+    that, `BeamSearch` and annealed `StructuredMeanField` both run, and the higher bound wins; with
+    state variances the beam runs alone.
 
     An approximate answer comes with an `ApproximationWarning`. A posterior's `method` names the
     engine that gave it.
