@@ -4,7 +4,6 @@
 # (rest, size). Every axis is thus worked on with the longest possible contiguous rows, and the
 # layout is back where it began once each chain has had its turn.
 
-from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t
 
 from vecmath cimport Bits, out_ptr
@@ -123,32 +122,35 @@ cdef inline void mix_tiled(
             mix_row(table, stride, x + r, rest, y + r * size, size, size, max_plus)
 
 
+cdef inline void mix_small(
+    const Axis* axis, const double* table, const double* x, out_ptr y, bint max_plus,
+    bint backwards,
+) noexcept nogil:
+    """Give `mix_unrolled` the axis's size as a constant."""
+    if axis.size == 4:
+        mix_unrolled(table, x, y, 4, axis.rest, max_plus, backwards)
+    elif axis.size == 3:
+        mix_unrolled(table, x, y, 3, axis.rest, max_plus, backwards)
+    elif axis.size == 2:
+        mix_unrolled(table, x, y, 2, axis.rest, max_plus, backwards)
+    else:
+        mix_unrolled(table, x, y, 1, axis.rest, max_plus, backwards)
+
+
 cdef inline void push_sum(const Axis* axis, const double* x, out_ptr y) noexcept nogil:
     """y[r, k] = Σ_j x[j, r] table[j, k]."""
     if axis.size > SMALL or axis.rest < SMALL:
         mix_tiled(axis, axis.table, x, y, False)
-    elif axis.size == 4:
-        mix_unrolled(axis.table, x, y, 4, axis.rest, False, False)
-    elif axis.size == 3:
-        mix_unrolled(axis.table, x, y, 3, axis.rest, False, False)
-    elif axis.size == 2:
-        mix_unrolled(axis.table, x, y, 2, axis.rest, False, False)
     else:
-        mix_unrolled(axis.table, x, y, 1, axis.rest, False, False)
+        mix_small(axis, axis.table, x, y, False, False)
 
 
 cdef inline void push_max(const Axis* axis, const double* x, out_ptr y) noexcept nogil:
     """y[r, k] = max_j x[j, r] + table[j, k]."""
     if axis.size > SMALL or axis.rest < SMALL:
         mix_tiled(axis, axis.table, x, y, True)
-    elif axis.size == 4:
-        mix_unrolled(axis.table, x, y, 4, axis.rest, True, False)
-    elif axis.size == 3:
-        mix_unrolled(axis.table, x, y, 3, axis.rest, True, False)
-    elif axis.size == 2:
-        mix_unrolled(axis.table, x, y, 2, axis.rest, True, False)
     else:
-        mix_unrolled(axis.table, x, y, 1, axis.rest, True, False)
+        mix_small(axis, axis.table, x, y, True, False)
 
 
 cdef inline void pull_tiled(
@@ -172,14 +174,8 @@ cdef inline void pull_sum(
         mix_tiled(axis, axis.transposed, x, y, False)
     elif axis.size > SMALL:
         pull_tiled(axis, x, y, spare)
-    elif axis.size == 4:
-        mix_unrolled(axis.transposed, x, y, 4, axis.rest, False, True)
-    elif axis.size == 3:
-        mix_unrolled(axis.transposed, x, y, 3, axis.rest, False, True)
-    elif axis.size == 2:
-        mix_unrolled(axis.transposed, x, y, 2, axis.rest, False, True)
     else:
-        mix_unrolled(axis.transposed, x, y, 1, axis.rest, False, True)
+        mix_small(axis, axis.transposed, x, y, False, True)
 
 
 cdef inline void transpose(

@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Exact passes over the joint states of coupled chains, one block of steps at a time.
 
 A pass holds one block's messages. `forward` fills it from the message before the block, and
@@ -85,6 +86,32 @@ cdef class Trellis:
 
     def __dealloc__(self):
         PyMem_Free(self.axes)
+
+    def forward(self, Py_ssize_t first, Py_ssize_t stop, double[::1] message):
+        """Advance a log `message` over the steps [first, stop); return the shift taken out."""
+        cdef const double* previous = &message[0]
+        cdef double* current = NULL
+        cdef double log_mass = 0
+        cdef Py_ssize_t t
+        with nogil:
+            for t in range(first, stop):
+                current = &self.messages[t - first, 0]
+                log_mass += self.emit(t, current)
+                if t and log_mass > -INFINITY:
+                    log_mass += self.absorb(previous, current)
+                if log_mass == -INFINITY:
+                    break
+                previous = current
+                self.count_step()
+        memcpy(&message[0], current, self.width * sizeof(double))
+        return log_mass
+
+    cdef double absorb(self, const double* previous, double* logs) noexcept nogil:
+        """Add the past to a step's log weights, shifted to peak at 0; return the shift.
+
+        This is the step of `forward`, which each pass in logs defines.
+        """
+        return -INFINITY
 
     cdef lay_out(self, tables):
         cdef double[:, ::1] both
@@ -465,7 +492,7 @@ cdef class ScaledPass(Smoother):
         self, Py_ssize_t m, const double* past, const double* future
     ) noexcept nogil:
         """counts[m, j, k] += table[j, k] Σ_r past[j, r] future[r, k]."""
-        cdef Py_ssize_t j, k, r, size = self.axes[m].size, rest = self.axes[m].rest
+        cdef Py_ssize_t j, k, size = self.axes[m].size, rest = self.axes[m].rest
         cdef double* rows = &self.scratch[5, 0]
         cdef const double* table
         cdef double* counts
@@ -494,25 +521,6 @@ cdef class LogPass(Smoother):
     Going backwards, each state shares its posterior among its predecessors.
     """
 
-    def forward(self, Py_ssize_t first, Py_ssize_t stop, double[::1] message):
-        """Advance `message` over the steps [first, stop); return their share of log Z."""
-        cdef const double* previous = &message[0]
-        cdef double* current = NULL
-        cdef double log_mass = 0
-        cdef Py_ssize_t t
-        with nogil:
-            for t in range(first, stop):
-                current = &self.messages[t - first, 0]
-                log_mass += self.emit(t, current)
-                if t and log_mass > -INFINITY:
-                    log_mass += self.absorb(self.predict(previous), current)
-                if log_mass == -INFINITY:
-                    break
-                previous = current
-                self.count_step()
-        memcpy(&message[0], current, self.width * sizeof(double))
-        return log_mass
-
     def log_total(self, const double[::1] message):
         """Return the share of log Z that is left in the last step's message."""
         return softmax(&message[0], &self.scratch[0, 0], self.n_states)
@@ -538,8 +546,8 @@ cdef class LogPass(Smoother):
                         self.share(m, &self.stages[m - 1, 0] if m else alpha, posterior)
                 self.count_step()
 
-    cdef double absorb(self, const double* predicted, double* logs) noexcept nogil:
-        """Add `predicted` to the emissions `logs`, shifted to peak at 0; return the shift."""
+    cdef double absorb(self, const double* previous, double* logs) noexcept nogil:
+        cdef const double* predicted = self.predict(previous)
         cdef Py_ssize_t s, best = 0
         cdef double emission, peak = -INFINITY
         for s in range(self.n_states):
@@ -619,25 +627,6 @@ cdef class ViterbiPass(Trellis):
     There are no back-pointers: finding one predecessor afresh costs less than storing them all.
     """
 
-    def forward(self, Py_ssize_t first, Py_ssize_t stop, double[::1] message):
-        """Advance `message` over the steps [first, stop); return their share of the best score."""
-        cdef const double* previous = &message[0]
-        cdef double* current = NULL
-        cdef double score = 0
-        cdef Py_ssize_t t
-        with nogil:
-            for t in range(first, stop):
-                current = &self.messages[t - first, 0]
-                score += self.emit(t, current)
-                if t and score > -INFINITY:
-                    score += self.advance(previous, current)
-                if score == -INFINITY:
-                    break
-                previous = current
-                self.count_step()
-        memcpy(&message[0], current, self.width * sizeof(double))
-        return score
-
     def log_total(self, const double[::1] message):
         """Return the share of the best score that is left in the last step's message."""
         return largest(&message[0], self.n_states)
@@ -669,8 +658,8 @@ cdef class ViterbiPass(Trellis):
                 for m in reversed(range(self.n_chains)):
                     path[t, m], best = best % self.axes[m].size, best // self.axes[m].size
 
-    cdef inline double advance(self, const double* message, double* logs) noexcept nogil:
-        """Add the best way in to the emissions `logs`, shifted to peak at 0; return the shift."""
+    cdef double absorb(self, const double* previous, double* logs) noexcept nogil:
+        cdef const double* message = previous
         cdef Py_ssize_t m, s
         cdef double lowest
         for m in range(self.n_chains):

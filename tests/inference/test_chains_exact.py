@@ -292,3 +292,14 @@ def test_a_reading_whose_density_overflows_is_impossible(reading):
     assert log_partition(ExactInference(network)) == -np.inf
     with pytest.raises(ImpossibleEvidenceError):
         ExactInference(network).decode()
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (1, 3)])
+@pytest.mark.parametrize("positions", [[0, 2], [4, 1], [3, 0, 5]])
+def test_queries_on_chains_of_one_state(sizes, positions):
+    network = random_chains(sizes, 3)
+    table, engine = Enumeration(network).joint(positions), ExactInference(network)
+    names = [network.domain.variables[i] for i in positions]
+    close(engine.query(names).values, table)
+    found = engine.map_query(names)
+    assert table[*(found[name] for name in names)] == table.max()

@@ -1,6 +1,5 @@
 """Exact joints and marginal MAP on coupled chains, by branching between the queried steps."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -44,7 +43,7 @@ class Window:
     ) -> None:
         sizes = network.parameters.sizes.tolist()
         # Chains of one state get no axis, as NumPy allows only so many.
-        axes = {chain: axis for axis, chain in enumerate(np.flatnonzero(np.array(sizes) > 1))}
+        axes = {chain: axis for axis, chain in enumerate(m for m, k in enumerate(sizes) if k > 1)}
         self.sizes = [sizes[chain] for chain in axes]
         self.queried: dict[int, list[int]] = {}  # the axes at each step
         for step, chain in (divmod(position, len(sizes)) for position in sorted(positions)):
@@ -88,7 +87,7 @@ class Window:
         best = max(branches, key=lambda branch: self._close(branch).max())
         table = self._close(best)
         states = np.zeros(len(self.shape), dtype=np.intp)
-        states[self.shape > 1] = *best.states, *np.unravel_index(table.argmax(), table.shape)
+        states[self.shape > 1] = np.r_[best.states, np.unravel_index(table.argmax(), table.shape)]
         return states[self.ranks].tolist()
 
     def _extend(self, branches: Iterator[Branch], step: int, following: int) -> Iterator[Branch]:
@@ -135,8 +134,8 @@ class Window:
             if (logs >= branch.logs).all(axis=1).any():
                 continue
             check_memory(4 * logs.nbytes, "Exact marginal MAP", self.memory_limit)
-            survives = (logs > branch.logs).any(axis=1)
-            kept = [*itertools.compress(kept, survives.tolist()), branch]
+            survives = np.flatnonzero((logs > branch.logs).any(axis=1))
+            kept = [*(kept[i] for i in survives), branch]
             logs = np.vstack([logs[survives], branch.logs])
         return kept
 
