@@ -499,7 +499,7 @@ cdef class Paths(Sweeper):
     def __init__(self, layout, Py_ssize_t[:, ::1] states, Py_ssize_t width):
         super().__init__(layout, max(width, np.diff(layout.offsets).max()))
         self.states, self.width, self.variances = states, width, layout.output.variances
-        self.heard = layout.output.observed.any(axis=1)[layout.output.pattern].astype(float)
+        self.heard = layout.heard
         for chain in range(self.n_chains):
             self.add_means(chain, -1)
 
@@ -529,6 +529,10 @@ cdef class Paths(Sweeper):
                     self.add_marginals(first, &self.first_state[0], sums)
                     self.add_marginals(second, &self.second_state[0], sums)
                 i += 1 if second == ALONE else 2
+
+    def residuals(self):
+        """Return a view of the whitened output less the chains' means, as (D, T)."""
+        return np.asarray(self.residual)
 
     cdef void add_means(self, Py_ssize_t chain, double sign) noexcept nogil:
         cdef Py_ssize_t d, t, state

@@ -27,6 +27,8 @@ class ChainLayout:
         (N, T): the log weights that the start and the evidence give.
     spans
         The bounds of the stretches of steps that miss the same cells.
+    heard
+        (T,): 1 at the steps where anything was observed, else 0.
     log_scale
         The part of the output's log density that no state changes.
     """
@@ -38,6 +40,7 @@ class ChainLayout:
         self.offsets = parameters.offsets
         self.rows = [slice(*bounds) for bounds in pairwise(self.offsets.tolist())]
         self.links = np.ascontiguousarray(block_diag(*parameters.transitions))
+        self.heard = output.observed.any(axis=1)[output.pattern].astype(float)
         self.log_scale = float(output.log_scale[output.pattern].sum())
         self._real = np.arange(parameters.sizes.max()) < parameters.sizes[:, None]
 

@@ -1,0 +1,80 @@
+"""The sampling engine."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from pgm_ext._utils.checks import check_count
+from pgm_ext._utils.progress import showing_progress
+from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.sampling import SamplingSolver
+from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Gibbs(Engine):
+    """Blocked Gibbs sampling, in independent chains from scattered starts.
+
+    A marginal is the average of the variable's conditionals, which is less noisy than a count; a
+    joint is counted from the samples. There is no log Z. Where the halves of the chains disagree
+    on any variable, by split R-hat, `converged` is False and a `ConvergenceWarning` names it.
+
+    On coupled chains a block is the whole path of a random pair of chains, drawn by forward
+    filtering and backward sampling, so forbidden and rare transitions do not trap it. Low noise
+    still can, where three or more chains must change together.
+
+    Parameters
+    ----------
+    n_samples
+        The sweeps that each chain keeps. None is 1,000, falling to 20 as the variables' states
+        grow from 200,000 to ten million in all.
+    burn_in
+        The sweeps that each chain discards first. None is 200, falling likewise to 20.
+    n_chains
+        The number of chains. A single one cannot show that it is stuck.
+
+    Examples
+    --------
+    >>> from pgm_ext.models import FactorialHMM
+    >>> model = FactorialHMM.from_parameters(
+    ...     [[0.5, 0.5]], [[[0.9, 0.1], [0.1, 0.9]]], [[[0.0], [10.0]]], [[1.0]]
+    ... )
+    >>> Gibbs(model.given([0.0, 10.0, 10.0])).sample(2).to_numpy().tolist()
+    [[0, 1, 1], [0, 1, 1]]
+    """
+
+    n_samples: int | None = None
+    burn_in: int | None = None
+    n_chains: int = 4
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        if self.n_samples is not None:
+            check_count(self.n_samples, "n_samples")
+        if self.burn_in is not None:
+            check_count(self.burn_in, "burn_in", minimum=0)
+        check_count(self.n_chains, "n_chains")
+
+    def sample(
+        self,
+        n_samples: int | None = None,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return posterior samples as state names, a row per sample and a column per variable.
+
+        `n_samples` is the number of rows, by default the engine's. They come from the chains in
+        turn, and those of one chain are correlated. The other arguments are those of `infer`.
+        """
+        solver, domain = self.solver, self.network.domain
+        assert isinstance(solver, SamplingSolver)
+        n_rows = solver.n_samples if n_samples is None else check_count(n_samples, "n_samples")
+        with showing_progress(show_progress):
+            frame = pd.DataFrame(solver.sample(n_rows, self._parse(evidence, virtual_evidence)))
+        if domain.state_names is not None:
+            named = (pd.Series(list(names)).array for names in domain.state_names)
+            frame = pd.DataFrame({i: names[frame[i].to_numpy()] for i, names in enumerate(named)})
+        frame.columns = pd.Index(list(domain.variables), tupleize_cols=False)
+        return frame

@@ -1,0 +1,289 @@
+"""What Gibbs sampling shares across forms: its chains, burn-in, estimates and diagnostic.
+
+A form supplies a `Sampler`, and a `SamplingSolver` that starts one.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+from sklearn.exceptions import ConvergenceWarning
+
+from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.progress import track
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import Expectations, FormT, Solver
+from pgm_ext.networks.evidence import Evidence
+
+if TYPE_CHECKING:
+    from pgm_ext.inference.engines.gibbs import Gibbs  # noqa: F401
+
+# By default a chain keeps as many sweeps as update this many states, within these limits.
+_BUDGET, _FEWEST_SWEEPS, _MOST_SWEEPS = 2e8, 20, 1000
+# Half-chains worth this many independent draws fail the diagnostic with at most this chance.
+_ENOUGH_DRAWS, _FALSE_ALARMS = 20, 0.01
+
+
+class Sampler(ABC):
+    """One Markov chain over a network's states, all of which have positive probability."""
+
+    @abstractmethod
+    def sweep(self, beta: float = 1.0, sums: FloatArray | None = None) -> None:
+        """Redraw every variable at inverse temperature `beta`.
+
+        Each variable's conditional distribution is added to its row of `sums`, which is (n, K).
+        """
+
+    @abstractmethod
+    def states(self) -> IntArray:
+        """Return a copy of the n present states."""
+
+    @abstractmethod
+    def log_weight(self) -> float:
+        """Return the log of the present state's unnormalised probability."""
+
+    @abstractmethod
+    def statistics(self) -> FloatArray:
+        """Return the present state's sufficient statistics, flattened."""
+
+    @abstractmethod
+    def climb(self) -> None:
+        """Move uphill to a local maximum."""
+
+
+class _Record:
+    """What a query keeps of one chain's states, beyond the marginals: by default, nothing."""
+
+    def add(self, sampler: Sampler) -> None:
+        """Take note of the state after a sweep."""
+
+
+class _Draws(_Record):
+    """The states of some variables after every `stride`-th sweep."""
+
+    def __init__(self, positions: Sequence[int] | slice, stride: int = 1) -> None:
+        self.rows: list[IntArray] = []
+        self._positions, self._stride, self._n_seen = positions, stride, 0
+
+    def add(self, sampler: Sampler) -> None:
+        self._n_seen += 1
+        if self._n_seen % self._stride == 0:
+            self.rows.append(sampler.states()[self._positions])
+
+
+class _Best(_Record):
+    """The most probable state seen."""
+
+    states: IntArray | None = None
+    log_weight = -math.inf
+
+    def add(self, sampler: Sampler) -> None:
+        log_weight = sampler.log_weight()
+        if log_weight >= self.log_weight:
+            self.states, self.log_weight = sampler.states(), log_weight
+
+
+class _Totals(_Record):
+    """The sums of the statistics and of the log weights, and the last state."""
+
+    states: IntArray | None = None
+    statistics: Any = 0.0
+    log_weight = 0.0
+
+    def add(self, sampler: Sampler) -> None:
+        self.statistics += sampler.statistics()
+        self.log_weight += sampler.log_weight()
+        self.states = sampler.states()
+
+
+class _Summary(NamedTuple):
+    """One chain's estimates. Both are averages over its two halves, weighted by their lengths."""
+
+    beliefs: FloatArray  # (n, K)
+    purity: FloatArray  # (n,): the sum of the squares of a half's beliefs
+    record: Any
+
+
+class SamplingSolver(Solver[FormT, "Gibbs"]):
+    """A solver that pools independent Markov chains, in O(nK) memory for each."""
+
+    def __init__(self, network: FormT, engine: "Gibbs") -> None:
+        super().__init__(network, engine)
+        affordable = int(_BUDGET / self.domain.cardinalities.sum())
+        self.n_samples = engine.n_samples or min(max(affordable, _FEWEST_SWEEPS), _MOST_SWEEPS)
+        burn_in = max(min(affordable, _MOST_SWEEPS) // 5, _FEWEST_SWEEPS)
+        self.burn_in = burn_in if engine.burn_in is None else engine.burn_in
+
+    @abstractmethod
+    def start(
+        self, evidence: Evidence, rng: np.random.Generator, states: IntArray | None = None
+    ) -> Sampler:
+        """Begin a chain at `states`, or else at a possible state drawn from far and wide.
+
+        Raise `ImpossibleEvidenceError` if there is none.
+        """
+
+    def hottest(self) -> float:
+        """Return the inverse temperature from which the first half of the burn-in cools."""
+        return 1.0
+
+    def unflatten(self, statistics: FloatArray) -> Any:
+        """Return the form's statistics, given the mean of `Sampler.statistics`."""
+        return statistics
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Average each variable's conditionals, and warn if the chains disagree."""
+        return self._pool(self._run(evidence, _Record, self.n_samples), self.n_samples)
+
+    def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
+        """Return the frequencies of the variables' joint states."""
+        if len(positions) == 1:
+            return self.marginals(positions, evidence)[0]
+        table = np.zeros(self.joint_shape(positions))
+        records = self._records(evidence, partial(_Draws, list(positions)), self.n_samples)
+        draws = np.concatenate([record.rows for record in records])
+        np.add.at(table, tuple(draws.T), 1)
+        return table / len(draws)
+
+    def sample(self, n_rows: int, evidence: Evidence) -> IntArray:
+        """Return (n_rows, n) states, taken from the chains in turn and spread along each."""
+        what = f"{n_rows:,} samples of {len(self.domain):,} variables"
+        check_memory(16 * n_rows * len(self.domain), what, advice="Ask for fewer.")
+        per_chain = math.ceil(n_rows / self.engine.n_chains)
+        # Few rows still take a full run, without which nothing shows whether the chains mix.
+        stride = math.ceil(self.n_samples / per_chain)
+        records = self._records(evidence, partial(_Draws, slice(None), stride), stride * per_chain)
+        rounds = zip(*(record.rows for record in records), strict=True)
+        return np.array([row for rows in rounds for row in rows][:n_rows])
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Climb from the best state that each chain visits, and return the highest summit."""
+        best, rng = _Best(), np.random.default_rng(self.engine.seed)
+        for record in self._records(evidence, _Best, self.n_samples):
+            sampler = self.start(evidence, rng, record.states)
+            sampler.climb()
+            best.add(sampler)
+        assert best.states is not None
+        return best.states
+
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+        """Average the statistics of the samples, resuming each chain where it stopped.
+
+        Sampling gives no log Z. In its place, for EM to watch, is the mean log weight of the
+        samples: an estimate of log Z less the posterior's entropy.
+        """
+        records = [chain.record for chain in self._run(evidence, _Totals, self.n_samples, start)]
+        n_draws = self.n_samples * len(records)
+        return Expectations(
+            self.unflatten(sum(record.statistics for record in records) / n_draws),
+            math.fsum(record.log_weight for record in records) / n_draws,
+            "estimate",
+            tuple(record.states for record in records),
+        )
+
+    def _records(
+        self, evidence: Evidence, new_record: Callable[[], _Record], n_sweeps: int
+    ) -> list[Any]:
+        """Return each chain's record, and warn if the chains disagree."""
+        chains = self._run(evidence, new_record, n_sweeps)
+        self._pool(chains, n_sweeps)
+        return [chain.record for chain in chains]
+
+    def _run(
+        self, evidence: Evidence, new_record: Callable[[], _Record], n_sweeps: int, start: Any = None
+    ) -> list[_Summary]:
+        streams = np.random.default_rng(self.engine.seed).spawn(self.engine.n_chains)
+        origins = [None] * len(streams) if start is None else self._checked(start)
+        return parallel_map(
+            partial(self._run_chain, evidence, new_record, n_sweeps),
+            list(zip(streams, origins, strict=True)),
+            self.engine.n_jobs,
+            "Gibbs chains",
+        )
+
+    def _checked(self, start: Any) -> list[Any]:
+        states, limits = np.asarray(start), self.domain.cardinalities
+        fits = states.shape == (self.engine.n_chains, len(limits)) and states.dtype == np.intp
+        if not (fits and ((states >= 0) & (states < limits)).all()):
+            raise ValueError("start must be the state of a Gibbs result on these variables.")
+        return list(states)
+
+    def _run_chain(
+        self,
+        evidence: Evidence,
+        new_record: Callable[[], _Record],
+        n_sweeps: int,
+        origin: tuple[np.random.Generator, IntArray | None],
+    ) -> _Summary:
+        rng, states = origin
+        sampler, record = self.start(evidence, rng, states), new_record()
+        betas = np.ones(self.burn_in)
+        if states is None:
+            n_hot = len(betas) // 2
+            betas[:n_hot] = np.geomspace(self.hottest(), 1, n_hot, endpoint=False)
+        for beta in track(betas.tolist(), "Burn-in"):
+            sampler.sweep(beta)
+
+        halves = np.zeros((2, len(self.domain), self.domain.cardinalities.max()))
+        lengths = [(n_sweeps + 1) // 2, n_sweeps // 2]
+        for sweep in track(range(n_sweeps), "Gibbs"):
+            sampler.sweep(1.0, halves[int(sweep >= lengths[0])])
+            record.add(sampler)
+        purity = np.einsum("hnk,hnk,h->n", halves, halves, 1 / np.maximum(lengths, 1))
+        return _Summary(halves.sum(axis=0) / n_sweeps, purity / n_sweeps, record)
+
+    def _pool(self, chains: list[_Summary], n_sweeps: int) -> Posterior:
+        """Average the chains, and warn if their halves disagree."""
+        beliefs = np.asarray(sum(chain.beliefs for chain in chains)) / len(chains)
+        purity = np.asarray(sum(chain.purity for chain in chains)) / len(chains)
+        n_halves = len(chains) * min(n_sweeps, 2)
+        r_hat = split_r_hat(beliefs, purity, n_halves)
+        worst, limit = int(r_hat.argmax()), r_hat_limit(len(r_hat), n_halves)
+        converged = bool(r_hat[worst] <= limit)
+        if not converged:
+            warn(
+                f"{self.method} did not converge in {n_sweeps} sweeps: its chains disagree on "
+                f"{self.domain.variables[worst]!r}, whose split R-hat is {r_hat[worst]:.3g} "
+                f"(the limit is {limit:.3g}). Raise n_samples and burn_in, or use another engine.",
+                ConvergenceWarning,
+            )
+        return Posterior(
+            domain=self.domain,
+            beliefs=beliefs / beliefs.sum(axis=1, keepdims=True),
+            log_partition=None,
+            kind=None,
+            method=self.method,
+            converged=converged,
+            n_iter=n_sweeps,
+        )
+
+
+def split_r_hat(beliefs: FloatArray, purity: FloatArray, n_halves: int) -> FloatArray:
+    """Return each variable's R-hat, √(1 + B / W), from the means of its state indicators.
+
+    An indicator with mean p has variance p - p², so the variances between half-chains (B) and
+    within them (W), summed over the states, follow from the pooled (n, K) `beliefs` and from
+    `purity`, the mean over the halves of Σp².
+    """
+    if n_halves < 2:
+        return np.full(len(beliefs), np.inf)
+    between = np.maximum(purity - np.einsum("nk,nk->n", beliefs, beliefs), 0)
+    within = np.maximum(1 - purity, 1e-6)  # a variable that is certain has neither
+    return np.sqrt(1 + between * n_halves / (n_halves - 1) / within)
+
+
+def r_hat_limit(n_variables: int, n_halves: int) -> float:
+    """Return the R-hat that well-mixed chains are unlikely to pass at any of their variables.
+
+    B / W is about χ²/df over the effective draws in a half, so the limit grows only with the log
+    of `n_variables`: for four chains it is 1.06 for one and 1.17 for a million.
+    """
+    freedom = max(n_halves - 1, 1)
+    return math.sqrt(1 + chdtri(freedom, _FALSE_ALARMS / n_variables) / freedom / _ENOUGH_DRAWS)
