@@ -1,6 +1,5 @@
 """Exact smoothing of factorial HMMs, against ordinary HMMs on the product chain."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -23,7 +22,7 @@ def simulate(n_chains, n_states, n_steps, n_outputs):
         means=list(rng.normal(size=(n_chains, n_states, n_outputs))),
         covariance=np.eye(n_outputs),
     )
-    return model, rng.normal(scale=math.sqrt(n_chains + 1), size=(n_steps, n_outputs))
+    return model, model.sample(n_steps, seed=0).observations
 
 
 def smooth(model, output):
@@ -59,17 +58,20 @@ def dynamax_smoother(chain, output):
 
 
 def compare(n_chains, n_states, n_steps, n_outputs):
-    """Return our time, hmmlearn's and dynamax's."""
+    """Return our time, hmmlearn's and dynamax's, and the gaps to the peers' marginals."""
     model, output = simulate(n_chains, n_states, n_steps, n_outputs)
     chain = product_chain(model.given(output).parameters)
     peers = hmmlearn_smoother(chain, output), dynamax_smoother(chain, output)
     log_likelihood, marginals = smooth(model, output)
-    for peer in peers:
+    gaps = []
+    # dynamax raises every probability to at least 1e-15, which moves its answers.
+    for peer, tolerance in zip(peers, (1e-9, 1e-3), strict=True):
         their_log_likelihood, joint = peer()
         theirs = np.tensordot(joint, np.eye(n_states)[chain.states], 1)
-        np.testing.assert_allclose(log_likelihood, their_log_likelihood, rtol=1e-9)
-        np.testing.assert_allclose(marginals, theirs, rtol=0, atol=1e-9)
-    return race(partial(smooth, model, output), *peers, budget=2)
+        np.testing.assert_allclose(log_likelihood, their_log_likelihood, rtol=tolerance)
+        np.testing.assert_allclose(marginals, theirs, rtol=0, atol=tolerance)
+        gaps.append(abs(marginals - theirs).max())
+    return race(partial(smooth, model, output), *peers, budget=2), gaps
 
 
 def smooth_simulated(n_chains, n_states, n_steps):
@@ -82,16 +84,18 @@ def run():
         "Exact smoothing of a factorial HMM",
         "From observations to marginals in float64, with `given` and the engine's construction in "
         "our time. The peers get the product chain ready-made: hmmlearn with "
-        '`implementation="scaling"`, dynamax compiled beforehand. Marginals and log-likelihoods '
-        "agree to 1e-9.",
-        ["Joint states", "Steps", "Outputs", "pgm_ext", "hmmlearn", "dynamax", "Over the faster"],
+        '`implementation="scaling"`, dynamax compiled beforehand. The ratio is to the faster '
+        "peer. Gaps are the largest differences from hmmlearn's and "
+        "dynamax's marginals; dynamax floors its probabilities at 1e-15.",
+        ["Joint states", "Steps", "Outputs", "pgm_ext", "hmmlearn", "dynamax", "Ratio", "Gaps"],
     )
     for n_chains, n_states, n_steps in CASES:
         for n_outputs in (1, 4):
-            ours, *theirs = compare(n_chains, n_states, n_steps, n_outputs)
+            (ours, *theirs), gaps = compare(n_chains, n_states, n_steps, n_outputs)
             size = f"{n_states}^{n_chains} = {n_states**n_chains:,}"
             times = map(duration, (ours, *theirs))
-            table.add(size, f"{n_steps:,}", n_outputs, *times, speedup(min(theirs), ours))
+            ratio, gap = speedup(min(theirs), ours), ", ".join(f"{gap:.0e}" for gap in gaps)
+            table.add(size, f"{n_steps:,}", n_outputs, *times, ratio, gap)
     yield table
 
     table = Table(
