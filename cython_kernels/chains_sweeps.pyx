@@ -15,10 +15,12 @@ from draws cimport pick, random_bits, uniform
 from interrupt cimport check_interrupt
 from vecmath cimport axpy, dot, fill, largest, out_ptr, softmax, total, vexp, vlog
 
-# While no transition is rarer than this, a state lost to underflow can never matter again.
+# A weight below e**-300 of its step's largest is dropped, since subnormal numbers are slow. While
+# no transition is rarer than RAREST_SCALED, a state lost that way can never matter again.
+cdef double LOG_NEGLIGIBLE = -300
 cdef double RAREST_SCALED = 1e-50
 cdef double RESCALE_BELOW = 1e-30
-# Mean field drops smaller probabilities, which would bar their neighbours' states just the same.
+# Mean field drops smaller probabilities, which would bar their neighbours' states as large ones do.
 cdef double NEGLIGIBLE = 1e-100
 cdef Py_ssize_t ALONE = -1
 cdef Py_ssize_t WORK_BETWEEN_INTERRUPTS = 200_000
@@ -102,8 +104,21 @@ cdef void subtract_peaks(
 
 cdef inline void exponentiate(const double* logs, double* out, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t j
+    cdef double value, lowest = LOG_NEGLIGIBLE
     for j in range(n):
-        out[j] = vexp(logs[j])
+        value = vexp(lowest if logs[j] < lowest else logs[j])
+        out[j] = 0.0 if logs[j] < lowest else value
+
+
+cdef void normalise(double* rows, out_ptr mass, Py_ssize_t n, Py_ssize_t n_steps) noexcept nogil:
+    """Scale each column to sum to 1."""
+    cdef Py_ssize_t k, t
+    fill(mass, 0, n_steps)
+    for k in range(n):
+        axpy(1, rows + k * n_steps, mass, n_steps)
+    for k in range(n):
+        for t in range(n_steps):
+            rows[k * n_steps + t] /= mass[t]
 
 
 cdef inline void add_weighted_log(
@@ -291,6 +306,7 @@ cdef class Sweeper:
             backward(alpha, table, counts, weights, smoothed, 4, n_steps, False)
         else:
             backward(alpha, table, counts, weights, smoothed, n, n_steps, False)
+        normalise(alpha, &self.scratch[0], n, n_steps)  # so that a certain state gets exactly 1
 
     cdef void trace_back(self, bint maximise, uint64_t key) noexcept nogil:
         """After `filter`, draw a `path`, or take the best."""
@@ -369,7 +385,7 @@ cdef class Beliefs(Sweeper):
                 self.add_bias()
                 for parity in range(2):
                     self.weigh_steps(chain)
-                    self.normalise_steps(chain, parity, damping)
+                    self.damp_steps(chain, parity, damping)
                     change = max(change, self.adopt(chain))
                 self.add_means(chain, -1, self.residual)
         return change
@@ -438,7 +454,7 @@ cdef class Beliefs(Sweeper):
 
     cdef double adopt(self, Py_ssize_t chain) noexcept nogil:
         """Copy `alpha` to the chain's marginals; return the largest change."""
-        cdef Py_ssize_t k, t, n_steps = self.n_steps
+        cdef Py_ssize_t k, t, half, n_steps = self.n_steps
         cdef double* changes = &self.scratch[0]
         cdef double* old
         cdef double* new
@@ -450,10 +466,17 @@ cdef class Beliefs(Sweeper):
                 change = fabs(new[t] - old[t])
                 changes[t] = change if change > changes[t] else changes[t]
                 old[t] = new[t]
-        return largest(changes, n_steps)
+        # Folding in halves vectorises, which a running maximum does not.
+        while n_steps > 1:
+            half = n_steps // 2
+            n_steps -= half
+            for t in range(half):
+                change = changes[n_steps + t]
+                changes[t] = change if change > changes[t] else changes[t]
+        return changes[0]
 
     cdef void weigh_steps(self, Py_ssize_t chain) noexcept nogil:
-        """Set `alpha` to each variable's best belief given its neighbours', up to a factor."""
+        """Set `alpha` to each variable's best belief given its neighbours'."""
         cdef Py_ssize_t j, k, n = self.n, n_steps = self.n_steps
         cdef double* alpha = &self.alpha[0, 0]
         cdef double* neighbour
@@ -467,24 +490,19 @@ cdef class Beliefs(Sweeper):
                 add_weighted_log(self.log_table[k * n + j], neighbour + 1, row, n_steps - 1)
         subtract_peaks(alpha, &self.scratch[0], n, n_steps)
         exponentiate(alpha, alpha, n * n_steps)
+        normalise(alpha, &self.scratch[0], n, n_steps)
 
-    cdef void normalise_steps(
-        self, Py_ssize_t chain, Py_ssize_t parity, double damping
-    ) noexcept nogil:
-        """Finish `alpha` at the steps of one parity, and put the present beliefs at the others."""
+    cdef void damp_steps(self, Py_ssize_t chain, Py_ssize_t parity, double damping) noexcept nogil:
+        """Damp `alpha` at the steps of one parity, and put the present beliefs at the others."""
         cdef Py_ssize_t k, t, n_steps = self.n_steps
-        cdef double* mass = &self.scratch[0]
         cdef double* old
         cdef double* new
         cdef double held, moved, negligible = NEGLIGIBLE
-        fill(mass, 0, n_steps)
-        for k in range(self.n):
-            axpy(1, &self.alpha[k, 0], mass, n_steps)
         for k in range(self.n):
             old, new = &self.marginals[self.offsets[chain] + k, 0], &self.alpha[k, 0]
             for t in range(n_steps):
                 held = old[t]
-                moved = damping * held + (1 - damping) * new[t] / mass[t]
+                moved = damping * held + (1 - damping) * new[t]
                 moved = 0.0 if moved < negligible else moved
                 new[t] = moved if t & 1 == parity else held
 

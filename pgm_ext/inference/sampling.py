@@ -23,7 +23,7 @@ from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 
 if TYPE_CHECKING:
-    from pgm_ext.inference.engines.gibbs import Gibbs  # noqa: F401
+    from pgm_ext.inference.engines.gibbs import Gibbs
 
 # By default a chain keeps as many sweeps as update this many states, within these limits.
 _BUDGET, _FEWEST_SWEEPS, _MOST_SWEEPS = 2e8, 20, 1000
@@ -182,7 +182,7 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         records = [chain.record for chain in self._run(evidence, _Totals, self.n_samples, start)]
         n_draws = self.n_samples * len(records)
         return Expectations(
-            self.unflatten(sum(record.statistics for record in records) / n_draws),
+            self.unflatten(np.asarray(sum(record.statistics for record in records)) / n_draws),
             math.fsum(record.log_weight for record in records) / n_draws,
             "estimate",
             tuple(record.states for record in records),
@@ -197,7 +197,11 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         return [chain.record for chain in chains]
 
     def _run(
-        self, evidence: Evidence, new_record: Callable[[], _Record], n_sweeps: int, start: Any = None
+        self,
+        evidence: Evidence,
+        new_record: Callable[[], _Record],
+        n_sweeps: int,
+        start: Any = None,
     ) -> list[_Summary]:
         streams = np.random.default_rng(self.engine.seed).spawn(self.engine.n_chains)
         origins = [None] * len(streams) if start is None else self._checked(start)

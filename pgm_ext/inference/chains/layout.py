@@ -40,7 +40,7 @@ class ChainLayout:
         self.offsets = parameters.offsets
         self.rows = [slice(*bounds) for bounds in pairwise(self.offsets.tolist())]
         self.links = np.ascontiguousarray(block_diag(*parameters.transitions))
-        self.heard = output.observed.any(axis=1)[output.pattern].astype(float)
+        self.heard = output.observed.max(axis=1)[output.pattern].astype(float)
         self.log_scale = float(output.log_scale[output.pattern].sum())
         self._real = np.arange(parameters.sizes.max()) < parameters.sizes[:, None]
 
