@@ -102,12 +102,12 @@ cdef void subtract_peaks(
         axpy(-1, peaks, rows + k * n_steps, n_steps)
 
 
-cdef inline void exponentiate(const double* logs, double* out, Py_ssize_t n) noexcept nogil:
+cdef inline void exponentiate(double* logs, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t j
     cdef double value, lowest = LOG_NEGLIGIBLE
     for j in range(n):
-        value = vexp(lowest if logs[j] < lowest else logs[j])
-        out[j] = 0.0 if logs[j] < lowest else value
+        value = vexp(logs[j])
+        logs[j] = 0.0 if logs[j] < lowest else value
 
 
 cdef void normalise(double* rows, out_ptr mass, Py_ssize_t n, Py_ssize_t n_steps) noexcept nogil:
@@ -244,7 +244,8 @@ cdef class Sweeper:
         if self.in_logs:
             log_partition = self.forward_in_logs(maximise)
         else:
-            exponentiate(&self.field[0, 0], alpha, n * n_steps)
+            memcpy(alpha, &self.field[0, 0], n * n_steps * sizeof(double))
+            exponentiate(alpha, n * n_steps)
             # A constant size lets the compiler unroll the recursion.
             if n == 2:
                 log_partition = forward_scaled(alpha, &self.table[0], 2, n_steps)
@@ -489,7 +490,7 @@ cdef class Beliefs(Sweeper):
                 add_weighted_log(self.log_table[j * n + k], neighbour, row + 1, n_steps - 1)
                 add_weighted_log(self.log_table[k * n + j], neighbour + 1, row, n_steps - 1)
         subtract_peaks(alpha, &self.scratch[0], n, n_steps)
-        exponentiate(alpha, alpha, n * n_steps)
+        exponentiate(alpha, n * n_steps)
         normalise(alpha, &self.scratch[0], n, n_steps)
 
     cdef void damp_steps(self, Py_ssize_t chain, Py_ssize_t parity, double damping) noexcept nogil:
