@@ -1,0 +1,1 @@
+"""Clustering, as scikit-learn estimators, and tracking."""

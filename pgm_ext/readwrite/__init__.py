@@ -1,0 +1,1 @@
+"""UAI files and bracket notation."""

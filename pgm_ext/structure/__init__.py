@@ -1,0 +1,1 @@
+"""Edit distance, search over forests, and learning how the columns of a table depend."""
