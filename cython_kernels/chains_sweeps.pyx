@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Sweeps over coupled chains that update one chain, or one pair, while the others are held.
 
 Arrays have a row per state and time innermost, so that all but the recursions vectorise.
