@@ -1,0 +1,105 @@
+"""A text file as a stream of numbers, with errors that name the line."""
+
+import os
+import re
+import reprlib
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from pgm_ext._utils.types import FloatArray
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_COMMENT = re.compile(r"#.*")
+_NONZERO = re.compile(r"[^eE]*[1-9]")
+_MOST_DIGITS = 18
+
+
+class Tokens:
+    """The words of a file, without ``#`` comments, read from the front.
+
+    Attributes
+    ----------
+    position
+        The index of the next word.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+        self._text = _COMMENT.sub("", Path(path).read_text("utf-8-sig", errors="replace"))
+        self._words = self._text.split()
+        self.position = 0
+
+    @property
+    def n_left(self) -> int:
+        """The number of words still to read."""
+        return len(self._words) - self.position
+
+    def line_lengths(self) -> list[int]:
+        """Return the number of words on each line."""
+        return [len(line.split()) for line in self._text.split("\n")]
+
+    def error(self, message: str, position: int | None = None) -> ValueError:
+        """Return an error that names the line of a word, by default the last one read."""
+        position = self.position - 1 if position is None else position
+        line = np.searchsorted(np.cumsum(self.line_lengths()), position, side="right") + 1
+        return ValueError(f"{os.fspath(self._path)}, line {line}: {message}.")
+
+    def words(self, n: int, what: str) -> list[str]:
+        """Read `n` words."""
+        if n > self.n_left:
+            missing = f"after {self.n_left:,} of the {n:,} numbers in" if n > 1 else "before"
+            raise self.error(f"the file ends {missing} {what}")
+        self.position += n
+        return self._words[self.position - n : self.position]
+
+    def integers(self, n: int, what: str, minimum: int = 0, below: int | None = None) -> list[int]:
+        """Read `n` whole numbers, from `minimum` to just under `below`."""
+        numbers = []
+        for word in self.words(n, what):
+            number = int(word) if word.isdecimal() and len(word) <= _MOST_DIGITS else -1
+            if number < minimum or (below is not None and number >= below):
+                limits = f"from {minimum} to {10**_MOST_DIGITS if below is None else below - 1:,}"
+                raise self.error(
+                    f"expected an integer {limits} for {what}, but found {reprlib.repr(word)}",
+                    self.position - n + len(numbers),
+                )
+            numbers.append(number)
+        return numbers
+
+    def integer(self, what: str, minimum: int = 0) -> int:
+        """Read one whole number."""
+        return self.integers(1, what, minimum)[0]
+
+    def weights(self, n: int, what: str) -> FloatArray:
+        """Read `n` finite, non-negative numbers, none of which may round to zero."""
+        words = self.words(n, what)
+        with suppress(ValueError):
+            values = np.array(words, dtype=float)
+            if values.min() > 0 and values.max() < np.inf:
+                return values
+        for word in dict.fromkeys(words):
+            if not _is_weight(word):
+                raise self.error(
+                    f"{what} holds {reprlib.repr(word)}, which is not a non-negative number "
+                    "in the range of a float",
+                    self.position - n + words.index(word),
+                )
+        return values
+
+    def finish(self, what: str) -> None:
+        """Refuse any words that remain."""
+        if self.n_left:
+            found = reprlib.repr(self._words[self.position])
+            raise self.error(f"found {found} after {what}", self.position)
+
+
+def _is_weight(word: str) -> bool:
+    try:
+        value = float(word)
+    except ValueError:
+        return False
+    return 0 < value < np.inf or (value == 0 and not _NONZERO.match(word))
