@@ -1,0 +1,178 @@
+"""The two loops that climb a gradient: L-BFGS on all the data, and steps on minibatches.
+
+Both raise ``(Σ objective − penalty · ‖weights‖² / 2) / n_observations``.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from pgm_ext._kernels import learning
+from pgm_ext._utils.convergence import Convergence
+from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.progress import track
+from pgm_ext._utils.types import FloatArray, Kind
+from pgm_ext.learning.em import Fit, add_statistics, weakest_kind
+from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
+
+_HISTORY = 20  # the pairs of steps and gradient changes that L-BFGS keeps
+_SQUARES_MEMORY = 500  # the steps over which squared gradients are averaged
+_FAST_DECAY = 0.95  # Tieleman and Hinton's
+
+
+class Step(NamedTuple):
+    """What one evaluation on a batch is given.
+
+    Attributes
+    ----------
+    weights, shifted
+        The weights, and the same plus any fast weights. Later steps overwrite both.
+    state
+        That of the last `Gradient` under this batch's key, or None.
+    key
+        The key of a stream of random numbers, new for each evaluation.
+    """
+
+    weights: Weights
+    shifted: Weights
+    state: Any
+    key: int
+
+
+Objective: TypeAlias = Callable[[Batch, Step], Gradient]
+
+
+class BatchSum(Generic[Batch]):
+    """An objective summed over batches, which remembers the state that each one left."""
+
+    def __init__(self, objective: Objective[Batch], n_jobs: int | None) -> None:
+        self.objective, self.n_jobs = objective, n_jobs
+        self.states: dict[int, Any] = {}
+
+    def __call__(
+        self, parts: Mapping[int, Batch], weights: Weights, shifted: Weights, keys: Iterator[int]
+    ) -> Gradient:
+        """Evaluate the parts in parallel, and add up the results in order."""
+        if len(parts) == 1:  # a small minibatch takes less time than the general way's overhead
+            [(name, batch)] = parts.items()
+            result = self.objective(
+                batch, Step(weights, shifted, self.states.get(name), next(keys))
+            )
+            self.states[name] = result.state
+            return result
+        work = [
+            (batch, Step(weights, shifted, self.states.get(name), next(keys)))
+            for name, batch in parts.items()
+        ]
+        results = parallel_map(partial(_apply, self.objective), work, self.n_jobs, "Batches")
+        values, objectives, kinds, states = zip(*results, strict=True)
+        self.states.update(zip(parts, states, strict=True))
+        return Gradient(add_statistics(values), math.fsum(objectives), weakest_kind(kinds))
+
+
+def _apply(objective: Objective[Batch], item: tuple[Batch, Step]) -> Gradient:
+    return objective(*item)
+
+
+def random_keys(rng: np.random.Generator) -> Iterator[int]:
+    """Yield keys for streams of random numbers, without end."""
+    while True:
+        yield from rng.integers(2**63, size=256).tolist()
+
+
+def climb_lbfgs(
+    total: Callable[[Weights], Gradient],
+    start: Weights,
+    n_observations: float,
+    *,
+    penalty: float,
+    max_iter: int,
+    tol: float,
+) -> Fit[Weights]:
+    """Maximise a deterministic objective, until no entry of its gradient exceeds `tol`."""
+    kinds: set[Kind | None] = set()
+    trace: list[float] = []
+
+    def loss(weights: FloatArray) -> tuple[float, FloatArray]:
+        result = total(weights)
+        kinds.add(result.kind)
+        value = penalty * (weights @ weights) / 2 - result.objective
+        return value / n_observations, (penalty * weights - result.values) / n_observations
+
+    def record(intermediate_result: OptimizeResult) -> None:
+        trace.append(-intermediate_result.fun)
+        next(ticks, None)
+
+    options = {"maxiter": max_iter, "maxfun": 25 * max_iter, "gtol": tol, "maxcor": _HISTORY}
+    with closing(tick for tick in track(range(max_iter), "L-BFGS")) as ticks:
+        next(ticks)
+        outcome = minimize(
+            loss,
+            start.astype(float),
+            jac=True,
+            method="L-BFGS-B",
+            callback=record,
+            options=options | {"ftol": 0},
+        )
+    return Fit(
+        outcome.x.astype(start.dtype),
+        np.array(trace or [-outcome.fun]),
+        weakest_kind(list(kinds)),
+        Convergence(bool(abs(outcome.jac).max() <= tol), len(trace)),
+    )
+
+
+def climb_stochastic(
+    task: GradientTask[Batch],
+    batches: Sequence[Batch],
+    objective: Objective[Batch],
+    schedule: Schedule,
+    rng: np.random.Generator,
+    *,
+    penalty: float,
+    fast_weights: bool = False,
+    n_jobs: int | None = None,
+) -> Fit[Weights]:
+    """Take a step per minibatch, with a rate that falls in a straight line to zero.
+
+    Each weight's gradient is divided by its recent root mean square (RMSProp), so one rate suits
+    weights of all kinds. Fast weights take the same steps at a constant rate, and decay quickly.
+    The run has a fixed length, and counts as converged.
+    """
+    weights = np.array(task.initial(batches, rng))
+    shifted = weights.copy() if fast_weights else weights
+    squares = np.zeros(len(weights), dtype=np.float32)
+    n_observations = sum(map(task.size, batches)) or 1
+    total, keys = BatchSum(objective, n_jobs), random_keys(rng)
+    trace, kinds, n_steps = [], set(), 0
+    for epoch in track(range(schedule.n_epochs), "Epochs"):
+        steps = task.minibatches(batches, schedule.batch_size, rng)
+        value = 0.0
+        for index, parts in enumerate(track(steps, "Minibatches")):
+            result = total(parts, weights, shifted, keys)
+            value += result.objective
+            kinds.add(result.kind)
+            n_steps += 1
+            learning.ascend(
+                weights,
+                shifted if fast_weights else None,
+                squares,
+                np.ascontiguousarray(result.values, weights.dtype),
+                len(steps) / n_observations,
+                penalty / n_observations,
+                1 / min(n_steps, _SQUARES_MEMORY),
+                schedule.learning_rate * (1 - (epoch + index / len(steps)) / schedule.n_epochs),
+                schedule.learning_rate,
+                _FAST_DECAY,
+            )
+        if not np.isfinite(weights).all():
+            raise FloatingPointError("The weights overflowed; lower learning_rate.")
+        watched = task.monitor(weights, batches)
+        trace.append(value / n_observations if watched is None else watched)
+    outcome = Convergence(True, schedule.n_epochs)
+    return Fit(weights, np.array(trace), weakest_kind(list(kinds)), outcome)

@@ -1,0 +1,69 @@
+"""Contrastive divergence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pgm_ext._utils.checks import check_choice, check_count
+from pgm_ext.learning.ascent import Step
+from pgm_ext.learning.em import Fit
+from pgm_ext.learning.estimator import GradientEstimator
+from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, Weights
+
+
+@dataclass(eq=False)
+class ContrastiveDivergence(GradientEstimator):
+    """Follow the likelihood's gradient, with a few Gibbs sweeps for the model's expectations.
+
+    CD-k starts the sweeps at the data (Hinton, 2002), which is quick but biased. Persistent chains
+    go on from where they stopped (Tieleman, 2008), and so approach the true gradient as the rate
+    falls. An option left at None is chosen by the model, from the size of the data.
+
+    Parameters
+    ----------
+    k
+        The Gibbs sweeps per step.
+    persistent
+        Keep the chains from step to step.
+    fast_weights
+        Sample under a further set of weights that learn and decay quickly, and so drive the chains
+        from wherever they linger (Tieleman and Hinton, 2009). This implies `persistent`.
+    n_epochs, batch_size
+        The passes over the data, and the rows in one step.
+    learning_rate
+        About how far the first steps move a weight. The rate then falls linearly to zero.
+    penalty
+        The precision of a Gaussian prior on the weights: ``penalty * ‖weights‖² / 2`` is taken
+        from the objective summed over all rows, so it matters less as the data grow.
+    n_jobs
+        The number of workers for independent batches, as in joblib. Results do not depend on it.
+    show_progress
+        Show a bar if the fit takes more than two seconds.
+    """
+
+    k: int = 1
+    persistent: bool = False
+    fast_weights: bool = False
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        check_count(self.k, "k")
+        check_choice(self.persistent, "persistent", (False, True))
+        check_choice(self.fast_weights, "fast_weights", (False, True))
+
+    def climb(
+        self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> Fit[Weights]:
+        """Take a step per minibatch."""
+        objective = partial(_contrast, task, self.k, self.persistent or self.fast_weights)
+        return self.climb_minibatches(task, batches, objective, rng, self.fast_weights)
+
+
+def _contrast(
+    task: GradientTask[Batch], k: int, persistent: bool, batch: Batch, step: Step
+) -> Gradient:
+    chains = step.state if persistent else None
+    return task.contrast(step.weights, batch, GibbsRun(step.shifted, k, chains, step.key))

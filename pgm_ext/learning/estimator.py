@@ -1,0 +1,168 @@
+"""What the gradient estimators share: their options, and the way to each loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from pgmpy.models import DiscreteMarkovNetwork
+from pgmpy.parameter_estimator.base import BaseParameterEstimator
+
+from pgm_ext._utils.checks import check_count, check_number
+from pgm_ext._utils.convergence import warn_unconverged
+from pgm_ext._utils.progress import showing_progress
+from pgm_ext._utils.types import Seed
+from pgm_ext.learning.ascent import BatchSum, Objective, climb_lbfgs, climb_stochastic, random_keys
+from pgm_ext.learning.em import Fit
+from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
+
+
+@dataclass(eq=False, kw_only=True)
+class GradientEstimator(BaseParameterEstimator, ABC):
+    """The base of the estimators that follow a gradient. An option left at None is the model's.
+
+    Parameters
+    ----------
+    penalty
+        The precision of a Gaussian prior on the weights: ``penalty * ‖weights‖² / 2`` is taken
+        from the objective summed over all rows, so it matters less as the data grow.
+    n_epochs, batch_size
+        The passes over the data, and the rows in one stochastic step.
+    learning_rate
+        About how far the first steps move a weight. The rate then falls linearly to zero.
+    n_jobs
+        The number of workers for independent batches, as in joblib. Results do not depend on it.
+    show_progress
+        Show a bar if the fit takes more than two seconds.
+    """
+
+    penalty: float | None = None
+    n_epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    n_jobs: int | None = None
+    show_progress: bool = True
+
+    _tags: ClassVar[dict[str, Any]] = {
+        "supported_model_types": (DiscreteMarkovNetwork,),
+        "supports_latent_variables": True,
+        "supports_weighted_data": True,
+    }
+
+    def __post_init__(self) -> None:
+        BaseParameterEstimator.__init__(self)
+        self.check_options()
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        if self.penalty is not None:
+            check_number(self.penalty, "penalty", minimum=0)
+        if self.learning_rate is not None:
+            check_number(self.learning_rate, "learning_rate", above=0)
+        for name in ("n_epochs", "batch_size"):
+            if getattr(self, name) is not None:
+                check_count(getattr(self, name), name)
+
+    def run(self, task: GradientTask[Batch], batches: Sequence[Batch], seed: Seed) -> Fit[Weights]:
+        """Fit a task's weights to the batches."""
+        self.check_options()
+        with showing_progress(self.show_progress):
+            return self.climb(task, batches, np.random.default_rng(seed))
+
+    @abstractmethod
+    def climb(
+        self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> Fit[Weights]:
+        """Raise this estimator's objective."""
+
+    def climb_minibatches(
+        self,
+        task: GradientTask[Batch],
+        batches: Sequence[Batch],
+        objective: Objective[Batch],
+        rng: np.random.Generator,
+        fast_weights: bool = False,
+    ) -> Fit[Weights]:
+        """Raise `objective`, which must pickle, by stochastic steps."""
+        default = task.schedule(batches, self.batch_size)
+        schedule = Schedule(
+            self.n_epochs or default.n_epochs,
+            self.batch_size or default.batch_size,
+            self.learning_rate or default.learning_rate,
+        )
+        return climb_stochastic(
+            task,
+            batches,
+            objective,
+            schedule,
+            rng,
+            penalty=self._penalty(task),
+            fast_weights=fast_weights,
+            n_jobs=self.n_jobs,
+        )
+
+    def _penalty(self, task: GradientTask[Batch]) -> float:
+        return task.penalty if self.penalty is None else self.penalty
+
+
+@dataclass(eq=False, kw_only=True)
+class DeterministicEstimator(GradientEstimator):
+    """An estimator whose objective can be evaluated, and so be climbed by L-BFGS.
+
+    Giving `n_epochs`, `batch_size` or `learning_rate` selects stochastic steps instead.
+
+    Parameters
+    ----------
+    max_iter
+        The most iterations of L-BFGS. Stopping short of `tol` gives a `ConvergenceWarning`.
+    tol
+        Stop once no entry of the gradient per observation is larger than this.
+    """
+
+    max_iter: int = 1000
+    tol: float = 1e-6
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        check_count(self.max_iter, "max_iter")
+        check_number(self.tol, "tol", minimum=0)
+
+    @abstractmethod
+    def objective(self, task: GradientTask[Batch]) -> Objective[Batch]:
+        """Return the function, which must pickle, that evaluates one batch."""
+
+    def climb(
+        self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> Fit[Weights]:
+        """Raise the objective by L-BFGS, or by stochastic steps."""
+        if self.is_stochastic(task):
+            return self.climb_minibatches(task, batches, self.objective(task), rng)
+        fit = climb_lbfgs(
+            self.total(task, batches, rng),
+            task.initial(batches, rng),
+            sum(map(task.size, batches)) or 1,
+            penalty=self._penalty(task),
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+        warn_unconverged(fit.convergence, self.tol, type(self).__name__)
+        return fit
+
+    def is_stochastic(self, task: GradientTask[Batch]) -> bool:
+        """Say whether to take stochastic steps."""
+        return task.minibatched or any((self.n_epochs, self.batch_size, self.learning_rate))
+
+    def total(
+        self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> Callable[[Weights], Gradient]:
+        """Return the function that evaluates all the data."""
+        return self._summed(self.objective(task), batches, rng)
+
+    def _summed(
+        self, objective: Objective[Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> Callable[[Weights], Gradient]:
+        total, keys = BatchSum(objective, self.n_jobs), random_keys(rng)
+        parts = dict(enumerate(batches))
+        return lambda weights: total(parts, weights, weights, keys)
