@@ -1,5 +1,6 @@
 """Estimators, which fit a model by calling an engine."""
 
 from pgm_ext.learning.em import ExpectationMaximization
+from pgm_ext.learning.likelihood import MaximumLikelihood, PseudoLikelihood
 
-__all__ = ["ExpectationMaximization"]
+__all__ = ["ExpectationMaximization", "MaximumLikelihood", "PseudoLikelihood"]
