@@ -1,6 +1,12 @@
 """Estimators, which fit a model by calling an engine."""
 
+from pgm_ext.learning.contrastive import ContrastiveDivergence
 from pgm_ext.learning.em import ExpectationMaximization
 from pgm_ext.learning.likelihood import MaximumLikelihood, PseudoLikelihood
 
-__all__ = ["ExpectationMaximization", "MaximumLikelihood", "PseudoLikelihood"]
+__all__ = [
+    "ContrastiveDivergence",
+    "ExpectationMaximization",
+    "MaximumLikelihood",
+    "PseudoLikelihood",
+]
