@@ -38,9 +38,13 @@ def index_edges(
     return per_edge[0], per_edge[1], per_edge[2], offsets
 
 
-def breadth_first(graph):
-    """Return the variables and the factors in breadth-first order, and the number of components."""
+def breadth_first(graph, roots=None):
+    """Return the variables and the factors in breadth-first order, and the number of components.
+
+    Each component starts from its first variable in `roots`, an order of them all.
+    """
     cdef Graph g = view(graph)
+    cdef const Py_ssize_t[::1] starts = np.arange(g.n_variables) if roots is None else roots
     variables = np.empty(g.n_variables, dtype=np.intp)
     factors = np.empty(g.n_factors, dtype=np.intp)
     cdef Py_ssize_t[::1] queue = variables, met = factors
@@ -51,9 +55,9 @@ def breadth_first(graph):
     with nogil:
         for head in range(g.n_variables):
             if head == tail:
-                while queued[root]:
+                while queued[starts[root]]:
                     root += 1
-                queue[tail], queued[root] = root, True
+                queue[tail], queued[starts[root]] = starts[root], True
                 tail += 1
                 n_components += 1
             variable = queue[head]

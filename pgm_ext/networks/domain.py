@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
 
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
@@ -80,6 +81,15 @@ class Domain:
         """Return `values` as a pgmpy factor over the variables at `positions`."""
         names = {self.variables[i]: list(self.states(i)) for i in positions}
         return DiscreteFactor(list(names), values.shape, values, names)
+
+    def frame(self, states: IntArray) -> pd.DataFrame:
+        """Return rows of state indices as a frame of state names, with a column per variable."""
+        frame = pd.DataFrame(states)
+        if self.state_names is not None:
+            named = (pd.Series(list(names)).array for names in self.state_names)
+            frame = pd.DataFrame({i: names[states[:, i]] for i, names in enumerate(named)})
+        frame.columns = pd.Index(list(self.variables), tupleize_cols=False)
+        return frame
 
 
 class Coordinates(Sequence[Any]):

@@ -109,6 +109,24 @@ class FactorGraph:
         is_forest = len(self.scopes) == len(variables) + len(factors) - n_components
         return Traversal(variables, factors, is_forest)
 
+    @cached_property
+    def peripheral_order(self) -> IntArray:
+        """The variables in breadth-first order from a far end of the graph."""
+        return tables_structure.breadth_first(self, self.traversal.variables[::-1].copy())[0]
+
+    def with_factor(self, scope: IntArray) -> Self:
+        """Return this graph with a last factor of ones over `scope`, unless that is empty."""
+        if not len(scope):
+            return self
+        size = self.cardinalities[scope].prod()
+        return type(self)(
+            self.cardinalities,
+            np.append(self.scopes, scope),
+            np.append(self.scope_offsets, len(self.scopes) + len(scope)),
+            np.append(self.log_values, np.zeros(size)),
+            np.append(self.table_offsets, len(self.log_values) + size),
+        )
+
     def log_weight(self, states: IntArray) -> float:
         """Return the log of the factors' product at a joint state."""
         return tables_structure.log_weight(self, states)

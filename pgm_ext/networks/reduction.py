@@ -53,6 +53,7 @@ class Reduction:
         if not (consistent and counts.all()):
             raise ImpossibleEvidenceError
 
+        self._allowed = allowed
         free = counts > 1
         self.renamed = np.where(free, free.cumsum() - 1, -1)
         self._kept = np.flatnonzero(allowed & free[self._owners])
@@ -72,6 +73,11 @@ class Reduction:
         sums[: len(self._kept)] += soft[self._kept]
         self.log_constant = float(sums[-2] + soft[self._settled].sum())
         self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-2], table_offsets)
+
+    def allowed_states(self, position: int) -> IntArray:
+        """Return the states that remain to an original variable."""
+        first, stop = self._original.state_offsets[position : position + 2]
+        return np.flatnonzero(self._allowed[first:stop])
 
     def expand_beliefs(self, beliefs: FloatArray) -> FloatArray:
         """Turn probabilities over the remaining states into the original (n, K) marginals."""

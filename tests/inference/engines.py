@@ -1,8 +1,8 @@
 """The engines that run on plain pgmpy models, grouped by what theory promises of them."""
 
-from pgm_ext.inference import LoopyBeliefPropagation, MeanField
+from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation, MeanField
 
-EXACT = []
+EXACT = [ExactInference, AutoInference]
 EXACT_ON_TREES = [*EXACT, LoopyBeliefPropagation]
 MONOTONE = [MeanField]
 SWEEPING = [MeanField, LoopyBeliefPropagation]

@@ -10,6 +10,9 @@ from pgm_ext.inference.engines.base import Engine
 class AutoInference(Engine):
     """Exact inference where it fits, and otherwise the best approximation for the network.
 
+    A pgmpy model is solved by a junction tree whenever that fits `memory_limit`, which is decided
+    for each query once its evidence is applied, and otherwise by `LoopyBeliefPropagation`.
+
     Coupled chains are solved exactly up to 2**18 joint states, if that fits `memory_limit`. Beyond
     that, `BeamSearch` and annealed `StructuredMeanField` both run, and the higher bound wins; with
     state variances the beam runs alone.

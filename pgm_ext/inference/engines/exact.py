@@ -1,19 +1,40 @@
 """The exact engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from pgm_ext._utils.checks import MEMORY_LIMIT, check_number
+import numpy as np
+import pandas as pd
+
+from pgm_ext._utils.checks import MEMORY_LIMIT, check_count, check_memory, check_number
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.types import Seed
 from pgm_ext.inference.engines.base import Engine
+from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
+from pgm_ext.networks.lazy import ArrayNetwork
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExactInference(Engine):
-    """Exact marginals, joints, log Z and most probable states.
+    """Exact marginals, joints, log Z and most probable states, and exact samples.
+
+    A pgmpy model is solved by a junction tree on what remains given the evidence, in time and
+    memory exponential in that graph's treewidth. Coupled chains are solved by forward-backward.
 
     Parameters
     ----------
     memory_limit
         The bytes that a query may allocate. One that needs more raises `TooLargeError` first.
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> from pgm_ext.inference import ExactInference
+    >>> model = DiscreteMarkovNetwork([("a", "b")])
+    >>> model.add_factors(DiscreteFactor(["a", "b"], [2, 2], [1, 2, 3, 4]))
+    >>> ExactInference(model).query(["a"], evidence={"b": 0}).values.round(2).tolist()
+    [0.25, 0.75]
     """
 
     memory_limit: float = MEMORY_LIMIT
@@ -22,3 +43,23 @@ class ExactInference(Engine):
         """Refuse invalid options."""
         super().check_options()
         check_number(self.memory_limit, "memory_limit", above=0)
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Return independent posterior samples: a row of state names each, a column per variable.
+
+        `seed` is by default the engine's. The evidence is as in `infer`. A network that is backed
+        by arrays is sampled through its factor tables, which must fit in memory.
+        """
+        n_samples = check_count(n_samples, "n_samples")
+        domain = self.network.domain
+        check_memory(8 * n_samples * len(domain), f"{n_samples:,} samples", self.memory_limit)
+        tables = self.network.to_tables() if isinstance(self.network, ArrayNetwork) else None
+        solver: Any = self.solver if tables is None else replace(self, model=tables).solver
+        key = draw_key(np.random.default_rng(self.seed if seed is None else seed))
+        return domain.frame(solver.sample(n_samples, self._parse(evidence, virtual_evidence), key))

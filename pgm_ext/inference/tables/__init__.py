@@ -1,3 +1,3 @@
 """Solvers for the general form."""
 
-from pgm_ext.inference.tables import mean_field, propagation  # noqa: F401
+from pgm_ext.inference.tables import auto, exact, mean_field, propagation  # noqa: F401

@@ -1,0 +1,316 @@
+"""Greedy elimination orders, by weighted min-fill with scores that are kept up to date."""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport calloc, free, realloc
+
+from buffers cimport integers
+from draws cimport uniform
+from factor_graph cimport Graph, indices, view
+from interrupt cimport check_interrupt
+
+cdef enum:
+    STEPS_PER_INTERRUPT = 1 << 20
+
+cdef struct Vertex:
+    Py_ssize_t* neighbours  # may still list eliminated vertices
+    Py_ssize_t n_listed
+    Py_ssize_t capacity
+    Py_ssize_t stage
+    Py_ssize_t slot  # in the heap, or -1 if it is not there
+    Py_ssize_t rank  # in the order, or -1 while it remains
+    double weight
+    double around  # the weight of its neighbours
+    double fill  # the sum, over pairs of neighbours that are not joined, of their weights' product
+    double bias
+    double load  # of the messages that it receives
+
+cdef struct Entry:
+    Py_ssize_t stage
+    double fill
+    double around
+    Py_ssize_t vertex
+
+
+cdef inline bint precedes(const Entry* a, const Entry* b) noexcept nogil:
+    if a.stage != b.stage:
+        return a.stage < b.stage
+    return a.fill < b.fill if a.fill != b.fill else a.around < b.around
+
+
+cdef inline void* checked(void* memory) except NULL nogil:
+    if memory == NULL:
+        with gil:
+            raise MemoryError
+    return memory
+
+
+@cython.final
+cdef class Eliminator:
+    """One greedy elimination of a factor graph's variables.
+
+    `stages`, unless None, makes each variable wait for those of lower stages; one of negative stage
+    is left out. An edge to be filled in counts as the product of its ends' cardinalities if
+    `weighted`, and else as 1. Each variable's score is inflated by a random share up to `noise`.
+
+    Attributes
+    ----------
+    work
+        The entries of all the cliques so far.
+    n_entries
+        The doubles that message passing needs: the separators, and scratch space for one clique.
+    n_steps
+        A measure of the time that this elimination took.
+    """
+
+    cdef readonly double work, n_entries
+    cdef readonly Py_ssize_t n_steps
+    cdef object graph
+    cdef Graph g
+    cdef Vertex* vertices
+    cdef Entry* heap
+    cdef Py_ssize_t* order
+    cdef uint64_t* edges  # a hash set, in which 0 is an empty slot
+    cdef Py_ssize_t n_queued, n_edges, n_bits, next_check
+
+    def __cinit__(self, graph, stages, bint weighted, double noise, uint64_t key):
+        self.graph, self.g = graph, view(graph)
+        cdef indices stage_of = integers(stages)
+        cdef Py_ssize_t v, n = self.g.n_variables
+        self.n_bits = 8
+        self.vertices = <Vertex*>checked(calloc(n + 1, sizeof(Vertex)))
+        self.heap = <Entry*>checked(calloc(n + 1, sizeof(Entry)))
+        self.order = <Py_ssize_t*>checked(calloc(n + 1, sizeof(Py_ssize_t)))
+        self.edges = <uint64_t*>checked(calloc(1 << self.n_bits, sizeof(uint64_t)))
+        for v in range(n):
+            self.vertices[v].stage = stage_of[v] if stage_of else 0
+            self.vertices[v].slot = self.vertices[v].rank = -1
+            self.vertices[v].weight = self.g.cardinalities[v] if weighted else 1
+            self.vertices[v].bias = 1 + noise * uniform(key, v)
+
+    def __dealloc__(self):
+        cdef Py_ssize_t v
+        if self.vertices:
+            for v in range(self.g.n_variables):
+                free(self.vertices[v].neighbours)
+        free(self.vertices)
+        free(self.heap)
+        free(self.order)
+        free(self.edges)
+
+    def run(self, double most_work=INFINITY):
+        """Eliminate every variable; give up, and return False, once `work` passes `most_work`."""
+        cdef Py_ssize_t v, rank = 0
+        with nogil:
+            self.join_scopes()
+            for v in range(self.g.n_variables):
+                if self.vertices[v].stage >= 0:
+                    self.vertices[v].slot = self.n_queued
+                    self.n_queued += 1
+                    self.requeue(v)
+            while self.n_queued and self.work <= most_work:
+                v = self.pop()
+                self.order[rank] = v
+                self.count(v)
+                if self.work <= most_work:
+                    self.eliminate(v, rank)
+                    rank += 1
+            if self.work <= most_work:
+                self.finish(rank)
+        return self.work <= most_work
+
+    def cliques(self):
+        """Return the cliques of a whole run, each in the order of elimination, and the offsets."""
+        cdef Py_ssize_t c, j, n = self.g.n_variables
+        cdef const Vertex* vertex
+        offsets = np.empty(n + 1, dtype=np.intp)
+        cdef Py_ssize_t* starts = integers(offsets)
+        starts[0] = 0
+        for c in range(n):
+            starts[c + 1] = starts[c] + 1 + self.vertices[self.order[c]].n_listed
+        members = np.empty(starts[n], dtype=np.intp)
+        cdef Py_ssize_t* out = integers(members)
+        for c in range(n):
+            vertex, out[starts[c]] = &self.vertices[self.order[c]], self.order[c]
+            for j in range(vertex.n_listed):
+                out[starts[c] + 1 + j] = vertex.neighbours[j]
+        return members, offsets
+
+    cdef int join_scopes(self) except -1 nogil:
+        cdef const Graph* g = &self.g
+        cdef Py_ssize_t factor, i, j, a, b
+        for factor in range(g.n_factors):
+            for i in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                for j in range(g.scope_offsets[factor], i):
+                    a, b = g.scopes[i], g.scopes[j]
+                    if self.vertices[a].stage >= 0 and self.vertices[b].stage >= 0:
+                        self.join(a, b)
+        return 0
+
+    cdef void count(self, Py_ssize_t v) noexcept nogil:
+        """Add the clique of `v` to the totals."""
+        self.drop_eliminated(v)
+        cdef double size = self.separator_size(v)
+        self.n_entries += size
+        self.work += size * self.g.cardinalities[v]
+
+    cdef double separator_size(self, Py_ssize_t v) noexcept nogil:
+        cdef double size = 1
+        cdef Py_ssize_t j
+        for j in range(self.vertices[v].n_listed):
+            size *= self.g.cardinalities[self.vertices[v].neighbours[j]]
+        return size
+
+    cdef int eliminate(self, Py_ssize_t v, Py_ssize_t rank) except -1 nogil:
+        """Join the neighbours of `v`, and take it out of their scores."""
+        cdef Vertex* vertex = &self.vertices[v]
+        cdef Vertex* other
+        cdef Py_ssize_t i, j
+        for i in range(vertex.n_listed):
+            if vertex.fill == 0:
+                break
+            for j in range(i):
+                self.join(vertex.neighbours[i], vertex.neighbours[j])
+        vertex.rank = rank
+        for i in range(vertex.n_listed):
+            other = &self.vertices[vertex.neighbours[i]]
+            other.around -= vertex.weight
+            other.fill -= vertex.weight * (other.around - (vertex.around - other.weight))
+            self.requeue(vertex.neighbours[i])
+        return 0
+
+    cdef void finish(self, Py_ssize_t n_eliminated) noexcept nogil:
+        """Sort each separator by rank, and count the scratch space."""
+        cdef Py_ssize_t c, i, j, v, moved
+        cdef Py_ssize_t* items
+        cdef double scratch = 0
+        for c in range(n_eliminated):
+            v = self.order[c]
+            items = self.vertices[v].neighbours
+            for i in range(1, self.vertices[v].n_listed):
+                j, moved = i, items[i]
+                while j and self.vertices[items[j - 1]].rank > self.vertices[moved].rank:
+                    items[j] = items[j - 1]
+                    j -= 1
+                items[j] = moved
+            if self.vertices[v].n_listed:
+                self.vertices[items[0]].load += self.separator_size(v)
+            scratch = max(scratch, self.vertices[v].load, <double>self.g.cardinalities[v])
+        self.n_entries += scratch
+
+    cdef int join(self, Py_ssize_t a, Py_ssize_t b) except -1 nogil:
+        """Add an edge, unless it is there, and update the scores that it changes."""
+        cdef uint64_t* slot = self.find(edge_code(a, b))
+        self.n_steps += 1
+        if slot[0]:
+            return 0
+        slot[0] = edge_code(a, b)
+        if self.vertices[a].n_listed > self.vertices[b].n_listed:
+            a, b = b, a
+        cdef Vertex* few = &self.vertices[a]
+        cdef Vertex* many = &self.vertices[b]
+        cdef double shared = 0
+        cdef Py_ssize_t j, c
+        self.drop_eliminated(a)
+        for j in range(few.n_listed):
+            c = few.neighbours[j]
+            if self.find(edge_code(b, c))[0]:
+                shared += self.vertices[c].weight
+                self.vertices[c].fill -= few.weight * many.weight
+                self.requeue(c)
+        attach(few, b, many.weight, shared)
+        attach(many, a, few.weight, shared)
+        self.n_edges += 1
+        self.n_steps += few.n_listed + 4
+        if self.n_edges >> (self.n_bits - 2):
+            self.grow_edges()
+        if self.n_steps > self.next_check + STEPS_PER_INTERRUPT:
+            self.next_check = self.n_steps
+            check_interrupt()
+        return 0
+
+    cdef void drop_eliminated(self, Py_ssize_t v) noexcept nogil:
+        cdef Vertex* vertex = &self.vertices[v]
+        cdef Py_ssize_t j, n_kept = 0
+        for j in range(vertex.n_listed):
+            vertex.neighbours[n_kept] = vertex.neighbours[j]
+            n_kept += self.vertices[vertex.neighbours[j]].rank < 0
+        vertex.n_listed = n_kept
+
+    cdef inline uint64_t* find(self, uint64_t code) noexcept nogil:
+        """The slot that holds an edge, or else the empty one where it belongs."""
+        cdef uint64_t slot = (code * 0x9E3779B97F4A7C15ULL) >> (64 - self.n_bits)
+        while self.edges[slot] and self.edges[slot] != code:
+            slot = (slot + 1) & ((1ULL << self.n_bits) - 1)
+        return &self.edges[slot]
+
+    cdef int grow_edges(self) except -1 nogil:
+        cdef uint64_t* old = self.edges
+        cdef Py_ssize_t j, n_slots = 1LL << self.n_bits
+        self.edges = <uint64_t*>checked(calloc(2 * n_slots, sizeof(uint64_t)))
+        self.n_bits += 1
+        for j in range(n_slots):
+            if old[j]:
+                self.find(old[j])[0] = old[j]
+        free(old)
+        return 0
+
+    cdef Py_ssize_t pop(self) noexcept nogil:
+        cdef Py_ssize_t first = self.heap[0].vertex
+        self.n_queued -= 1
+        if self.n_queued:
+            self.settle(self.heap[self.n_queued], 0)
+        self.vertices[first].slot = -1
+        self.n_steps += 16
+        return first
+
+    cdef inline void requeue(self, Py_ssize_t v) noexcept nogil:
+        cdef const Vertex* vertex = &self.vertices[v]
+        if vertex.slot >= 0:
+            self.settle(
+                Entry(vertex.stage, vertex.fill * vertex.bias, vertex.around * vertex.bias, v),
+                vertex.slot,
+            )
+
+    cdef void settle(self, Entry entry, Py_ssize_t slot) noexcept nogil:
+        """Put `entry` in the heap, sifting up or down from the hole at `slot`."""
+        cdef Py_ssize_t child
+        while slot and precedes(&entry, &self.heap[(slot - 1) // 2]):
+            self.place(self.heap[(slot - 1) // 2], slot)
+            slot = (slot - 1) // 2
+        while 2 * slot + 1 < self.n_queued:
+            child = 2 * slot + 1
+            if child + 1 < self.n_queued and precedes(&self.heap[child + 1], &self.heap[child]):
+                child += 1
+            if not precedes(&self.heap[child], &entry):
+                break
+            self.place(self.heap[child], slot)
+            slot = child
+        self.place(entry, slot)
+
+    cdef inline void place(self, Entry entry, Py_ssize_t slot) noexcept nogil:
+        self.heap[slot] = entry
+        self.vertices[entry.vertex].slot = slot
+
+
+cdef inline uint64_t edge_code(uint64_t a, uint64_t b) noexcept nogil:
+    return min(a, b) << 32 | max(a, b)
+
+
+cdef inline int attach(
+    Vertex* vertex, Py_ssize_t neighbour, double weight, double shared
+) except -1 nogil:
+    """List a new neighbour, which is joined to others of total weight `shared`."""
+    if vertex.n_listed == vertex.capacity:
+        vertex.capacity = 2 * vertex.capacity + 6
+        vertex.neighbours = <Py_ssize_t*>checked(
+            realloc(vertex.neighbours, vertex.capacity * sizeof(Py_ssize_t))
+        )
+    vertex.neighbours[vertex.n_listed] = neighbour
+    vertex.n_listed += 1
+    vertex.fill += weight * (vertex.around - shared)
+    vertex.around += weight
+    return 0

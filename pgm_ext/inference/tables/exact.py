@@ -1,0 +1,100 @@
+"""Exact inference on factor tables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.tables.base import TableSolver
+from pgm_ext.inference.tables.junction_tree import TreeCache
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
+from pgm_ext.networks.tables import FactorTables
+
+
+@ExactInference.solves(FactorTables)
+class ExactTables(TableSolver[ExactInference]):
+    """A junction tree on what remains given the evidence."""
+
+    exact = True
+
+    def __init__(self, network: FactorTables, engine: ExactInference) -> None:
+        super().__init__(network, engine)
+        self.trees = TreeCache(engine.memory_limit)
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Return every marginal, and log Z."""
+        reduction = Reduction(self.graph, evidence)
+        graph = reduction.graph
+        found = self.trees.plan(graph).marginals(graph.log_values)
+        return Posterior(
+            domain=self.domain,
+            beliefs=reduction.expand_beliefs(found.variables),
+            log_partition=reduction.log_constant + found.log_partition,
+            kind="exact",
+            method=self.method,
+        )
+
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+        """Return the factors' marginals, and log Z."""
+        reduction = Reduction(self.graph, evidence)
+        graph = reduction.graph
+        found = self.trees.plan(graph).marginals(graph.log_values, factors=True)
+        assert found.factors is not None
+        statistics = reduction.expand_factor_marginals(found.factors)
+        return Expectations(statistics, reduction.log_constant + found.log_partition, "exact")
+
+    def log_partition(self, evidence: Evidence) -> float:
+        """Return log Z from one pass; -inf if the evidence is impossible."""
+        try:
+            reduction = self._reduce_for([], evidence)
+        except ImpossibleEvidenceError:
+            return -math.inf
+        graph = reduction.graph
+        return reduction.log_constant + self.trees.plan(graph).log_partition(graph.log_values)
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the most probable joint state."""
+        reduction = Reduction(self.graph, evidence)
+        graph = reduction.graph
+        return reduction.expand_states(self.trees.plan(graph).decode(graph.log_values))
+
+    def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Sum the other variables out first, and then maximise over these."""
+        reduction = self._reduce_for(positions, evidence)
+        graph = reduction.graph
+        maximised = np.isin(np.arange(graph.n_variables), reduction.renamed[list(positions)])
+        states = self.trees.plan(graph, maximised).decode(graph.log_values)
+        return reduction.expand_states(states)[list(positions)].tolist()
+
+    def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
+        """Return the marginal of an added factor of ones, which puts the variables in a clique."""
+        if len(positions) == 1:
+            return self.marginals(positions, evidence)[0]
+        table = np.zeros(self.joint_shape(positions))
+        reduction = self._reduce_for(positions, evidence)
+        renamed = reduction.renamed[list(positions)]
+        graph = reduction.graph.with_factor(renamed[renamed >= 0])
+        found = self.trees.plan(graph).marginals(graph.log_values, factors=True)
+        assert found.factors is not None
+        states = [reduction.allowed_states(position) for position in positions]
+        values = found.factors[graph.table_offsets[-2] :] if renamed.max() >= 0 else np.ones(1)
+        table[np.ix_(*states)] = values.reshape([len(allowed) for allowed in states])
+        return table
+
+    def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
+        """Return independent joint states, (n_samples, n), from the random stream `key`."""
+        reduction = Reduction(self.graph, evidence)
+        graph = reduction.graph
+        states = self.trees.plan(graph).sample(n_samples, key, graph.log_values)
+        return reduction.expand_states(states)
+
+    def _reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
+        """Apply the evidence, for a query about just these variables."""
+        return Reduction(self.graph, evidence)

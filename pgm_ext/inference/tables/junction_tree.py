@@ -1,0 +1,162 @@
+"""Exact inference on a factor graph: plan once, look at the cost, and run on any values."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pgm_ext._kernels.junction_tree import Passes
+from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.tables.ordering import find_elimination
+from pgm_ext.networks.graph import FactorGraph
+
+
+class Marginals(NamedTuple):
+    """Log Z, and marginals laid out by a graph's `state_offsets` and `table_offsets`."""
+
+    log_partition: float
+    variables: FloatArray
+    factors: FloatArray | None
+
+
+class JunctionTree:
+    """A plan for exact inference on the structure of a factor graph.
+
+    Planning allocates no table. Each method takes `log_values` laid out like the graph's, by
+    default its own, and raises `TooLargeError` if `n_bytes` is over `memory_limit`. Those with no
+    answer for values whose product is zero everywhere raise `ImpossibleEvidenceError`. A tree keeps
+    nothing from a run, so threads may share it.
+
+    Parameters
+    ----------
+    graph
+        The structure.
+    memory_limit
+        The bytes that a run may allocate.
+    maximised
+        Flags the variables whose states `decode` seeks, with the others summed out; by default all.
+
+    Attributes
+    ----------
+    work
+        The entries of all the cliques. A run takes a few nanoseconds for each.
+    n_bytes
+        The memory of a run, which holds the factors and the separators but no clique.
+
+    Examples
+    --------
+    >>> pair = FactorGraph(*map(np.array, ([2, 2], [0, 1], [0, 2], np.log([1, 2, 3, 4]), [0, 4])))
+    >>> tree = JunctionTree(pair)
+    >>> tree.marginals().variables.round(2).tolist()
+    [0.3, 0.7, 0.4, 0.6]
+    >>> tree.decode(np.log([1, 9, 3, 4])).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        *,
+        memory_limit: float = MEMORY_LIMIT,
+        maximised: BoolArray | None = None,
+    ) -> None:
+        self.graph, self.memory_limit = graph, memory_limit
+        self._n_summed = 0 if maximised is None else int((~maximised).sum())
+        n_fixed = 2 * len(graph.log_values)  # the scaled factors, and their marginals
+        self.elimination = find_elimination(graph, maximised, memory_limit / 8 - n_fixed)
+        self.work = self.elimination.work
+        self.n_bytes = 8 * (n_fixed + self.elimination.n_entries)
+
+    @property
+    def fits(self) -> bool:
+        """Whether a run is within the memory limit."""
+        return self.n_bytes <= self.memory_limit and self.elimination.cliques is not None
+
+    def check_size(self) -> None:
+        """Raise `TooLargeError` unless the tree `fits`."""
+        if not self.fits:
+            advice = "Raise memory_limit, or let AutoInference approximate."
+            if self.elimination.cliques is not None:
+                check_memory(self.n_bytes, "The junction tree", self.memory_limit, advice)
+            limit = min(self.memory_limit, self.n_bytes / 2)  # no limit makes this one possible
+            check_memory(self.n_bytes, "Just a part of the junction tree", limit)
+
+    def log_partition(self, log_values: FloatArray | None = None) -> float:
+        """Return log Z, which may be -inf, from one pass."""
+        try:
+            return self._sum(log_values, lambda passes: True)
+        except ImpossibleEvidenceError:
+            return -math.inf
+
+    def marginals(
+        self, log_values: FloatArray | None = None, *, factors: bool = False
+    ) -> Marginals:
+        """Return log Z and the marginals of the variables, and if asked those of the `factors`."""
+        per_state = np.empty(self.graph.n_states)
+        per_entry = np.empty(len(self.graph.log_values)) if factors else None
+        log_partition = self._sum(log_values, lambda p: p.distribute(per_state, per_entry))
+        return Marginals(log_partition, per_state, per_entry)
+
+    def sample(self, n_samples: int, key: int, log_values: FloatArray | None = None) -> IntArray:
+        """Return independent joint states, (n_samples, n), from the random stream `key`."""
+        states = np.empty((n_samples, self.graph.n_variables), dtype=np.intp)
+        self._sum(log_values, lambda passes: passes.trace_back(states, key))
+        return states
+
+    def decode(self, log_values: FloatArray | None = None) -> IntArray:
+        """Return the most probable states of the `maximised` variables, and 0 for the others."""
+        states = np.zeros((1, self.graph.n_variables), dtype=np.intp)
+        self._run(log_values, lambda passes: passes.trace_back(states, None), True, self._n_summed)
+        return states[0]
+
+    def _sum(self, log_values: FloatArray | None, finish: Callable[[Passes], bool]) -> float:
+        """Sum out every variable in scaled arithmetic, or in logs if that loses anything."""
+        n = self.graph.n_variables
+        result = self._run(log_values, finish, False, n)
+        return self._run(log_values, finish, True, n) if math.isnan(result) else result
+
+    def _run(
+        self,
+        log_values: FloatArray | None,
+        finish: Callable[[Passes], bool],
+        logs: bool,
+        n_summed: int,
+    ) -> float:
+        """Collect the messages and `finish`; return the log of the total, NaN if out of range."""
+        self.check_size()
+        own = self.graph.log_values
+        values = np.ascontiguousarray(own if log_values is None else log_values, dtype=float)
+        if values.shape != own.shape:
+            raise ValueError(f"log_values must have shape {own.shape}, not {values.shape}.")
+        passes = Passes(self.graph, self.elimination, values, logs, n_summed)
+        result = passes.collect()
+        if result == -math.inf:
+            raise ImpossibleEvidenceError
+        return result if not math.isnan(result) and finish(passes) else math.nan
+
+
+class TreeCache:
+    """The trees of the last few structures. Its contents are only ever replaced, never edited."""
+
+    _SIZE = 8
+
+    def __init__(self, memory_limit: float) -> None:
+        self._memory_limit = memory_limit
+        self._trees: dict[tuple[bytes, ...], JunctionTree] = {}
+
+    def plan(self, graph: FactorGraph, maximised: BoolArray | None = None) -> JunctionTree:
+        """Return a tree for the graph's structure. It must be run with the graph's values."""
+        key = (
+            graph.cardinalities.tobytes(),
+            graph.scopes.tobytes(),
+            graph.scope_offsets.tobytes(),
+            b"" if maximised is None else maximised.tobytes(),
+        )
+        tree = self._trees.get(key)
+        if tree is None:
+            tree = JunctionTree(graph, memory_limit=self._memory_limit, maximised=maximised)
+            self._trees = dict([*self._trees.items(), (key, tree)][-self._SIZE :])
+        return tree
