@@ -1,0 +1,287 @@
+"""Edit distances between trees, ordered or not, and the mappings that attain them."""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, uint8_t
+
+from edit_paths cimport MAX_LANES, in_reach, is_top, outer_paths, row_length
+from edit_strategy cimport STRATEGY_ROWS, choose_paths, follow_choices
+from edit_trees cimport (
+    FLOATS_PER_NODE, INTS_PER_NODE, LEFT, RIGHT, Column, Pair, Tree, cost_t, describe, end_of,
+    relabel, spend,
+)
+from edit_unordered cimport (
+    ASSIGNMENT_CELLS, Assignment, fill_unordered, lay_out_assignment, trace_unordered,
+)
+
+import numpy as np
+
+
+@cython.final
+cdef class Memory:
+    """Buffers that last from pair to pair: linear ones, and tables that grow on demand."""
+
+    cdef object check_size
+    cdef double[::1] tables
+    cdef double[:, ::1] floats
+    cdef int32_t[:, ::1] ints
+    cdef Py_ssize_t[:, ::1] columns
+
+    def __init__(self, Py_ssize_t n_nodes, check_size):
+        cdef Py_ssize_t length = row_length(n_nodes) + 2
+        self.check_size = check_size
+        self.tables = np.empty(1)
+        self.floats = np.empty((3, FLOATS_PER_NODE * length))
+        self.ints = np.empty((3, (INTS_PER_NODE + 2) * length), np.int32)
+        self.columns = np.empty((3, 2 * length), np.intp)
+
+    cdef void lend(self, Pair* pair) noexcept:
+        pair.column_costs, pair.tasks = &self.floats[2, 0], &self.ints[2, 0]
+        pair.columns = <Column*>&self.columns[0, 0]
+        pair.path_columns = <Column*>&self.columns[1, 0]
+        pair.stack = <void**>&self.columns[2, 0]
+
+    cdef double* reserve(self, Pair* pair, Py_ssize_t n_bytes) except NULL nogil:
+        if n_bytes > 8 * self.tables.shape[0]:
+            with gil:
+                self.check_size(n_bytes, pair.source.n - 1, pair.target.n - 1)
+                self.tables = np.empty(1)  # frees the old tables first
+                self.tables = np.empty(n_bytes // 8 + 1)
+        return &self.tables[0]
+
+
+cdef bint preorders_exceed(
+    cost_t* unit, Pair* pair, Py_ssize_t reach, double bound
+) except -1 nogil:
+    """Whether the edit distance of the labels in preorder, a lower bound, is above `bound`."""
+    cdef Tree* f = pair.source
+    cdef Tree* g = pair.target
+    cdef double* row = <double*>pair.column_costs
+    cdef double diagonal, value, least
+    cdef Py_ssize_t x, y, first
+    row[0] = 0
+    for y in range(1, g.n):
+        row[y] = row[y - 1] + g.cost[y] if y <= reach else INFINITY
+    for x in range(1, f.n):
+        first = max(1, x - reach)
+        diagonal = row[first - 1]
+        row[first - 1] += f.cost[x]
+        least = row[first - 1]
+        for y in range(first, min(g.n, x + reach + 1)):
+            value = diagonal + relabel(unit, pair, f, x, g, y)
+            diagonal = row[y]
+            row[y] = min(value, diagonal + f.cost[x], row[y - 1] + g.cost[y])
+            least = min(least, row[y])
+        if least > bound:
+            return True
+        spend(pair, min(g.n, 2 * reach))
+    return row[g.n - 1] > bound
+
+
+cdef double work_in_reach(Tree* f, Tree* g, int side, Py_ssize_t reach) noexcept nogil:
+    """The cells of all pairs of paths on one side that are within reach of each other."""
+    cdef Py_ssize_t x, y
+    cdef double work = 0
+    for x in range(f.n):
+        if is_top(f, x, 0, side):
+            for y in range(g.n):
+                if in_reach(f, x, g, y, side, reach) and is_top(g, y, 0, side):
+                    work += (f.size[x] + 2.0) * g.size[y]
+    return work
+
+
+cdef int match_leaves(cost_t* matched, Pair* pair) except -1 nogil:
+    """Cost each pair with no descendants matched: exact for a leaf, and otherwise a bound."""
+    cdef Tree f = pair.source[0]
+    cdef Tree g = pair.target[0]
+    cdef Py_ssize_t x, y
+    for x in range(f.n):
+        for y in range(g.n):
+            matched[x * g.n + y] = (
+                relabel(matched, pair, &f, x, &g, y) + <cost_t>(f.below[x] + g.below[y])
+            )
+        spend(pair, g.n)
+    return 0
+
+
+cdef int align_children(
+    cost_t* matched, Pair* pair, Py_ssize_t v, Py_ssize_t w, int side, int32_t* partners,
+    int32_t** task,
+) except -1 nogil:
+    """Match the descendants of a matched pair, and queue the pairs that need their own table."""
+    cdef Tree* f = pair.source
+    cdef Tree* g = pair.target
+    cdef cost_t* table = <cost_t*>pair.forests  # [i, j]: the last i and j descendants
+    cdef Py_ssize_t i, j, x, y, m = g.size[w]
+    cdef int32_t* xs = f.node_at[side] + end_of(f, v, side)
+    cdef int32_t* ys = g.node_at[side] + end_of(g, w, side)
+    cdef cost_t match, deletion, insertion
+    table[0] = 0
+    for j in range(1, m):
+        table[j] = table[j - 1] + <cost_t>g.cost[ys[-j]]
+    for i in range(1, f.size[v]):
+        x = xs[-i]
+        table[i * m] = table[(i - 1) * m] + <cost_t>f.cost[x]
+        for j in range(1, m):
+            y = ys[-j]
+            table[i * m + j] = min(
+                table[(i - f.size[x]) * m + j - g.size[y]] + matched[x * g.n + y],
+                table[(i - 1) * m + j] + <cost_t>f.cost[x],
+                table[i * m + j - 1] + <cost_t>g.cost[y],
+            )
+        spend(pair, m)
+    i, j = f.size[v] - 1, m - 1
+    while i and j:
+        x, y = xs[-i], ys[-j]
+        match = table[(i - f.size[x]) * m + j - g.size[y]] + matched[x * g.n + y]
+        deletion = table[(i - 1) * m + j] + <cost_t>f.cost[x]
+        insertion = table[i * m + j - 1] + <cost_t>g.cost[y]
+        if match > min(deletion, insertion):
+            i, j = i - (deletion <= insertion), j - (deletion > insertion)
+            continue
+        partners[x] = y
+        if i == f.size[x] and j == g.size[y]:  # their descendants are in this table too
+            i, j = i - 1, j - 1
+        else:
+            task[0] += 2
+            task[0][0], task[0][1] = x, y
+            i, j = i - f.size[x], j - g.size[y]
+    return 0
+
+
+cdef double ordered_distance(
+    cost_t* matched, Pair* pair, Memory memory, Py_ssize_t reach, double patience, int32_t* partners
+) except -1 nogil:
+    cdef Tree* f = pair.source
+    cdef Tree* g = pair.target
+    cdef Py_ssize_t i, n_pairs = f.n * g.n, n_forests = n_pairs if partners else 0
+    cdef int side = f.width[LEFT][0] * g.width[LEFT][0] < f.width[RIGHT][0] * g.width[RIGHT][0]
+    cdef bint banded = 8 * reach < g.n
+    cdef double work = (
+        work_in_reach(f, g, side, reach) if banded else f.width[side][0] * g.width[side][0]
+    )
+    cdef bint plan = work > patience * n_pairs
+    cdef Py_ssize_t n_plan_cells = STRATEGY_ROWS * g.n if plan else 0
+    pair.n_row_cells = (f.nesting + 2) * row_length(g.n)
+    if plan:
+        n_forests = max(n_forests, (min(f.n, g.n) + 1) * (min(f.n, g.n) + 1))
+        pair.n_row_cells = max(
+            pair.n_row_cells, (g.nesting + 2) * row_length(f.n), 32 * MAX_LANES * min(f.n, g.n)
+        )
+    cdef Py_ssize_t n_cells = n_pairs + n_forests + pair.n_row_cells
+    cdef double* plan_rows = memory.reserve(
+        pair, 8 * n_plan_cells + sizeof(cost_t) * n_cells + plan * n_pairs
+    )
+    matched = <cost_t*>(plan_rows + n_plan_cells)
+    pair.forests, pair.rows = matched + n_pairs, matched + n_pairs + n_forests
+    cdef uint8_t* choices = <uint8_t*>(matched + n_cells)
+
+    match_leaves(matched, pair)
+    if plan and (choose_paths(choices, plan_rows, pair) < work or patience == 0):
+        follow_choices(matched, choices, pair)
+    elif banded:
+        for i in range(f.n - 1, -1, -1):
+            if is_top(f, f.node_at[side][i], 0, side):
+                outer_paths(matched, pair, f, f.node_at[side][i], 1, g, 0, side, reach)
+    else:
+        outer_paths(matched, pair, f, 0, f.n, g, 0, side, f.n + g.n)
+
+    cdef int32_t* task = pair.tasks
+    task[0], task[1] = 0, 0
+    while partners and task >= pair.tasks:
+        task -= 2
+        align_children(matched, pair, task[2], task[3], side, partners, &task)
+    return matched[0]
+
+
+cdef double unordered_distance(
+    cost_t* trees, Pair* pair, Memory memory, int32_t* partners
+) except -1 nogil:
+    cdef Py_ssize_t n_pairs = pair.source.n * pair.target.n, n = max(pair.source.n, pair.target.n)
+    cdef double* cells = memory.reserve(
+        pair, 8 * ASSIGNMENT_CELLS * n + 2 * sizeof(cost_t) * n_pairs
+    )
+    cdef Assignment assignment = lay_out_assignment(cells, n)
+    trees = <cost_t*>(cells + ASSIGNMENT_CELLS * n)
+    pair.forests = trees + n_pairs
+    cdef double distance = fill_unordered(trees, pair, &assignment)
+    if partners:
+        trace_unordered(trees, pair, &assignment, partners)
+    return distance
+
+
+cdef double measure(
+    cost_t* unit, Pair* pair, Memory memory, bint ordered, double bound, double patience,
+    int32_t* partners,
+) except -1 nogil:
+    """The distance, or infinity if it is above `bound`. `unit` only gives the type of costs."""
+    cdef Tree* f = pair.source
+    cdef Tree* g = pair.target
+    cdef double distance, cheapest = min(f.cheapest, g.cheapest)
+    cdef Py_ssize_t reach = f.n + g.n  # the most nodes that can stay unmatched
+    if bound < cheapest * reach:
+        reach = <Py_ssize_t>(bound / cheapest)
+    f.stride, g.stride = g.n, 1
+    if f.n == 1 or g.n == 1:
+        distance = f.below[0] + g.below[0]
+    elif max(f.n - g.n, g.n - f.n) > reach:
+        return INFINITY
+    elif not ordered:
+        distance = unordered_distance(unit, pair, memory, partners)
+    elif bound < f.below[0] + g.below[0] and preorders_exceed(unit, pair, reach, bound):
+        return INFINITY
+    else:
+        distance = ordered_distance(unit, pair, memory, reach, patience, partners)
+    return distance if distance <= bound else INFINITY
+
+
+def distances(
+    const int32_t[:, ::1] source,
+    const int32_t[:, ::1] targets,
+    const Py_ssize_t[::1] starts,
+    costs,
+    bint ordered,
+    double bound,
+    double patience,
+    check_size,
+    int32_t[::1] partners=None,
+):
+    """Return the distance from `source` to each target; infinity where it is above `bound`.
+
+    A tree is a row of subtree sizes over a row of label codes, in preorder; code 0 is the node
+    above the roots. The targets lie end to end, from `starts`. `costs` is None, or the deletion,
+    insertion and substitution costs by code. Paths are chosen for each pair of subtrees once
+    sweeping one side takes over `patience` cells for each pair of nodes. `check_size(n_bytes, n,
+    m)` may refuse a pair. With one target, `partners` takes the match of each matched source node.
+    """
+    cdef const double[::1] deletion, insertion
+    cdef const double[:, ::1] substitution
+    cdef const double* deletions = NULL
+    cdef const double* insertions = NULL
+    cdef int32_t* mapping = NULL if partners is None else &partners[0]
+    cdef Tree f, g
+    cdef Pair pair
+    cdef Py_ssize_t k, n_nodes = source.shape[1]
+    pair.source, pair.target, pair.substitution, pair.work = &f, &g, NULL, 0
+    if costs is not None:
+        deletion, insertion, substitution = costs
+        deletions, insertions, pair.substitution = &deletion[0], &insertion[0], &substitution[0, 0]
+        f.code_stride, g.code_stride = substitution.shape[1], 1
+    for k in range(starts.shape[0]):
+        n_nodes = max(n_nodes, targets[0, starts[k]])
+    cdef Memory memory = Memory(n_nodes, check_size)
+    memory.lend(&pair)
+    result = np.empty(starts.shape[0])
+    cdef double[::1] out = result
+    with nogil:
+        f.n, f.size, f.code = source.shape[1], &source[0, 0], &source[1, 0]
+        describe(&f, deletions, &memory.ints[0, 0], &memory.floats[0, 0])
+        for k in range(starts.shape[0]):
+            g.size, g.code = &targets[0, starts[k]], &targets[1, starts[k]]
+            g.n = g.size[0]
+            describe(&g, insertions, &memory.ints[1, 0], &memory.floats[1, 0])
+            if deletions:
+                out[k] = measure(<double*>NULL, &pair, memory, ordered, bound, patience, mapping)
+            else:
+                out[k] = measure(<int32_t*>NULL, &pair, memory, ordered, bound, patience, mapping)
+    return result

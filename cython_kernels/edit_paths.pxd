@@ -1,0 +1,287 @@
+# The ordered distance along one path of a tree f, against a whole subtree of a tree g.
+#
+# matched[x, y] is the least cost of turning subtree x into subtree y with x matched to y. With
+# x and y the outermost roots of two forests on one side,
+#
+#     d(F, G) = min(d(F - x, G) + cost(x), d(F, G - y) + cost(y),
+#                   d(F - subtree x, G - subtree y) + matched[x, y]).
+#
+# A row holds d(F, G) for many G, and F grows by a node from row to row. The row without subtree x
+# is the one before the leaf of x's path, so a stack with one row for each open path is enough.
+
+from libc.stdint cimport int32_t
+
+from edit_trees cimport (
+    HEAVY, LEFT, RIGHT, Column, Pair, Tree, cost_t, end_of, never, relabel, spend, starts_path,
+)
+
+cdef enum:
+    MIN_COLUMNS = 1024  # few enough for the first cache
+    MAX_LANES = 64
+
+cdef struct Batch:  # the forests of several subtrees of g, laid end to end as one row
+    Py_ssize_t n_columns
+    Py_ssize_t n_path_columns
+
+
+cdef inline Py_ssize_t row_length(Py_ssize_t n_nodes) noexcept nogil:
+    return max(n_nodes + 1, <Py_ssize_t>MIN_COLUMNS)
+
+
+cdef inline void close_path(void** stack, Py_ssize_t depth) noexcept nogil:
+    stack[depth - 1], stack[depth] = stack[depth], stack[depth - 1]
+
+
+cdef inline void add_to_batch(
+    cost_t* empty, Pair* pair, Batch* batch, Tree* g, Py_ssize_t top, int side
+) noexcept nogil:
+    """Append a column for each suffix of the descendants of `top`, and its cost against nothing."""
+    cdef cost_t* costs = <cost_t*>pair.column_costs
+    cdef Py_ssize_t j, y, start = batch.n_columns, end = end_of(g, top, side)
+    # Column 0 is out of reach, which lets one loop run across the joins without a branch.
+    pair.columns[start] = Column(0, 0)
+    costs[start], empty[start] = never(empty), 0
+    for j in range(start + 1, start + g.size[top]):
+        y = g.node_at[side][end - (j - start)]
+        pair.columns[j] = Column(y * g.stride, j - g.size[y])
+        costs[j] = <cost_t>g.cost[y]
+        empty[j] = empty[j - 1] + costs[j]
+    batch.n_columns += g.size[top]
+    y = top
+    while g.size[y] > 1:  # each node of the path, with the column of its descendants
+        pair.path_columns[batch.n_path_columns] = Column(y, start + g.size[y] - 1)
+        batch.n_path_columns += 1
+        y = g.child[side][y]
+
+
+cdef inline void next_row(
+    cost_t* row, cost_t* previous, cost_t* rest, cost_t* matched, cost_t cost, Pair* pair,
+    Py_ssize_t n_columns,
+) noexcept nogil:
+    cdef const Column* columns = pair.columns
+    cdef const cost_t* costs = <cost_t*>pair.column_costs
+    cdef cost_t best, value = never(row)
+    cdef Py_ssize_t j
+    row[0] = value
+    for j in range(1, n_columns):
+        best = min(previous[j] + cost, rest[columns[j].rest] + matched[columns[j].offset])
+        value = min(value + costs[j], best)
+        row[j] = value
+
+
+cdef inline int run_batch(
+    cost_t* matched, Pair* pair, Batch* batch, Tree* f, Py_ssize_t top, Tree* g, int side
+) except -1 nogil:
+    """Fill in `matched` between the path from `top` and the paths of the batch."""
+    cdef cost_t** stack = <cost_t**>pair.stack
+    cdef Py_ssize_t i, j, x, y, depth = 0, end = end_of(f, top, side)
+    cdef cost_t* previous
+    cdef cost_t* of_x
+    for i in range(end - 1, f.position[side][top] - 1, -1):
+        x = f.node_at[side][i]
+        previous, of_x = stack[depth], matched + x * f.stride
+        if f.size[x] == 1:
+            depth += 1
+        elif depth == 1:
+            for j in range(batch.n_path_columns):
+                y = pair.path_columns[j].offset
+                of_x[y * g.stride] = (
+                    previous[pair.path_columns[j].rest] + relabel(matched, pair, f, x, g, y)
+                )
+        if x == top:
+            break
+        next_row(
+            stack[depth], previous, stack[depth - 1], of_x, <cost_t>f.cost[x], pair, batch.n_columns
+        )
+        if starts_path(f, x, side):
+            close_path(pair.stack, depth)
+            depth -= 1
+    return spend(pair, f.size[top] * batch.n_columns)
+
+
+cdef inline bint is_top(Tree* tree, Py_ssize_t node, Py_ssize_t root, int side) noexcept nogil:
+    """Whether a path of more than one node starts here, within the subtree of `root`."""
+    return tree.size[node] > 1 and (node == root or starts_path(tree, node, side))
+
+
+cdef inline bint in_reach(
+    Tree* f, Py_ssize_t x, Tree* g, Py_ssize_t y, int side, Py_ssize_t reach
+) noexcept nogil:
+    """Whether two paths can meet in a mapping that leaves at most `reach` nodes unmatched."""
+    return -reach <= (f.n - end_of(f, x, side)) - (g.n - end_of(g, y, side)) <= reach
+
+
+cdef inline int outer_paths(
+    cost_t* matched, Pair* pair, Tree* f, Py_ssize_t v, Py_ssize_t n_nodes, Tree* g, Py_ssize_t w,
+    int side, Py_ssize_t reach,
+) except -1 nogil:
+    """Run the left or right paths that start in the first `n_nodes` of subtree v, against w.
+
+    Paths of w that are beyond the `reach` of v's are left out.
+    """
+    cdef Py_ssize_t i, y, length = row_length(g.size[w])
+    cdef Py_ssize_t j = end_of(g, w, side) - 1, first = f.position[side][v]
+    cdef cost_t* empty = <cost_t*>pair.rows
+    cdef Batch batch
+    for i in range(min(f.nesting, f.size[v]) + 1):
+        pair.stack[i] = empty + i * length
+    empty[0] = never(empty)
+    while j >= g.position[side][w]:
+        batch = Batch(1, 0)
+        while j >= g.position[side][w]:
+            y = g.node_at[side][j]
+            if is_top(g, y, w, side) and in_reach(f, v, g, y, side, reach):
+                if batch.n_columns + g.size[y] > length:
+                    break
+                add_to_batch(empty, pair, &batch, g, y, side)
+            j -= 1
+        for i in range(first + n_nodes - 1, first - 1, -1):
+            if is_top(f, f.node_at[side][i], v, side):
+                run_batch(matched, pair, &batch, f, f.node_at[side][i], g, side)
+    return 0
+
+
+# A heavy path grows F on both sides, so it meets every forest of subtree w: forests[a, b] stands
+# for the nodes from position a on in one preorder and from b on in the other. Growth on one side
+# leaves the other side's index alone, so a block of its values makes the lanes of a vector.
+
+cdef struct Block:
+    Tree* g
+    Py_ssize_t w
+    int side
+    Py_ssize_t first_lane
+    Py_ssize_t n_lanes
+
+
+cdef inline Py_ssize_t lanes_holding(Block* block, Py_ssize_t y) noexcept nogil:
+    """How many of the first lanes have y in their forests."""
+    cdef int32_t* position = block.g.position[1 - block.side]
+    return position[y] - position[block.w] - block.first_lane + 1
+
+
+cdef inline void empty_layer(cost_t* layer, Block* block) noexcept nogil:
+    """The cost of each forest of a block against nothing."""
+    cdef Tree* g = block.g
+    cdef Py_ssize_t a, y, m = g.size[block.w]
+    cdef int lane, n_holding, n_lanes = block.n_lanes
+    cdef cost_t cost
+    cdef cost_t* row = layer + m * n_lanes
+    for lane in range(n_lanes):
+        row[lane] = 0
+    for a in range(m - 1, 0, -1):
+        y = g.node_at[block.side][g.position[block.side][block.w] + a]
+        n_holding, cost, row = lanes_holding(block, y), <cost_t>g.cost[y], layer + a * n_lanes
+        for lane in range(n_lanes):
+            row[lane] = row[n_lanes + lane] + (cost if lane < n_holding else 0)
+
+
+cdef inline void next_layer(
+    cost_t* layer, cost_t* previous, cost_t* rest, cost_t* matched, cost_t cost, Block* block
+) noexcept nogil:
+    cdef Tree* g = block.g
+    cdef Py_ssize_t a, y, m = g.size[block.w]
+    cdef int lane, n_holding, n_lanes = block.n_lanes
+    cdef cost_t cost_y, match, best
+    cdef cost_t smaller[MAX_LANES]
+    cdef cost_t* before
+    cdef cost_t* without
+    for lane in range(n_lanes):
+        smaller[lane] = previous[m * n_lanes + lane] + cost
+        layer[m * n_lanes + lane] = smaller[lane]
+    for a in range(m - 1, 0, -1):
+        y = g.node_at[block.side][g.position[block.side][block.w] + a]
+        n_holding = lanes_holding(block, y)
+        if n_holding > 0:
+            cost_y, match = <cost_t>g.cost[y], matched[y * g.stride]
+            before, without = previous + a * n_lanes, rest + (a + g.size[y]) * n_lanes
+            for lane in range(n_lanes):
+                best = min(before[lane] + cost, without[lane] + match)
+                best = min(best, smaller[lane] + cost_y)
+                smaller[lane] = best if lane < n_holding else smaller[lane]
+        for lane in range(n_lanes):
+            layer[a * n_lanes + lane] = smaller[lane]
+
+
+cdef inline void copy_block(cost_t* layer, cost_t* forests, Block* block, bint back) noexcept nogil:
+    """Copy a block out of the table of forests, or `back` into it."""
+    cdef Py_ssize_t a, lane, n = block.g.size[block.w] + 1, n_lanes = block.n_lanes
+    cdef cost_t* cells
+    if block.side == RIGHT:
+        for a in range(1, n):
+            cells = forests + a * n + block.first_lane
+            for lane in range(n_lanes):
+                if back:
+                    cells[lane] = layer[a * n_lanes + lane]
+                else:
+                    layer[a * n_lanes + lane] = cells[lane]
+    else:
+        for lane in range(n_lanes):
+            cells = forests + (block.first_lane + lane) * n
+            for a in range(1, n):
+                if back:
+                    cells[a] = layer[a * n_lanes + lane]
+                else:
+                    layer[a * n_lanes + lane] = cells[a]
+
+
+cdef inline int grow_side(
+    cost_t* matched, Pair* pair, Tree* f, Py_ssize_t node, bint with_node, Tree* g, Py_ssize_t w,
+    int side,
+) except -1 nogil:
+    """Add to F a `node` of the path if asked, and then the siblings that precede it."""
+    cdef cost_t** stack = <cost_t**>pair.stack
+    cdef cost_t* previous
+    cdef Py_ssize_t i, x, depth, n = g.size[w] + 1
+    cdef Py_ssize_t start = f.position[side][node], stop = f.position[side][f.parent[node]]
+    cdef Py_ssize_t n_layers = min(f.nesting, start - stop) + 2
+    cdef Py_ssize_t n_lanes = min(<Py_ssize_t>MAX_LANES, pair.n_row_cells // (n_layers * n))
+    cdef Block block = Block(g, w, side, 1, 0)
+    for i in range(n_layers):
+        pair.stack[i] = <cost_t*>pair.rows + i * n * n_lanes
+    while block.first_lane < n:
+        block.n_lanes = min(n_lanes, n - block.first_lane)
+        if with_node and f.size[node] == 1:
+            empty_layer(stack[1], &block)
+        else:
+            copy_block(stack[1], <cost_t*>pair.forests, &block, False)
+        if with_node:
+            empty_layer(stack[0], &block)
+        depth = 1
+        for i in range(start if with_node else start - 1, stop, -1):
+            x = f.node_at[side][i]
+            previous = stack[depth]
+            depth += x != node and f.size[x] == 1
+            next_layer(
+                stack[depth], previous, stack[depth - 1], matched + x * f.stride,
+                <cost_t>f.cost[x], &block,
+            )
+            if x != node and starts_path(f, x, side):
+                close_path(pair.stack, depth)
+                depth -= 1
+            spend(pair, n * block.n_lanes)
+        copy_block(stack[1], <cost_t*>pair.forests, &block, True)
+        block.first_lane += n_lanes
+    return 0
+
+
+cdef inline int heavy_path(
+    cost_t* matched, Pair* pair, Tree* f, Py_ssize_t v, Tree* g, Py_ssize_t w
+) except -1 nogil:
+    """Fill in `matched` between the heavy path from v and all of subtree w."""
+    cdef cost_t* forests = <cost_t*>pair.forests
+    cdef Py_ssize_t y, a, b, x = v
+    cdef int side
+    while f.size[x] > 1:
+        x = f.child[HEAVY][x]
+    while x != v:
+        side = LEFT if f.child[RIGHT][f.parent[x]] != x else RIGHT
+        grow_side(matched, pair, f, x, True, g, w, side)
+        if side == LEFT and f.child[LEFT][f.parent[x]] != x:
+            grow_side(matched, pair, f, x, False, g, w, RIGHT)
+        x = f.parent[x]
+        for y in range(w, w + g.size[w]):
+            a, b = y - w + 1, g.position[LEFT][y] - g.position[LEFT][w] + 1
+            matched[x * f.stride + y * g.stride] = (
+                forests[a * (g.size[w] + 1) + b] + relabel(matched, pair, f, x, g, y)
+            )
+    return 0

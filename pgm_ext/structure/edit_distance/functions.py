@@ -1,0 +1,159 @@
+"""Edit distance as functions of networkx graphs."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import networkx as nx
+
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.structure.edit_distance.costs import NodeCost, NodeMatch, PairCost
+from pgm_ext.structure.edit_distance.metric import TreeMetric
+from pgm_ext.structure.edit_distance.script import EditScript, write_edits
+
+_NAMES = ("the first tree", "the second tree")
+
+
+def tree_edit_distance(
+    a: nx.Graph,
+    b: nx.Graph,
+    label: Hashable = "label",
+    ordered: bool = True,
+    *,
+    root: Any = None,
+    upper_bound: float | None = None,
+    node_match: NodeMatch = None,
+    node_subst_cost: PairCost = None,
+    node_del_cost: NodeCost = None,
+    node_ins_cost: NodeCost = None,
+) -> float | None:
+    """Return the least cost of deleting, inserting and relabelling nodes to turn `a` into `b`.
+
+    Time is at most cubic in the number of nodes, and memory quadratic.
+
+    Parameters
+    ----------
+    a, b
+        Trees or forests, with edges from parent to child. Children, and the roots of a forest,
+        are in the order in which they were added.
+    label
+        The node attribute to compare, which every node must have. None compares shapes alone.
+    ordered
+        If false, ignore the order of siblings and return the constrained distance, in which
+        disjoint subtrees map to disjoint subtrees. It bounds the general unordered distance,
+        which is NP-hard, from above.
+    root
+        For undirected trees: a node of both, or a pair with one for each.
+    upper_bound
+        Return None if the distance is greater. A small bound saves most of the work.
+    node_match, node_subst_cost
+        Functions of two nodes' attribute dicts that replace the comparison of labels: whether they
+        are equal, or the cost of matching them (inf forbids it). The second takes precedence.
+    node_del_cost, node_ins_cost
+        A number, or a function of a node's attribute dict; 1 by default. Each function is called
+        once for each distinct dict, or pair of them.
+
+    Raises
+    ------
+    TooLargeError
+        If the pair needs more than 2 GiB.
+
+    Examples
+    --------
+    >>> from pgm_ext.readwrite.bracket import parse_bracket
+    >>> a, b = parse_bracket("{r{a}{b}}"), parse_bracket("{r{b}{a}}")
+    >>> tree_edit_distance(a, b), tree_edit_distance(a, b, ordered=False)
+    (2.0, 0.0)
+    """
+    metric = TreeMetric(
+        label,
+        ordered,
+        node_match=node_match,
+        node_subst_cost=node_subst_cost,
+        node_del_cost=node_del_cost,
+        node_ins_cost=node_ins_cost,
+    )
+    source, target = map(metric.prepare, (a, b), _each_root(root, (a, b)), _NAMES)
+    [distance] = metric.distances(source, [target], upper_bound=upper_bound)
+    return None if distance == math.inf else float(distance)
+
+
+def tree_edit_script(
+    a: nx.Graph,
+    b: nx.Graph,
+    label: Hashable = "label",
+    ordered: bool = True,
+    *,
+    root: Any = None,
+    upper_bound: float | None = None,
+    **costs: Any,
+) -> EditScript | None:
+    """Return a cheapest sequence of edits that turns `a` into `b`, with its mapping of nodes.
+
+    The options and `costs` are those of `tree_edit_distance`. Above `upper_bound`, return None.
+
+    Examples
+    --------
+    >>> from pgm_ext.readwrite.bracket import format_bracket, parse_bracket
+    >>> a, b = parse_bracket("{r{a}{b}}"), parse_bracket("{r{x{a}{c}}}")
+    >>> script = tree_edit_script(a, b)
+    >>> [(edit.kind, edit.attributes) for edit in script]
+    [('relabel', {'label': 'c'}), ('insert', {'label': 'x'})]
+    >>> format_bracket(script.apply(a))
+    '{r{x{a}{c}}}'
+    """
+    metric = TreeMetric(label, ordered, **costs)
+    root_a, root_b = _each_root(root, (a, b))
+    source, target = map(metric.prepare, (a, b), (root_a, root_b), _NAMES)
+    alignment = metric.align(source, target, upper_bound=upper_bound)
+    if alignment is None:
+        return None
+    mapping, operations = write_edits(metric, (a, b), (source, target), alignment)
+    return EditScript(alignment.distance, mapping, operations, (root_a, root_b))
+
+
+def pairwise_tree_edit_distance(
+    trees: Iterable[nx.Graph],
+    others: Iterable[nx.Graph] | None = None,
+    *,
+    label: Hashable = "label",
+    ordered: bool = True,
+    root: Any = None,
+    upper_bound: float | None = None,
+    n_jobs: int | None = None,
+    **costs: Any,
+) -> FloatArray:
+    """Return the distance from each of `trees` to each of `others`, or to each of `trees`.
+
+    The array suits scikit-learn's ``metric="precomputed"``: fit on that of the training trees,
+    and predict from that of ``(new_trees, training_trees)``. Each tree is prepared once, and
+    `n_jobs` workers share the rows. The other options and `costs` are those of
+    `tree_edit_distance`; `root` may list a node for each tree, and distances above `upper_bound`
+    are inf.
+
+    Examples
+    --------
+    >>> from pgm_ext.readwrite.bracket import parse_bracket
+    >>> pairwise_tree_edit_distance(map(parse_bracket, ["{a}", "{a{b}{c}}"]))
+    array([[0., 2.],
+           [2., 0.]])
+    """
+    if isinstance(trees, nx.Graph) or isinstance(others, nx.Graph):
+        raise TypeError("Expected lists of trees; tree_edit_distance compares a single pair.")
+    metric = TreeMetric(label, ordered, **costs)
+    graphs = {f"trees[{index}]": tree for index, tree in enumerate(trees)}
+    n_rows = len(graphs)
+    if others is not None:
+        graphs |= {f"others[{index}]": tree for index, tree in enumerate(others)}
+    roots = _each_root(root, list(graphs.values()))
+    prepared = list(map(metric.prepare, graphs.values(), roots, graphs))
+    targets = None if others is None else prepared[n_rows:]
+    return metric.pairwise(prepared[:n_rows], targets, upper_bound=upper_bound, n_jobs=n_jobs)
+
+
+def _each_root(root: Any, graphs: Sequence[nx.Graph]) -> list[Hashable | None]:
+    """Read `root` as a node of every graph if it is one, and otherwise as one node for each."""
+    listed = isinstance(root, list | tuple) and len(root) == len(graphs)
+    if listed and not all(isinstance(graph, nx.Graph) and root in graph for graph in graphs):
+        return list(root)
+    return [root] * len(graphs)

@@ -1,0 +1,150 @@
+"""Edit scripts: the steps that turn one tree into another."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import networkx as nx
+
+from pgm_ext._utils.rooted import preorder
+from pgm_ext.structure.edit_distance.costs import Attributes, freeze
+from pgm_ext.structure.edit_distance.metric import Alignment, PreparedTree, TreeMetric
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One step of a script.
+
+    Attributes
+    ----------
+    kind
+        A deleted node leaves its children in its place; an inserted one adopts some of its
+        parent's children.
+    node
+        A node of the source, or of the target if it is inserted.
+    cost
+        What the step adds to the distance.
+    attributes
+        Those of a relabelled or inserted node afterwards.
+    parent, position, children
+        Where an inserted node goes (None is the level of the roots), and the nodes it adopts,
+        all by their names in the target.
+    """
+
+    kind: Literal["delete", "relabel", "insert"]
+    node: Hashable
+    cost: float
+    attributes: Attributes = field(default_factory=dict)
+    parent: Hashable | None = None
+    position: int = 0
+    children: tuple[Hashable, ...] = ()
+
+
+@dataclass(frozen=True)
+class EditScript:
+    """A cheapest sequence of edits. Iterating over it gives the `operations`.
+
+    Attributes
+    ----------
+    cost
+        The edit distance, to which the operations' costs add up.
+    mapping
+        The target node that each surviving source node becomes.
+    operations
+        Deletions, then relabellings, then insertions.
+    roots
+        Those named for the source and the target, or None.
+    """
+
+    cost: float
+    mapping: dict[Hashable, Hashable]
+    operations: tuple[Edit, ...]
+    roots: tuple[Hashable | None, Hashable | None] = (None, None)
+
+    def __iter__(self) -> Iterator[Edit]:
+        return iter(self.operations)
+
+    def __len__(self) -> int:
+        return len(self.operations)
+
+    def apply(self, source: nx.Graph) -> nx.DiGraph:
+        """Return an edited copy of `source`, whose nodes have their names in the target."""
+        children, attributes = self._survivors(source)
+        for edit in self.operations:
+            if edit.kind == "relabel":
+                attributes[self.mapping[edit.node]] = edit.attributes
+            elif edit.kind == "insert":
+                _insert(edit, children)
+                attributes[edit.node] = edit.attributes
+        result = nx.DiGraph()
+        result.add_nodes_from((node, attributes[node]) for node in [*children.pop(None), *children])
+        result.add_edges_from((node, child) for node in children for child in children[node])
+        return result
+
+    def _survivors(
+        self, source: nx.Graph
+    ) -> tuple[dict[Hashable, list[Hashable]], dict[Hashable, Attributes]]:
+        """Make the deletions; return the children and attributes of what is left."""
+        nodes, parents, _ = preorder(source, self.roots[0], "the source")
+        deleted = {edit.node for edit in self.operations if edit.kind == "delete"}
+        if strays := set(nodes) ^ {*deleted, *self.mapping}:
+            raise ValueError(f"The script is for another tree: they differ in {strays.pop()!r}.")
+        children: dict[Hashable, list[Hashable]] = {None: []}
+        heirs: dict[int, Hashable] = {-1: None}  # who takes each node's children
+        for index, (node, parent) in enumerate(zip(nodes, parents, strict=True)):
+            heirs[index] = self.mapping.get(node, heirs[parent])
+            if node not in deleted:
+                children[heirs[parent]].append(heirs[index])
+                children[heirs[index]] = []
+        return children, {new: source.nodes[old] for old, new in self.mapping.items()}
+
+
+def _insert(edit: Edit, children: dict[Hashable, list[Hashable]]) -> None:
+    siblings, children[edit.node] = children[edit.parent], []
+    if adopted := set(edit.children):
+        children[edit.node] = [node for node in siblings if node in adopted]
+        siblings[:] = [node for node in siblings if node not in adopted]
+    siblings.insert(edit.position, edit.node)
+
+
+def write_edits(
+    metric: TreeMetric,
+    graphs: tuple[nx.Graph, nx.Graph],
+    trees: tuple[PreparedTree, PreparedTree],
+    alignment: Alignment,
+) -> tuple[dict[Hashable, Hashable], tuple[Edit, ...]]:
+    """Return an alignment as a mapping between names, and as edits."""
+    (a, b), (source, target) = graphs, trees
+    mapping, deletions, relabellings = {}, [], []
+    for node, partner, cost in zip(
+        source.nodes, alignment.partners, alignment.source_costs, strict=True
+    ):
+        if partner < 0:
+            deletions.append(Edit("delete", node, cost))
+            continue
+        mapping[node] = target.nodes[partner]
+        old, new = a.nodes[node], b.nodes[mapping[node]]
+        # A user's function may charge nothing for a change, which still has to be made.
+        if cost or (not metric.costs.compare_labels and freeze(old) != freeze(new)):
+            relabellings.append(Edit("relabel", node, cost, dict(new)))
+    return mapping, (*deletions, *relabellings, *_insertions(b, target, alignment))
+
+
+def _insertions(graph: nx.Graph, target: PreparedTree, alignment: Alignment) -> Iterator[Edit]:
+    """Insert parents first, so that each adopts its nearest matched descendants."""
+    matched = set(alignment.partners)
+    adopted: dict[int, list[Hashable]] = {
+        index: [] for index in range(len(target.nodes)) if index not in matched
+    }
+    for index, ancestor in enumerate(target.parents):
+        while index in matched and ancestor in adopted:
+            adopted[ancestor].append(target.nodes[index])
+            ancestor = target.parents[ancestor]
+    names, n_children = [*target.nodes, None], [0] * (len(target.nodes) + 1)
+    for index, (node, parent) in enumerate(zip(target.nodes, target.parents, strict=True)):
+        if index in adopted:
+            place = names[parent], n_children[parent], tuple(adopted[index])
+            yield Edit(
+                "insert", node, alignment.insertion_costs[index], dict(graph.nodes[node]), *place
+            )
+        n_children[parent] += 1
