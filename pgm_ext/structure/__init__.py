@@ -1,1 +1,19 @@
 """Edit distance, search over forests, and learning how the columns of a table depend."""
+
+from pgm_ext.structure.edit_distance import (
+    Edit,
+    EditScript,
+    TreeMetric,
+    pairwise_tree_edit_distance,
+    tree_edit_distance,
+    tree_edit_script,
+)
+
+__all__ = [
+    "Edit",
+    "EditScript",
+    "TreeMetric",
+    "pairwise_tree_edit_distance",
+    "tree_edit_distance",
+    "tree_edit_script",
+]
