@@ -1,6 +1,7 @@
 # A factor graph as kernels see it. An edge joins a factor to one variable of its scope; edges are
 # numbered as the entries of `scopes`. pgm_ext.networks.graph.FactorGraph describes the arrays.
 
+from buffers cimport doubles, integers
 from vecmath cimport fill
 
 ctypedef const Py_ssize_t* indices
@@ -21,27 +22,22 @@ cdef struct Graph:
     const double* log_values
 
 
-cdef inline indices first_index(const Py_ssize_t[::1] array) noexcept:
-    return &array[0]
-
-
 cdef inline Graph view(graph) except *:
     """Point into the arrays of a FactorGraph, which must outlive the result."""
-    cdef const double[::1] log_values = graph.log_values
     return Graph(
         len(graph.cardinalities),
         len(graph.scope_offsets) - 1,
-        first_index(graph.cardinalities),
-        first_index(graph.state_offsets),
-        first_index(graph.scopes),
-        first_index(graph.scope_offsets),
-        first_index(graph.table_offsets),
-        first_index(graph.edge_factors),
-        first_index(graph.strides),
-        first_index(graph.message_offsets),
-        first_index(graph.incident),
-        first_index(graph.incident_offsets),
-        &log_values[0],
+        integers(graph.cardinalities),
+        integers(graph.state_offsets),
+        integers(graph.scopes),
+        integers(graph.scope_offsets),
+        integers(graph.table_offsets),
+        integers(graph.edge_factors),
+        integers(graph.strides),
+        integers(graph.message_offsets),
+        integers(graph.incident),
+        integers(graph.incident_offsets),
+        doubles(graph.log_values),
     )
 
 
