@@ -1,5 +1,6 @@
 """Models, which hold parameters and turn data into networks."""
 
 from pgm_ext.models.factorial_hmm import FactorialHMM
+from pgm_ext.models.grid import GridMRF
 
-__all__ = ["FactorialHMM"]
+__all__ = ["FactorialHMM", "GridMRF"]
