@@ -5,7 +5,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
@@ -20,7 +20,84 @@ _FACTOR_OVERHEAD = 1700  # bytes in a DiscreteFactor besides its values
 _LARGEST_LOG_PEAK = 100.0
 
 
-class ArrayNetwork(DiscreteMarkovNetwork, ABC):
+class LazyGraph(ABC):
+    """What makes a pgmpy graph class read-only, with nodes that come from a `Domain` on demand.
+
+    It goes before that class among the bases. A subclass supplies networkx's adjacency
+    dictionaries as cached properties.
+    """
+
+    domain: Domain
+    _editable_copy: ClassVar[str]  # the name of the method that gives one
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""
+        return object.__new__(cls) if args or kwargs else cls._empty()
+
+    def __init__(self) -> None:
+        # pgmpy's and networkx's constructors are skipped: they would assign an empty graph.
+        self.graph: dict[Any, Any] = {}
+        self.__networkx_cache__: dict[Any, Any] = {}
+
+    @staticmethod
+    @abstractmethod
+    def _empty() -> Any:
+        """Return an empty graph of the plain pgmpy class."""
+
+    @cached_property
+    def _node(self) -> dict[Variable, dict[str, Any]]:
+        return {variable: {} for variable in self.domain.variables}
+
+    @property
+    def states(self) -> dict[Variable, list[State]]:
+        """The state names of every variable."""
+        return {name: list(self.domain.states(i)) for i, name in enumerate(self.domain.variables)}
+
+    def get_cardinality(self, node: Variable = None) -> Any:
+        """Return the number of states of `node`, or a dictionary of them all."""
+        if node is None:
+            return dict(zip(self.domain.variables, self.domain.cardinalities.tolist(), strict=True))
+        return int(self.domain.cardinalities[self.domain.index(node)])
+
+    def check_model(self) -> bool:
+        """Return True: the arrays were validated on construction."""
+        return True
+
+    def copy(self) -> Self:
+        """Return a network of the same class, which shares the read-only arrays."""
+        return copy.copy(self)
+
+    def __len__(self) -> int:
+        return len(self.domain)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,} variables>"
+
+    __str__ = __repr__
+
+    def __getnewargs__(self) -> tuple[None]:
+        return (None,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out whatever can be built again on demand."""
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+        return state | {"graph": dict(self.graph), "__networkx_cache__": {}}
+
+    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"A {type(self).__name__} is read-only; {self._editable_copy}() gives an editable copy."
+        )
+
+    add_node = add_nodes_from = remove_node = remove_nodes_from = _refuse_edit
+    add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
+    remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
+
+
+class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
     """A read-only Markov network that builds nodes, edges and factors only when pgmpy asks.
 
     A subclass keeps its arrays, passes its domain to this constructor, and describes its factors
@@ -28,16 +105,16 @@ class ArrayNetwork(DiscreteMarkovNetwork, ABC):
     pgmpy merges factors that are equal.
     """
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""
-        return object.__new__(cls) if args or kwargs else DiscreteMarkovNetwork(latents=[])
+    _editable_copy = "to_markov_network"
 
     def __init__(self, domain: Domain) -> None:
-        # The constructors above are skipped: they would assign an empty graph.
+        LazyGraph.__init__(self)
         self.domain = domain
-        self.graph: dict[Any, Any] = {}
         self.latents: list[Variable] = []
-        self.__networkx_cache__: dict[Any, Any] = {}
+
+    @staticmethod
+    def _empty() -> DiscreteMarkovNetwork:
+        return DiscreteMarkovNetwork(latents=[])
 
     @abstractmethod
     def factor_scopes(self) -> list[IntArray]:
@@ -80,11 +157,6 @@ class ArrayNetwork(DiscreteMarkovNetwork, ABC):
             read_only(factor.values)
         return factors
 
-    # networkx keeps a graph in these two dictionaries.
-    @cached_property
-    def _node(self) -> dict[Variable, dict[str, Any]]:
-        return {variable: {} for variable in self.domain.variables}
-
     @cached_property
     def _adj(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
         names = list(self._node)
@@ -95,25 +167,6 @@ class ArrayNetwork(DiscreteMarkovNetwork, ABC):
                     adjacency[names[i]][names[j]] = adjacency[names[j]][names[i]] = {"weight": None}
         return adjacency
 
-    @property
-    def states(self) -> dict[Variable, list[State]]:
-        """The state names of every variable."""
-        return {name: list(self.domain.states(i)) for i, name in enumerate(self.domain.variables)}
-
-    def get_cardinality(self, node: Variable = None) -> Any:
-        """Return the number of states of `node`, or a dictionary of them all."""
-        if node is None:
-            return dict(zip(self.domain.variables, self.domain.cardinalities.tolist(), strict=True))
-        return int(self.domain.cardinalities[self.domain.index(node)])
-
-    def check_model(self) -> bool:
-        """Return True: the arrays were validated on construction."""
-        return True
-
-    def copy(self) -> Self:
-        """Return a network of the same class, which shares the read-only arrays."""
-        return copy.copy(self)
-
     def to_markov_network(self) -> DiscreteMarkovNetwork:
         """Return a plain pgmpy network, which can be edited."""
         network = DiscreteMarkovNetwork(latents=[])
@@ -122,32 +175,4 @@ class ArrayNetwork(DiscreteMarkovNetwork, ABC):
         network.add_edges_from(self.edges)
         return network
 
-    def __len__(self) -> int:
-        return len(self.domain)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self):,} variables>"
-
-    __str__ = __repr__
-
-    def __getnewargs__(self) -> tuple[None]:
-        return (None,)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out whatever can be built again on demand."""
-        state = {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
-        return state | {"graph": dict(self.graph), "__networkx_cache__": {}}
-
-    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            f"A {type(self).__name__} is read-only; to_markov_network() gives an editable copy."
-        )
-
-    add_node = add_nodes_from = remove_node = remove_nodes_from = _refuse_edit
-    add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
-    remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
-    add_factors = remove_factors = _refuse_edit
+    add_factors = remove_factors = LazyGraph._refuse_edit

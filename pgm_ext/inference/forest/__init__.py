@@ -1,1 +1,3 @@
-"""Solvers for the forest form."""
+"""Solvers for layered forests."""
+
+from pgm_ext.inference.forest import auto, exact, gibbs, propagation, variational  # noqa: F401

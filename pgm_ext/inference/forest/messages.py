@@ -1,0 +1,134 @@
+"""Belief propagation on a layered forest, with each node's choice of parent summed out."""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from pgm_ext._kernels import forest_sweeps
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.inference.forest.fixed import Support, draw_down, lift
+from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics
+
+_WIDEST_LOG_RANGE = 600.0  # of a product of messages that is safe outside logs
+
+
+class Ring(IntEnum):
+    """The arithmetic of the messages, numbered as in the kernel."""
+
+    SUM_PRODUCT = 0
+    LOG_SUM = 1
+    MAX_SUM = 2
+
+
+class Saved(NamedTuple):
+    """The messages of a run, from which another can resume."""
+
+    ring: Ring
+    messages: Sequence[FloatArray]
+
+
+def fastest_sum(layers: Sequence[ForestLayer]) -> Ring:
+    """Choose plain probabilities, unless a node's product of messages could underflow."""
+    own_range = -layers[0].log_table[-1].min()
+    for layer in layers[1:]:
+        # A message's entries differ no more than a table's, and the chance of being a root evens
+        # them out too.
+        least_null = (layer.log_prior[-1] - layer.log_prior.max(axis=0)).min()
+        as_root = least_null - math.log(len(layer.log_prior)) + layer.log_table[-1].min()
+        spread = max(layer.log_table.max(), 0) - max(layer.log_table.min(), as_root)
+        most_children = np.bincount(layer.candidates[layer.is_edge], minlength=1).max()
+        if own_range + spread * max(most_children, 1) > _WIDEST_LOG_RANGE:
+            return Ring.LOG_SUM
+        own_range = spread
+    return Ring.SUM_PRODUCT if own_range <= _WIDEST_LOG_RANGE else Ring.LOG_SUM
+
+
+class Propagation:
+    """The messages from each node to its candidates, (C, K, n) a layer, and the beliefs."""
+
+    def __init__(
+        self, layers: Sequence[ForestLayer], ring: Ring, damping: float, saved: Saved | None = None
+    ) -> None:
+        self.layers, self._ring, self._damping = layers, ring, damping
+        self._log_scale = 0.0
+        self._evidence = [self._scaled(layer.log_evidence) for layer in layers]
+        self._support = [*(rows.copy() for rows in self._evidence[:-1]), self._evidence[-1]]
+        self._beliefs = [np.empty(rows.shape) for rows in self._evidence]
+        one = float(ring is Ring.SUM_PRODUCT)
+        self._messages = [np.full((x.n_candidates, *x.log_evidence.shape), one) for x in layers]
+        if saved is not None:
+            self._resume(saved)
+        self._kernels = [
+            forest_sweeps.Messages(
+                ring,
+                layer.candidates,
+                self._scaled(layer.log_prior),
+                np.exp(layer.log_table) if ring is Ring.SUM_PRODUCT else layer.log_table,
+                self._support[depth],
+                self._beliefs[depth - 1],
+                self._messages[depth],
+            )
+            for depth, layer in enumerate(layers)
+        ]
+        self._descend()
+
+    def sweep(self) -> float:
+        """Pass messages up and beliefs down; return the largest relative change in a message."""
+        change = 0.0
+        for depth in range(len(self.layers) - 1, 0, -1):
+            np.copyto(self._support[depth - 1], self._evidence[depth - 1])
+            change = max(change, self._kernels[depth].up(self._support[depth - 1], self._damping))
+        self._descend()
+        return change
+
+    def summarise(self) -> tuple[ForestStatistics, float]:
+        """Return the expected statistics, and the Bethe estimate of log Z."""
+        counts = np.zeros((len(self.layers), *self.layers[0].log_table.shape))
+        choices = tuple(np.empty(layer.log_prior.shape) for layer in self.layers)
+        beliefs = tuple(np.empty(rows.shape) for rows in self._beliefs)
+        parts = zip(self._kernels, beliefs, choices, counts, strict=True)
+        log_partition = self._log_scale + sum(kernel.down(*out) for kernel, *out in parts)
+        for rows in beliefs:
+            if self._ring is not Ring.SUM_PRODUCT:
+                np.exp(rows, out=rows)
+        if log_partition > -math.inf:
+            for rows in (*beliefs, *choices):
+                rows /= rows.sum(axis=0)  # so that a certain state has exactly 1
+        return ForestStatistics(counts, choices, beliefs), log_partition
+
+    def decode(self) -> ForestState:
+        """Follow max-product messages from the top down, which keeps tied optima from mixing."""
+        pairs = zip(self.layers, self._support, strict=True)
+        lifted = [lift(layer, rows, maximise=True) for layer, rows in pairs]
+        return draw_down(self.layers, Support(self._support, lifted, math.nan), None)
+
+    def save(self) -> Saved:
+        """Return the messages."""
+        return Saved(self._ring, self._messages)
+
+    def _descend(self) -> None:
+        # No message depends on the leaves' beliefs, so those wait for `summarise`.
+        for kernel, beliefs in zip(self._kernels[:-1], self._beliefs, strict=False):
+            kernel.down(beliefs)
+
+    def _scaled(self, logs: FloatArray) -> FloatArray:
+        """Return `logs` in this run's arithmetic, with each node's largest entry as one."""
+        peaks = logs.max(axis=0)
+        self._log_scale += float(peaks.sum())
+        scaled = logs - peaks
+        return np.exp(scaled, out=scaled) if self._ring is Ring.SUM_PRODUCT else scaled
+
+    def _resume(self, saved: Saved) -> None:
+        shapes = [rows.shape for rows in self._messages]
+        if not isinstance(saved, Saved) or [rows.shape for rows in saved.messages] != shapes:
+            raise ValueError("start must be the state of belief propagation on these layers.")
+        # Messages in logs may hold zeros, which would outlast the parameters that caused them.
+        if saved.ring is self._ring is Ring.SUM_PRODUCT:
+            for depth, layer in enumerate(self.layers[1:], start=1):
+                np.copyto(self._messages[depth], saved.messages[depth])
+                forest_sweeps.multiply_into(
+                    layer.candidates, self._messages[depth], self._support[depth - 1]
+                )

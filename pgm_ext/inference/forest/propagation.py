@@ -1,0 +1,95 @@
+"""Loopy belief propagation on a layered forest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pgm_ext._utils.convergence import iterate
+from pgm_ext._utils.types import IntArray, Kind
+from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.forest.base import ForestRun, ForestSolver
+from pgm_ext.inference.forest.feasible import check_possible, repaired
+from pgm_ext.inference.forest.fixed import climb
+from pgm_ext.inference.forest.messages import Propagation, Ring, Saved, fastest_sum
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics, log_weight
+
+_DAMPING = 0.5
+# Max-product seldom settles on a loopy forest, so its decodings only serve as starts for a climb.
+_DECODING_ROUNDS, _SWEEPS_PER_ROUND = 4, 10
+
+
+def is_loop_free(layers: Sequence[ForestLayer]) -> bool:
+    """Say whether no node has two possible parents, which makes belief propagation exact."""
+    return all(layer.is_edge.sum(axis=0).max() <= 1 for layer in layers)
+
+
+class PropagationRun(ForestRun):
+    """Sum-product messages on one query."""
+
+    def __init__(
+        self, network: LayeredForest, evidence: Evidence, damping: float | None, saved: Saved | None
+    ) -> None:
+        super().__init__(network, evidence)
+        check_possible(self.layers)
+        self.loop_free = is_loop_free(self.layers)
+        if damping is None:
+            damping = 0.0 if self.loop_free else _DAMPING
+        self._messages = Propagation(self.layers, fastest_sum(self.layers), damping, saved)
+        self._summary: tuple[ForestStatistics, float] | None = None
+
+    def sweep(self, beta: float) -> float:
+        """Pass every message once."""
+        self._summary = None
+        return self._messages.sweep()
+
+    def objective(self) -> float:
+        """Return the Bethe estimate."""
+        return self._summarise()[1]
+
+    def statistics(self) -> ForestStatistics:
+        """Return the counts, and each layer's marginals."""
+        return self._summarise()[0]
+
+    def state(self) -> Saved:
+        """Return the messages."""
+        return self._messages.save()
+
+    def _summarise(self) -> tuple[ForestStatistics, float]:
+        if self._summary is None:
+            self._summary = self._messages.summarise()
+        return self._summary
+
+
+@LoopyBeliefPropagation.solves(LayeredForest)
+class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
+    """Belief propagation with a factor per node, over it and all its candidates.
+
+    Messages are damped by a half unless the forest is fixed. `tol` bounds their relative change.
+    """
+
+    kind = "estimate"
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with flat messages, or those of `state`."""
+        return PropagationRun(self.network, evidence, self.engine.damping, state)
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Call the estimate exact once it has converged without loops."""
+        assert isinstance(run, PropagationRun)
+        return "exact" if converged and run.loop_free else self.kind
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Climb from what max-product decodes every few sweeps, and return the highest summit."""
+        layers = self.network.conditioned(evidence)
+        check_possible(layers)
+        messages = Propagation(layers, Ring.MAX_SUM, 0.0 if is_loop_free(layers) else _DAMPING)
+        summits = []
+        for _ in range(_DECODING_ROUNDS):
+            outcome = iterate(messages.sweep, _SWEEPS_PER_ROUND, self.engine.tol, self.method)
+            summits.append(climb(layers, messages.decode().choices))
+            if outcome.converged:
+                break
+        best = max(summits, key=lambda state: log_weight(layers, state))
+        return self.network.join_state(repaired(layers, best))

@@ -1,0 +1,246 @@
+"""Mean field and structured mean field on a layered forest.
+
+In both, each node's choice of parent is independent of everything else. With zeros in the tables
+the usual start may have a bound of -inf; they then start from one forest of positive probability,
+and since 0 log 0 is 0, no update leaves what is possible.
+"""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from pgm_ext._kernels import forest_sweeps
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.inference.engines.variational import MeanField, StructuredMeanField
+from pgm_ext.inference.forest.base import ForestRun, ForestSolver
+from pgm_ext.inference.forest.feasible import has_zeros, possible_state
+from pgm_ext.inference.forest.fixed import lift
+from pgm_ext.inference.sweeps import FactorisedSolver, Run
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.forest_layers import ForestStatistics, count_state
+
+_PERTURBATION = 0.01  # of mean field's first log beliefs, which breaks ties between states
+
+
+class Beliefs(NamedTuple):
+    """The point from which a run starts, per layer from the top."""
+
+    choices: list[FloatArray]  # (C + 1, n)
+    states: list[FloatArray]  # (K, n)
+
+
+class _BoundRun(ForestRun):
+    """The arrays of both methods, per layer from the top.
+
+    Attributes
+    ----------
+    log_priors
+        (C + 1, n): the choices' log weights. A subclass may replace them between sweeps.
+    choices, states
+        (C + 1, n) and (K, n): the marginals.
+    """
+
+    def __init__(
+        self,
+        network: LayeredForest,
+        evidence: Evidence,
+        engine: MeanField | StructuredMeanField,
+        start: Beliefs | None = None,
+    ) -> None:
+        super().__init__(network, evidence)
+        layers = self.layers
+        self.damping = engine.damping or 0.0
+        self.log_priors = [layer.log_prior for layer in layers]
+        # In logs: the support for each state of a node, and for each state of its parent.
+        self._support = [*(x.log_evidence.copy() for x in layers[:-1]), layers[-1].log_evidence]
+        self._lifted = [np.empty((x.n_states + 1, x.n_nodes)) for x in layers]
+        # The probability of each state of a node's parent, and last of its having none.
+        self._parents = [np.empty(rows.shape) for rows in self._lifted]
+        rng = np.random.default_rng(engine.seed)
+        self._begin(self._from_priors(rng) if start is None else self._copied(start))
+        if self._is_stranded():
+            _, choices, states = count_state(layers, possible_state(layers))
+            self._begin(Beliefs(list(choices), list(states)))
+
+    def state(self) -> Beliefs:
+        """Return the marginals."""
+        return Beliefs(self.choices, self.states)
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Bring the working arrays into line with new marginals."""
+
+    def _begin(self, start: Beliefs) -> None:
+        self.choices, self.states = start
+        self._prepare()
+
+    def _is_stranded(self) -> bool:
+        return has_zeros(self.layers) and self.objective() == -math.inf
+
+    def _from_priors(self, rng: np.random.Generator) -> Beliefs:
+        states = [
+            softmax(layer.log_evidence + _PERTURBATION * rng.random(layer.log_evidence.shape), 0)
+            for layer in self.layers[:-1]
+        ]
+        choices = [softmax(log_prior, 0) for log_prior in self.log_priors]
+        return Beliefs(choices, [*states, softmax(self.layers[-1].log_evidence, 0)])
+
+    def _copied(self, start: Beliefs) -> Beliefs:
+        wanted = [[rows.shape for rows in part] for part in (self.log_priors, self._support)]
+        if not isinstance(start, Beliefs) or [[x.shape for x in part] for part in start] != wanted:
+            raise ValueError("start must be the state of a mean field on these layers.")
+        return Beliefs(*([rows.copy() for rows in part] for part in start))
+
+    def _choose(self, depth: int, beta: float | None, *, mix: bool = True) -> float:
+        """Renew a layer's choices unless `beta` is None, and with `mix` its `_parents`."""
+        return forest_sweeps.choose(
+            self.layers[depth].candidates,
+            None if beta is None else self.log_priors[depth],
+            self._lifted[depth],
+            self.states[depth - 1],
+            self.choices[depth],
+            self._parents[depth] if mix else None,
+            beta or 1.0,
+            self.damping,
+        )
+
+    def _send(self, depth: int) -> None:
+        """Renew the support of the layer above `depth`."""
+        above = self._support[depth - 1]
+        np.copyto(above, self.layers[depth - 1].log_evidence)
+        forest_sweeps.send(
+            self.layers[depth].candidates, self.choices[depth], self._lifted[depth], above
+        )
+
+    def _structure_term(self) -> float:
+        """Return minus the divergence of the choices from their priors."""
+        pairs = zip(self.choices, self.log_priors, strict=True)
+        return math.fsum(forest_sweeps.expectation(*pair, True) for pair in pairs)
+
+
+class MeanFieldRun(_BoundRun):
+    """Coordinate ascent on Π q(z_i) q(x_i), a layer at a time."""
+
+    def sweep(self, beta: float) -> float:
+        """Update the states upwards, then the choices and the states downwards."""
+        changes = [0.0]
+        for depth in range(len(self.layers) - 1, 0, -1):
+            self._send(depth)
+            changes.append(self._update_states(depth - 1, beta))
+        for depth in range(len(self.layers)):
+            changes.append(self._choose(depth, beta, mix=not self._observed[depth]))
+            changes.append(self._update_states(depth, beta))
+        return max(changes)
+
+    def objective(self) -> float:
+        """Return the bound."""
+        self._mix_observed()
+        links = map(forest_sweeps.expectation, self._parents, self._lifted)
+        nodes = (
+            forest_sweeps.expectation(states, layer.log_evidence, True)
+            for states, layer in zip(self.states, self.layers, strict=True)
+        )
+        return self._structure_term() + sum(links) + sum(nodes)
+
+    def statistics(self) -> ForestStatistics:
+        """Return the counts, and each layer's marginals."""
+        self._mix_observed()
+        counts = [rows @ states.T for rows, states in zip(self._parents, self.states, strict=True)]
+        return ForestStatistics(np.array(counts), tuple(self.choices), tuple(self.states))
+
+    def _prepare(self) -> None:
+        self._observed = [np.isfinite(x.log_evidence).sum() == x.n_nodes for x in self.layers]
+        for depth, layer in enumerate(self.layers):
+            if self._observed[depth]:
+                self.states[depth] = np.isfinite(layer.log_evidence).astype(float)
+            forest_sweeps.average(layer.log_table, self.states[depth], self._lifted[depth])
+            self._choose(depth, None)
+
+    def _mix_observed(self) -> None:
+        """Work out the `_parents` of the observed layers, which sweeps have no use for."""
+        for depth in np.flatnonzero(self._observed).tolist():
+            self._choose(depth, None)
+
+    def _update_states(self, depth: int, beta: float) -> float:
+        if self._observed[depth]:
+            return 0.0
+        table, states = self.layers[depth].log_table, self.states[depth]
+        change = forest_sweeps.update_beliefs(
+            table, self._support[depth], self._parents[depth], states, beta, self.damping
+        )
+        forest_sweeps.average(table, states, self._lifted[depth])
+        return change
+
+
+class StructuredRun(_BoundRun):
+    """Coordinate ascent on Π q(z_i) q(x_i | the state of i's parent)."""
+
+    def sweep(self, beta: float) -> float:
+        """Update the choices downwards, then the conditional tables upwards."""
+        last = len(self.layers) - 1
+        change = 0.0
+        for depth in range(last):
+            change = max(change, self._choose(depth, beta))
+            self._lower(depth)
+        change = max(change, self._choose(last, beta, mix=False))
+        self._ascend()
+        return change
+
+    def objective(self) -> float:
+        """Return the bound, in the short form that holds after a pass upwards."""
+        pairs = zip(self.choices, self._lifted, strict=True)
+        roots = sum(forest_sweeps.expectation(p[-1:], logs[-1:]) for p, logs in pairs)
+        return self._structure_term() + roots
+
+    def statistics(self) -> ForestStatistics:
+        """Return the counts, and each layer's marginals."""
+        counts = np.zeros((len(self.layers), *self.layers[0].log_table.shape))
+        for depth, states in enumerate(self.states):
+            self._choose(depth, None)
+            self._lower(depth, counts[depth])
+            states /= states.sum(axis=0)  # so that a certain state has exactly 1
+        return ForestStatistics(counts, tuple(self.choices), tuple(self.states))
+
+    def _prepare(self) -> None:
+        self._lifted[-1] = lift(self.layers[-1], self._support[-1])
+        self._ascend()
+
+    def _ascend(self) -> None:
+        for depth in range(len(self.layers) - 2, -1, -1):
+            self._send(depth + 1)
+            table = self.layers[depth].log_table
+            forest_sweeps.lift(table, self._support[depth], self._lifted[depth])
+
+    def _lower(self, depth: int, counts: FloatArray | None = None) -> None:
+        forest_sweeps.lower(
+            self.layers[depth].log_table,
+            self._support[depth],
+            self._lifted[depth],
+            self._parents[depth],
+            self.states[depth],
+            counts,
+        )
+
+
+@MeanField.solves(LayeredForest)
+class ForestMeanField(ForestSolver[MeanField], FactorisedSolver[LayeredForest, MeanField]):
+    """Mean field over every node's state and choice of parent."""
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with the priors over parents and nearly flat beliefs, or from `state`."""
+        return MeanFieldRun(self.network, evidence, self.engine, state)
+
+
+@StructuredMeanField.solves(LayeredForest)
+class ForestStructuredMeanField(ForestSolver[StructuredMeanField]):
+    """Mean field over the choices of parent, under which states keep their dependence."""
+
+    kind = "lower_bound"
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with the priors over parents, or from the `state` of either mean field."""
+        return StructuredRun(self.network, evidence, self.engine, state)

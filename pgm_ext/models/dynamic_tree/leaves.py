@@ -1,0 +1,114 @@
+"""From a user's images to evidence on the leaves."""
+
+import math
+import reprlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.types import State
+from pgm_ext.models.dynamic_tree.parameters import TreeParameters
+from pgm_ext.networks.evidence import FREE
+from pgm_ext.networks.forest_layers import ForestLayer, repeat_layers
+
+_BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
+
+
+def as_array(value: Any, name: str) -> "np.ma.MaskedArray[Any, Any]":
+    """Return images as one array, in which every missing cell is masked."""
+    try:
+        array = np.ma.asarray(value.to_numpy() if hasattr(value, "to_numpy") else value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    return np.ma.array(array.data, mask=np.ma.getmaskarray(array) | pd.isna(array.data))
+
+
+def read_leaves(
+    value: Any, parameters: TreeParameters, name: str, *, several: bool
+) -> NDArray[Any]:
+    """Return N images as (N, n) state indices with `FREE` for missing, or (N, n, K) likelihoods.
+
+    Unless there are `several`, `value` is one image, with no first axis over the images.
+    """
+    array, shape, n_states = as_array(value, name), parameters.shapes[-1], parameters.n_states
+    found = array.shape[int(several) :]
+    if found == shape:
+        return _indices(array, parameters.labels or range(n_states), name).reshape(
+            -1, math.prod(shape)
+        )
+    if found == (*shape, n_states):
+        return _likelihoods(array, name).reshape(-1, math.prod(shape), n_states)
+    first = ("n_images",) * several
+    hard, soft = (str((*first, *shape, *last)).replace("'", "") for last in ((), (n_states,)))
+    raise ValueError(
+        f"{name} must have shape {hard} for states or {soft} for likelihoods, not {array.shape}."
+    )
+
+
+def find_labels(value: Any, parameters: TreeParameters) -> tuple[State, ...] | None:
+    """Return the sorted values in some images, if they are not state indices already."""
+    array, n_states = as_array(value, "images"), parameters.n_states
+    if array.shape[1:] != parameters.shapes[-1]:
+        return None
+    values = pd.unique(array.compressed()).tolist()
+    if set(values) <= set(range(n_states)):
+        return None
+    values = sorted(int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+    if len(values) != n_states:
+        raise ValueError(
+            f"images hold {len(values)} distinct values, {reprlib.repr(values)}, but n_states is "
+            f"{n_states}. Change that, or name every state with labels=."
+        )
+    return tuple(values)
+
+
+def split_batches(leaves: NDArray[Any]) -> list[NDArray[Any]]:
+    """Cut the result of `read_leaves` into runs of images that are solved as one forest."""
+    if not len(leaves):
+        raise ValueError("images is empty.")
+    size = max(_BATCH_LEAVES // leaves.shape[1], 1)
+    return [leaves[first : first + size] for first in range(0, len(leaves), size)]
+
+
+def observe(layers: Sequence[ForestLayer], leaves: NDArray[Any]) -> list[ForestLayer]:
+    """Return a copy of `layers` for each image of `read_leaves`; one keeps the layers' shapes."""
+    *hidden, last = layers if len(leaves) == 1 else repeat_layers(layers, len(leaves))
+    if leaves.ndim == 3:
+        log_evidence = safe_log(np.ascontiguousarray(leaves.reshape(last.n_nodes, -1).T))
+    else:
+        rows = safe_log(np.eye(last.n_states))
+        log_evidence = np.column_stack([rows, np.zeros(len(rows))]).take(leaves.ravel(), axis=1)
+    return [*hidden, replace(last, log_evidence=log_evidence)]
+
+
+def _indices(
+    array: "np.ma.MaskedArray[Any, Any]", labels: Sequence[State], name: str
+) -> NDArray[np.int32]:
+    values, missing = array.data, np.ma.getmaskarray(array)
+    known = pd.Index(list(labels), tupleize_cols=False)
+    if values.dtype.kind in "biuf" and known.dtype.kind in "biuf":
+        values, known = values.astype(float), known.astype(float)  # so that True is 1
+    codes, distinct = pd.factorize(values.ravel())
+    indices = np.append(known.get_indexer(distinct), FREE).astype(np.int32)[codes]
+    indices = indices.reshape(array.shape)
+    wanted = f"one of the states {reprlib.repr(list(labels))}, NaN or masked"
+    check_entries(array.data, missing | (indices >= 0), name, wanted)
+    indices[missing] = FREE
+    return indices
+
+
+def _likelihoods(array: "np.ma.MaskedArray[Any, Any]", name: str) -> NDArray[np.float64]:
+    values = as_floats(array, name, missing=True)
+    missing = np.isnan(values)
+    if missing.any():
+        whole = missing.all(axis=-1, keepdims=True)
+        check_entries(values, whole | ~missing, name, "missing in all of a leaf's states or none")
+        values[missing] = 1
+    check_entries(values, values >= 0, name, "non-negative")
+    return values

@@ -1,0 +1,235 @@
+"""The layers of a forest in which each node chooses its parent, as arrays."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgm_ext._utils.checks import check_entries, check_shape
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+
+Candidates: TypeAlias = NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False)
+class ForestLayer:
+    """n nodes of K states, each choosing one of C candidates in the layer above, or no parent.
+
+    Nodes are the last axis of every array, in the row-major order of `shape`.
+
+    Attributes
+    ----------
+    shape
+        How the nodes are laid out.
+    candidates
+        (C, n): positions in the layer above. The top layer has C = 0. A node's candidates differ,
+        except that a slot with a `log_prior` of -inf may hold any position.
+    log_prior
+        (C + 1, n): the log weight of each choice, "no parent" last. It need not be normalised.
+    log_table
+        (K + 1, K): log P(state | the parent's state) as [parent, child], then the log root prior.
+    log_evidence
+        (K, n): the log likelihood of each state; zeros for a hidden node.
+    """
+
+    shape: tuple[int, ...]
+    candidates: Candidates
+    log_prior: FloatArray
+    log_table: FloatArray
+    log_evidence: FloatArray
+
+    def __post_init__(self) -> None:
+        n_nodes, n_states = math.prod(self.shape), self.log_table.shape[-1]
+        shapes = {
+            "candidates": (None, n_nodes),
+            "log_prior": (len(self.candidates) + 1, n_nodes),
+            "log_table": (n_states + 1, n_states),
+            "log_evidence": (n_states, n_nodes),
+        }
+        for name, shape in shapes.items():
+            kind = np.int32 if name == "candidates" else float
+            array = np.ascontiguousarray(getattr(self, name), dtype=kind)
+            check_shape(array, name, shape)
+            object.__setattr__(self, name, array)
+
+    @classmethod
+    def top(cls, shape: tuple[int, ...], log_root_prior: FloatArray) -> Self:
+        """Return a layer of hidden nodes that are always roots."""
+        n_nodes, n_states = math.prod(shape), len(log_root_prior)
+        return cls(
+            shape,
+            np.zeros((0, n_nodes), dtype=np.int32),
+            np.zeros((1, n_nodes)),
+            np.tile(log_root_prior, (n_states + 1, 1)),
+            np.zeros((n_states, n_nodes)),
+        )
+
+    @property
+    def n_nodes(self) -> int:
+        """The number of nodes."""
+        return self.log_prior.shape[1]
+
+    @property
+    def n_candidates(self) -> int:
+        """C, which is also the choice that stands for "no parent"."""
+        return len(self.candidates)
+
+    @property
+    def n_states(self) -> int:
+        """K."""
+        return len(self.log_evidence)
+
+    @cached_property
+    def is_edge(self) -> BoolArray:
+        """(C, n): whether each slot holds a possible parent."""
+        return self.log_prior[:-1] > -np.inf
+
+    def parents_of(self, choices: IntArray) -> IntArray:
+        """Return the position of each node's chosen parent in the layer above; -1 for a root."""
+        parents = np.full(self.n_nodes, -1, dtype=np.intp)
+        [children] = np.nonzero(choices < self.n_candidates)
+        parents[children] = self.candidates[choices[children], children]
+        return parents
+
+
+class ForestState(NamedTuple):
+    """One forest and the states of its nodes: an (n,) array per layer, top first."""
+
+    choices: tuple[IntArray, ...]
+    states: tuple[IntArray, ...]
+
+
+class ForestStatistics(NamedTuple):
+    """The posterior expectations that learning needs, over L layers, top first."""
+
+    counts: FloatArray  # (L, K + 1, K): [parent's state, state], and last the roots' states
+    choices: tuple[FloatArray, ...]  # per layer (C + 1, n): the probability of each choice
+    beliefs: tuple[FloatArray, ...]  # per layer (K, n): the marginals
+
+
+def check_layers(layers: Sequence[ForestLayer]) -> None:
+    """Refuse layers that do not fit together, or that hold NaN or +inf."""
+    if not layers or layers[0].n_candidates:
+        raise ValueError("A forest needs a top layer, whose nodes have no candidates.")
+    for depth, layer in enumerate(layers):
+        check_shape(layer.log_table, f"log_table of layer {depth}", layers[0].log_table.shape)
+        for name in ("log_prior", "log_table", "log_evidence"):
+            array = getattr(layer, name)
+            check_entries(array, array < np.inf, f"{name} of layer {depth}", "finite or -inf")
+    for depth, (above, layer) in enumerate(itertools.pairwise(layers), start=1):
+        inside = (layer.candidates >= 0) & (layer.candidates < above.n_nodes)
+        name = f"candidates of layer {depth}"
+        check_entries(layer.candidates, inside, name, f"from 0 to {above.n_nodes - 1}")
+
+
+def halving_shapes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Return the layers' shapes, top first, when each halves the one below, rounding up.
+
+    Examples
+    --------
+    >>> halving_shapes((3, 5))
+    [(1, 1), (1, 2), (2, 3), (3, 5)]
+    """
+    shapes = [shape]
+    while max(shapes[-1]) > 1:
+        shapes.append(tuple((side + 1) // 2 for side in shapes[-1]))
+    return shapes[::-1]
+
+
+def nearest_candidates(shape: tuple[int, ...], span: int) -> tuple[Candidates, BoolArray]:
+    """Return the `span` nearest nodes along each axis in the layer of half the size.
+
+    Both results are (span ** len(shape), n): the candidates, and whether each lies inside the
+    layer; one that does not is replaced by one that does. The slots run row-major over each axis's
+    ranks by distance, so the first is the parent in a quadtree.
+
+    Examples
+    --------
+    >>> candidates, inside = nearest_candidates((4,), 2)
+    >>> candidates.tolist(), inside[1].tolist()
+    ([[0, 0, 1, 1], [0, 1, 0, 1]], [False, True, True, False])
+    """
+    candidates, inside = np.zeros((1, 1), dtype=np.int32), np.ones((1, 1), dtype=bool)
+    ranks = np.arange(span)
+    steps = (ranks + 1) // 2 * np.where(ranks % 2, 1, -1)  # 0, 1, -1, 2, ...
+    for side in shape:
+        nodes, n_above = np.arange(side), (side + 1) // 2
+        wanted = nodes // 2 + np.outer(steps, 2 * (nodes % 2) - 1)
+        places = wanted.clip(0, n_above - 1).astype(np.int32)
+        grown = (len(candidates) * span, -1)
+        candidates = (candidates[:, None, :, None] * n_above + places[:, None]).reshape(grown)
+        inside = (inside[:, None, :, None] & (places == wanted)[:, None]).reshape(grown)
+    return candidates, inside
+
+
+def repeat_layers(layers: Sequence[ForestLayer], n_copies: int) -> list[ForestLayer]:
+    """Return disjoint copies as one forest, whose shapes gain a first axis over the copies."""
+    repeated = []
+    for n_above, layer in zip([0, *(layer.n_nodes for layer in layers)], layers, strict=False):
+        shifts = np.arange(n_copies, dtype=np.int32).repeat(layer.n_nodes) * n_above
+        repeated.append(
+            replace(
+                layer,
+                shape=(n_copies, *layer.shape),
+                candidates=np.tile(layer.candidates, n_copies) + shifts,
+                log_prior=np.tile(layer.log_prior, n_copies),
+                log_evidence=np.tile(layer.log_evidence, n_copies),
+            )
+        )
+    return repeated
+
+
+def parent_states(layers: Sequence[ForestLayer], state: ForestState) -> list[IntArray]:
+    """Return, per layer, the row of `log_table` that each node follows: K for a root."""
+    aboves = [np.zeros(0, dtype=np.intp), *state.states[:-1]]
+    return [
+        np.append(above, layer.n_states)[layer.parents_of(choices)]
+        for layer, choices, above in zip(layers, state.choices, aboves, strict=True)
+    ]
+
+
+def log_weight(layers: Sequence[ForestLayer], state: ForestState) -> float:
+    """Return the log of the unnormalised probability of a forest and its nodes' states."""
+    parts = []
+    for layer, choices, states, rows in zip(
+        layers, *state, parent_states(layers, state), strict=True
+    ):
+        nodes = np.arange(layer.n_nodes)
+        terms = layer.log_prior[choices, nodes] + layer.log_evidence[states, nodes]
+        parts.append((terms + layer.log_table[rows, states]).sum())
+    return float(sum(parts))
+
+
+def count_state(layers: Sequence[ForestLayer], state: ForestState) -> ForestStatistics:
+    """Return the statistics of one forest and its nodes' states."""
+    n_states = layers[0].n_states
+    counts = [
+        np.bincount(rows * n_states + states, minlength=(n_states + 1) * n_states)
+        for rows, states in zip(parent_states(layers, state), state.states, strict=True)
+    ]
+    widths = [layer.n_candidates + 1 for layer in layers]
+    return ForestStatistics(
+        np.array(counts, dtype=float).reshape(len(layers), -1, n_states),
+        tuple(map(_one_hot, state.choices, widths)),
+        tuple(_one_hot(states, n_states) for states in state.states),
+    )
+
+
+def _one_hot(picks: IntArray, n_rows: int) -> FloatArray:
+    return (np.arange(n_rows)[:, None] == picks).astype(float)
+
+
+def root_labels(layers: Sequence[ForestLayer], choices: Sequence[IntArray]) -> IntArray:
+    """Number the trees that reach the leaves from 0, and return each leaf's number."""
+    roots, n_seen = np.zeros(1, dtype=np.intp), 0
+    for layer, chosen in zip(layers, choices, strict=True):
+        parents = layer.parents_of(chosen)
+        roots = np.where(parents < 0, n_seen + np.arange(layer.n_nodes), roots[parents])
+        n_seen += layer.n_nodes
+    ranks = np.cumsum(np.bincount(roots) > 0) - 1
+    return ranks[roots].reshape(layers[-1].shape)

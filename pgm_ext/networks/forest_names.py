@@ -1,0 +1,97 @@
+"""The variables of a layered forest: their order, their names and their states."""
+
+import bisect
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pgm_ext._utils.numerics import offsets_of
+from pgm_ext._utils.types import IntArray, State
+from pgm_ext.networks.domain import Domain
+
+_NAME = re.compile(r"([xz])(\d+)((?:_\d+)+)")
+
+
+class ForestNames(Sequence[str]):
+    """Names made on demand: "x2_0_3" is node (0, 3) of layer 2, and "z2_0_3" its choice of parent.
+
+    The nodes come first, from the leaves up, and then the choices in the same order. The top
+    layer, number 0, has none.
+
+    Attributes
+    ----------
+    nodes, choices
+        The positions of each layer's variables, as slices, top first.
+
+    Examples
+    --------
+    >>> list(ForestNames([(1,), (2,)]))
+    ['x1_0', 'x1_1', 'x0_0', 'z1_0', 'z1_1']
+    """
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        upwards = range(len(shapes) - 1, -1, -1)
+        self._shapes = shapes
+        self._groups = [("x", d) for d in upwards] + [("z", d) for d in upwards[:-1]]
+        self._starts = offsets_of([math.prod(shapes[d]) for _, d in self._groups]).tolist()
+        spans = list(itertools.starmap(slice, itertools.pairwise(self._starts)))
+        self.nodes = spans[: len(shapes)][::-1]
+        self.choices = [slice(0, 0), *spans[len(shapes) :][::-1]]
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __iter__(self) -> Iterator[str]:
+        for kind, depth in self._groups:
+            axes = ([f"_{i}" for i in range(side)] for side in self._shapes[depth])
+            yield from map("".join, itertools.product([f"{kind}{depth}"], *axes))
+
+    def __getitem__(self, position: Any) -> Any:
+        chosen = range(len(self))[position]
+        if isinstance(chosen, range):
+            return [self[i] for i in chosen]
+        group = bisect.bisect(self._starts, chosen) - 1
+        kind, depth = self._groups[group]
+        place = np.unravel_index(chosen - self._starts[group], self._shapes[depth])
+        return "_".join([f"{kind}{depth}", *map(str, place)])
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """Return the position of the name `value`, without a search."""
+        match = _NAME.fullmatch(value)
+        if match is None:
+            raise ValueError(f"{value!r} is not a name.")
+        group = self._groups.index((match[1], int(match[2])))
+        place = tuple(map(int, match[3].split("_")[1:]))
+        return int(self._starts[group] + np.ravel_multi_index(place, self._shapes[int(match[2])]))
+
+
+class _ForestStates(Sequence[Sequence[State]]):
+    """The labels for a node, and the numbers of its slots for a choice."""
+
+    def __init__(self, labels: Sequence[State], n_nodes: int, cardinalities: IntArray) -> None:
+        self._labels, self._n_nodes, self._cardinalities = labels, n_nodes, cardinalities
+
+    def __len__(self) -> int:
+        return len(self._cardinalities)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._labels if position < self._n_nodes else range(self._cardinalities[position])
+
+
+def forest_domain(
+    names: ForestNames,
+    shape: tuple[int, ...],
+    n_states: int,
+    n_candidates: Sequence[int],
+    labels: Sequence[State] | None,
+) -> Domain:
+    """Return the domain of a forest whose leaves have `shape`, given each layer's C."""
+    cardinalities = np.full(len(names), n_states, dtype=np.intp)
+    for span, count in zip(names.choices, n_candidates, strict=True):
+        cardinalities[span] = count + 1
+    states = None if labels is None else _ForestStates(labels, names.nodes[0].stop, cardinalities)
+    return Domain(names, cardinalities, states, shape)
