@@ -1,6 +1,7 @@
 """Models, which hold parameters and turn data into networks."""
 
+from pgm_ext.models.dynamic_tree import DynamicTree
 from pgm_ext.models.factorial_hmm import FactorialHMM
 from pgm_ext.models.grid import GridMRF
 
-__all__ = ["FactorialHMM", "GridMRF"]
+__all__ = ["DynamicTree", "FactorialHMM", "GridMRF"]
