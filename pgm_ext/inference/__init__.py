@@ -12,6 +12,7 @@ from pgm_ext.inference.engines.variational import (
     MeanField,
     StructuredMeanField,
 )
+from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "BeamSearch",
     "Engine",
     "ExactInference",
+    "ForestPosterior",
     "Gibbs",
     "LoopyBeliefPropagation",
     "MeanField",
