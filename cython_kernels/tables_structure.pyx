@@ -1,41 +1,11 @@
-"""The structure of factor tables: their graph, what their zeros rule out, and their reduction."""
+"""The structure of factor tables: their graph, and what their zeros rule out."""
 
 import numpy as np
 
 from libc.math cimport INFINITY
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint8_t
 
-from draws cimport random_bits
 from factor_graph cimport Graph, entry_at, next_entry, table_size, view
-
-
-def index_edges(
-    const Py_ssize_t[::1] cardinalities,
-    const Py_ssize_t[::1] scopes,
-    const Py_ssize_t[::1] scope_offsets,
-):
-    """Return each edge's factor and stride, and each variable's edges with their offsets."""
-    cdef Py_ssize_t n_edges = scopes.shape[0], n_variables = cardinalities.shape[0]
-    cdef Py_ssize_t factor, edge, variable, stride
-    per_edge = np.empty((3, n_edges), dtype=np.intp)
-    offsets = np.zeros(n_variables + 1, dtype=np.intp)
-    cdef Py_ssize_t[:, ::1] out = per_edge
-    cdef Py_ssize_t[::1] starts = offsets
-    with nogil:
-        for factor in range(scope_offsets.shape[0] - 1):
-            stride = 1
-            for edge in range(scope_offsets[factor + 1] - 1, scope_offsets[factor] - 1, -1):
-                out[0, edge] = factor
-                out[1, edge] = stride
-                stride *= cardinalities[scopes[edge]]
-                starts[scopes[edge]] += 1
-        for variable in range(n_variables):
-            starts[variable + 1] += starts[variable]
-        # Filling backwards turns each variable's end into its start.
-        for edge in range(n_edges - 1, -1, -1):
-            starts[scopes[edge]] -= 1
-            out[2, starts[scopes[edge]]] = edge
-    return per_edge[0], per_edge[1], per_edge[2], offsets
 
 
 def breadth_first(graph, roots=None):
@@ -72,6 +42,27 @@ def breadth_first(graph, roots=None):
                         queue[tail], queued[g.scopes[edge]] = g.scopes[edge], True
                         tail += 1
     return variables, factors[:n_met], n_components
+
+
+def flag_ancestors(graph, uint8_t[::1] flags):
+    """Flag the flagged variables' ancestors, where each scope is a child and then its parents."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t[::1] stack = np.empty(g.n_variables, dtype=np.intp)
+    cdef Py_ssize_t variable, slot, factor, edge, n_pending = 0
+    for variable in range(g.n_variables):
+        stack[n_pending] = variable
+        n_pending += flags[variable]
+    while n_pending:
+        n_pending -= 1
+        variable = stack[n_pending]
+        for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+            factor = g.edge_factors[g.incident[slot]]
+            if g.incident[slot] != g.scope_offsets[factor]:
+                continue
+            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                if not flags[g.scopes[edge]]:
+                    stack[n_pending], flags[g.scopes[edge]] = g.scopes[edge], True
+                    n_pending += 1
 
 
 def log_weight(graph, const Py_ssize_t[::1] states):
@@ -236,108 +227,3 @@ cdef class Constraints:
                     self.remove(scope[axis], state)
                 self.supported[state] = False
         return True
-
-
-def merge_scopes(graph, const Py_ssize_t[::1] renamed, const Py_ssize_t[::1] cardinalities):
-    """Work out the factors that remain once some variables are fixed.
-
-    `renamed` is each variable's new position, or -1 if it is fixed, and `cardinalities` are the new
-    ones. The new factors are one per variable, and then one per distinct, sorted, larger scope.
-    Returns their scopes, scope offsets and table offsets, and the new factor that takes in each old
-    one (-1 for a constant).
-    """
-    cdef Graph g = view(graph)
-    cdef Py_ssize_t n = cardinalities.shape[0], n_new = n, n_slots = 2 * g.n_factors + 1
-    scopes = np.empty(n + g.scope_offsets[g.n_factors], dtype=np.intp)
-    offsets = np.zeros((2, n + g.n_factors + 1), dtype=np.intp)
-    targets = np.empty(g.n_factors, dtype=np.intp)
-    cdef Py_ssize_t[::1] members = scopes, starts = offsets[0], entries = offsets[1]
-    cdef Py_ssize_t[::1] target = targets, slots = np.full(n_slots, -1, dtype=np.intp)
-    cdef Py_ssize_t factor, edge, variable, arity, size, slot, other
-    cdef Py_ssize_t* scope
-    cdef uint64_t digest
-    with nogil:
-        for variable in range(n):
-            members[variable], starts[variable + 1] = variable, variable + 1
-            entries[variable + 1] = entries[variable] + cardinalities[variable]
-        for factor in range(g.n_factors):
-            scope, arity, size, digest = &members[starts[n_new]], 0, 1, 0
-            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
-                variable = renamed[g.scopes[edge]]
-                if variable >= 0:
-                    insert_sorted(scope, arity, variable)
-                    arity += 1
-                    size *= cardinalities[variable]
-                    digest += random_bits(0, variable)
-            if arity < 2:
-                target[factor] = scope[0] if arity else -1
-                continue
-            slot = digest % <uint64_t>n_slots
-            while slots[slot] >= 0:
-                other = slots[slot]
-                if starts[other + 1] - starts[other] == arity:
-                    if equal(&members[starts[other]], scope, arity):
-                        break
-                slot = (slot + 1) % n_slots
-            if slots[slot] < 0:
-                slots[slot] = n_new
-                starts[n_new + 1], entries[n_new + 1] = starts[n_new] + arity, entries[n_new] + size
-                n_new += 1
-            target[factor] = slots[slot]
-    return scopes[:starts[n_new]], offsets[0, :n_new + 1], offsets[1, :n_new + 1], targets
-
-
-cdef inline void insert_sorted(Py_ssize_t* items, Py_ssize_t n, Py_ssize_t item) noexcept nogil:
-    while n and items[n - 1] > item:
-        items[n] = items[n - 1]
-        n -= 1
-    items[n] = item
-
-
-cdef inline bint equal(const Py_ssize_t* a, const Py_ssize_t* b, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(n):
-        if a[j] != b[j]:
-            return False
-    return True
-
-
-def map_entries(
-    graph,
-    const Py_ssize_t[::1] renamed,
-    const Py_ssize_t[::1] ranks,
-    const Py_ssize_t[::1] targets,
-    const Py_ssize_t[::1] cardinalities,
-    const Py_ssize_t[::1] table_offsets,
-):
-    """Return where each table entry goes among the factors of `merge_scopes`.
-
-    `ranks` is each state's new index, or -1 if it is ruled out. With E new entries in all, a
-    constant goes to E and an entry that is ruled out to E + 1.
-    """
-    cdef Graph g = view(graph)
-    places = np.empty(g.table_offsets[g.n_factors], dtype=np.intp)
-    cdef Py_ssize_t[::1] out = places
-    cdef Py_ssize_t constant = table_offsets[table_offsets.shape[0] - 1], ruled_out = constant + 1
-    cdef Py_ssize_t factor, edge, other, variable, stride, size, j, k, rank, place, n_states
-    cdef Py_ssize_t* table
-    with nogil:
-        for factor in range(g.n_factors):
-            table, size = &out[g.table_offsets[factor]], 1
-            table[0] = table_offsets[targets[factor]] if targets[factor] >= 0 else constant
-            # The table of places grows by one axis at a time, from the back so as to stay in place.
-            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
-                variable, stride = g.scopes[edge], 1
-                for other in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
-                    if renamed[g.scopes[other]] > renamed[variable]:
-                        stride *= cardinalities[renamed[g.scopes[other]]]
-                n_states = g.cardinalities[variable]
-                for j in range(size - 1, -1, -1):
-                    place = table[j]
-                    for k in range(n_states):
-                        rank = ranks[g.state_offsets[variable] + k]
-                        table[j * n_states + k] = (
-                            ruled_out if rank < 0 or place == ruled_out else place + rank * stride
-                        )
-                size *= n_states
-    return places

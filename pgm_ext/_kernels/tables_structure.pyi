@@ -4,10 +4,8 @@ from typing_extensions import disjoint_base
 
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 
-def index_edges(
-    cardinalities: IntArray, scopes: IntArray, scope_offsets: IntArray
-) -> tuple[IntArray, IntArray, IntArray, IntArray]: ...
 def breadth_first(graph: Any, roots: IntArray | None = None) -> tuple[IntArray, IntArray, int]: ...
+def flag_ancestors(graph: Any, flags: BoolArray) -> None: ...
 def log_weight(graph: Any, states: IntArray) -> float: ...
 
 @disjoint_base
@@ -22,15 +20,3 @@ class Constraints:
         states: IntArray,
         conflicts: FloatArray,
     ) -> bool | None: ...
-
-def merge_scopes(
-    graph: Any, renamed: IntArray, cardinalities: IntArray
-) -> tuple[IntArray, IntArray, IntArray, IntArray]: ...
-def map_entries(
-    graph: Any,
-    renamed: IntArray,
-    ranks: IntArray,
-    targets: IntArray,
-    cardinalities: IntArray,
-    table_offsets: IntArray,
-) -> IntArray: ...

@@ -1,6 +1,5 @@
 """From a model to the array form that engines run on."""
 
-import math
 from functools import singledispatch
 from typing import Any, TypeAlias
 
@@ -9,7 +8,7 @@ from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import ClusterGraph, DiscreteBayesianNetwork, DiscreteMarkovNetwork, FactorGraph
 from pgmpy.utils.compat_fns import to_numpy
 
-from pgm_ext._utils.numerics import offsets_of, safe_log
+from pgm_ext._kernels import tables_forms
 from pgm_ext._utils.types import FloatArray, State, Variable
 from pgm_ext.networks.domain import Domain, state_order
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -17,7 +16,7 @@ from pgm_ext.networks.tables import FactorTables
 
 Form: TypeAlias = FactorTables | ArrayNetwork
 
-_CPD_TOLERANCE = 0.01  # pgmpy's own
+_CPD_TOLERANCE = 0.01 + 1e-5  # pgmpy's own
 
 
 @singledispatch
@@ -68,19 +67,22 @@ def _compile(
 ) -> FactorTables:
     positions = {variable: position for position, variable in enumerate(variables)}
     # A variable's own CPD decides the order of its states; elsewhere its first factor does.
-    names: dict[Variable, list[State]] = (
-        {cpd.variable: cpd.state_names.get(cpd.variable) for cpd in factors} if conditional else {}
+    own = (
+        ((cpd.variable, cpd.state_names.get(cpd.variable)) for cpd in factors)
+        if conditional
+        else ()
     )
-    scopes: list[int] = []
-    tables = []
-    for factor in factors:
-        if not isinstance(factor, DiscreteFactor):
-            raise TypeError(f"Engines need discrete factors; the model holds {factor!r}.")
-        try:
-            scopes += [positions[variable] for variable in factor.variables]
-        except KeyError as error:
-            raise ValueError(f"A factor is over {error.args[0]!r}, which is not a node.") from None
-        tables.append(_aligned_values(factor, names))
+    names: dict[Variable, list[State]] = {name: states for name, states in own if states}
+    for kind in set(map(type, factors)):
+        if not issubclass(kind, DiscreteFactor):
+            culprit = next(factor for factor in factors if type(factor) is kind)
+            raise TypeError(f"Engines need discrete factors; the model holds {culprit!r}.")
+    try:
+        scopes, scope_offsets, values, table_offsets = tables_forms.pack_factors(
+            list(factors), positions, names, _aligned_values
+        )
+    except KeyError as error:
+        raise ValueError(f"A factor is over {error.args[0]!r}, which is not a node.") from None
     if len(names) < len(variables) or not variables:
         bare = [variable for variable in variables if variable not in names]
         raise ValueError(
@@ -89,26 +91,25 @@ def _compile(
 
     state_names = [tuple(names[variable]) for variable in variables]
     cardinalities = np.fromiter(map(len, state_names), np.intp, len(variables))
-    values = np.concatenate(tables, axis=None, dtype=float)
-    table_offsets = offsets_of([table.size for table in tables])
-    if not (values.min() >= 0 and values.max() < math.inf):
-        entry = np.argmin((values >= 0) & (values < math.inf))
+    if (entry := tables_forms.first_invalid(values)) >= 0:
         factor = factors[int(np.searchsorted(table_offsets, entry, side="right")) - 1]
         raise ValueError(
             f"The factor over {factor.variables} holds {values[entry]}; "
             "potentials must be finite and non-negative."
         )
-    form = FactorTables(
-        Domain(tuple(variables), cardinalities, state_names),
-        np.array(scopes, dtype=np.intp),
-        offsets_of([table.ndim for table in tables]),
-        safe_log(values),
-        table_offsets,
-        conditional,
-    )
-    if conditional:
-        _check_columns(form, values)
-    return form
+    # Rounding errors go, so that summing out a variable with no observed descendant leaves 1.
+    if conditional and (
+        fault := tables_forms.normalise_columns(
+            values, table_offsets, cardinalities, _CPD_TOLERANCE
+        )
+    ):
+        position, total = fault
+        raise ValueError(
+            f"A column of the CPD of {variables[position]!r} sums to {total:g}, not 1."
+        )
+    tables_forms.take_logs(values)
+    domain = Domain(tuple(variables), cardinalities, state_names)
+    return FactorTables(domain, scopes, scope_offsets, values, table_offsets, conditional)
 
 
 def _aligned_values(factor: DiscreteFactor, names: dict[Variable, list[State]]) -> FloatArray:
@@ -133,17 +134,3 @@ def _aligned_values(factor: DiscreteFactor, names: dict[Variable, list[State]]) 
             if known[0] not in given and list(known) == list(range(size)):
                 names[variable] = given  # real names replace the default ones
     return values
-
-
-def _check_columns(form: FactorTables, values: FloatArray) -> None:
-    """Refuse a CPD with a column that does not sum to 1."""
-    sizes = np.diff(form.table_offsets)
-    n_columns = sizes // form.domain.cardinalities
-    first_columns = offsets_of(n_columns)
-    owner = np.repeat(np.arange(form.n_factors), sizes)
-    within = np.arange(len(values)) - form.table_offsets[owner]
-    sums = np.bincount(first_columns[owner] + within % n_columns[owner], values)
-    worst = abs(sums - 1).argmax()
-    if abs(sums[worst] - 1) > _CPD_TOLERANCE + 1e-5:
-        variable = form.domain.variables[int(np.searchsorted(first_columns, worst, "right")) - 1]
-        raise ValueError(f"A column of the CPD of {variable!r} sums to {sums[worst]:g}, not 1.")

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pgm_ext._kernels import tables_structure
+from pgm_ext._kernels import tables_forms, tables_structure
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.networks.tables import FactorTables
@@ -49,11 +49,14 @@ class FactorGraph:
         self.scope_offsets = scope_offsets
         self.log_values = log_values
         self.table_offsets = table_offsets
-        self.state_offsets = offsets_of(cardinalities)
-        self.message_offsets = offsets_of(cardinalities[scopes])
-        self.edge_factors, self.strides, self.incident, self.incident_offsets = (
-            tables_structure.index_edges(cardinalities, scopes, scope_offsets)
-        )
+        (
+            self.state_offsets,
+            self.message_offsets,
+            self.edge_factors,
+            self.strides,
+            self.incident,
+            self.incident_offsets,
+        ) = tables_forms.index_edges(cardinalities, scopes, scope_offsets)
 
     @classmethod
     def of(cls, tables: FactorTables) -> Self:
@@ -100,7 +103,7 @@ class FactorGraph:
     @cached_property
     def has_zeros(self) -> BoolArray:
         """Whether each factor holds a zero."""
-        return np.logical_or.reduceat(self.log_values == -np.inf, self.table_offsets[:-1])
+        return tables_forms.find_zeros(self.log_values, self.table_offsets)
 
     @cached_property
     def traversal(self) -> Traversal:
@@ -125,6 +128,17 @@ class FactorGraph:
             np.append(self.scope_offsets, len(self.scopes) + len(scope)),
             np.append(self.log_values, np.zeros(size)),
             np.append(self.table_offsets, len(self.log_values) + size),
+        )
+
+    def select(self, factors: BoolArray) -> Self:
+        """Return the graph of the flagged factors, over the same variables."""
+        arities, sizes = np.diff(self.scope_offsets), np.diff(self.table_offsets)
+        return type(self)(
+            self.cardinalities,
+            self.scopes[factors.repeat(arities)],
+            offsets_of(arities[factors]),
+            self.log_values[factors.repeat(sizes)],
+            offsets_of(sizes[factors]),
         )
 
     def log_weight(self, states: IntArray) -> float:

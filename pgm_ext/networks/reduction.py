@@ -1,11 +1,13 @@
 """Factor tables with the evidence applied, and all that follows from it by the zeros."""
 
+from functools import cached_property
+
 import numpy as np
 
-from pgm_ext._kernels import tables_structure
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._kernels import tables_forms, tables_structure
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.networks.evidence import FREE, Evidence
+from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
 
 _SEARCH_ROUNDS = 40
@@ -35,73 +37,70 @@ class Reduction:
     """
 
     def __init__(self, original: FactorGraph, evidence: Evidence) -> None:
-        starts, sizes = original.state_offsets[:-1], original.cardinalities
         self._original = original
-        self._owners = np.arange(original.n_variables).repeat(sizes)
-        self._states = np.arange(original.n_states) - starts[self._owners]
-
-        soft = np.zeros(original.n_states)
-        for position, log_likelihood in evidence.log_likelihoods.items():
-            soft[starts[position] : starts[position] + sizes[position]] = log_likelihood
-        observed = evidence.states[self._owners]
-        allowed = ((observed == FREE) | (observed == self._states)) & (soft > -np.inf)
-        consistent = (
-            not original.has_zeros.any()
-            or tables_structure.Constraints(original, allowed, original.has_zeros).prune()
-        )
-        counts = np.add.reduceat(allowed, starts, dtype=np.intp)
-        if not (consistent and counts.all()):
+        ranked = tables_forms.rank_states(original, _allowed_states(original, evidence))
+        if ranked is None:
             raise ImpossibleEvidenceError
-
-        self._allowed = allowed
-        free = counts > 1
-        self.renamed = np.where(free, free.cumsum() - 1, -1)
-        self._kept = np.flatnonzero(allowed & free[self._owners])
-        self._settled = np.flatnonzero(allowed & ~free[self._owners])
-
-        cardinalities = counts[free]
-        scopes, scope_offsets, table_offsets, targets = tables_structure.merge_scopes(
+        self._ranks, self.renamed, cardinalities = ranked
+        scopes, scope_offsets, table_offsets, targets = tables_forms.merge_scopes(
             original, self.renamed, cardinalities
         )
-        ranks = np.where(
-            allowed, allowed.cumsum() - 1 - (counts.cumsum() - counts)[self._owners], -1
-        )
-        self._places = tables_structure.map_entries(
-            original, self.renamed, ranks, targets, cardinalities, table_offsets
-        )
-        sums = np.bincount(self._places, original.log_values, table_offsets[-1] + 2).astype(float)
-        sums[: len(self._kept)] += soft[self._kept]
-        self.log_constant = float(sums[-2] + soft[self._settled].sum())
-        self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-2], table_offsets)
+        self._places, sums = tables_forms.merge_tables(original, *ranked, targets, table_offsets)
+        for position, log_likelihood in evidence.log_likelihoods.items():
+            weights = log_likelihood[self.allowed_states(position)]
+            first = table_offsets[self.renamed[position]]  # a settled variable's is the constant
+            sums[first : first + len(weights)] += weights
+        self.log_constant = float(sums[-1])
+        self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-1], table_offsets)
+
+    @cached_property
+    def _allowed(self) -> tuple[IntArray, IntArray]:
+        """The original variable and index of each state that is not ruled out."""
+        original, places = self._original, np.flatnonzero(self._ranks >= 0)
+        owners = np.arange(original.n_variables).repeat(original.cardinalities)[places]
+        return owners, places - original.state_offsets[owners]
 
     def allowed_states(self, position: int) -> IntArray:
         """Return the states that remain to an original variable."""
         first, stop = self._original.state_offsets[position : position + 2]
-        return np.flatnonzero(self._allowed[first:stop])
+        return np.flatnonzero(self._ranks[first:stop] >= 0)
 
     def expand_beliefs(self, beliefs: FloatArray) -> FloatArray:
         """Turn probabilities over the remaining states into the original (n, K) marginals."""
-        full = np.zeros((self._original.n_variables, self._original.cardinalities.max()))
-        full[self._owners[self._settled], self._states[self._settled]] = 1
-        full[self._owners[self._kept], self._states[self._kept]] = beliefs
-        return full
+        if len(beliefs) != self.graph.n_states:
+            raise ValueError(f"Expected {self.graph.n_states} beliefs, not {len(beliefs)}.")
+        beliefs = np.ascontiguousarray(beliefs, dtype=float)
+        return tables_forms.expand_beliefs(self._original, self._ranks, self.renamed, beliefs)
 
     def restrict_beliefs(self, full: FloatArray) -> FloatArray:
         """Pick the remaining states' entries from an (n, K) array."""
-        return full[self._owners[self._kept], self._states[self._kept]]
+        owners, indices = self._allowed
+        return full[owners, indices][self.renamed[owners] >= 0]
 
     def expand_states(self, states: IntArray) -> IntArray:
         """Turn joint states of the remaining variables, along the last axis, into original ones."""
+        owners, indices = self._allowed
+        kept = self.renamed[owners] >= 0
         full = np.empty((*states.shape[:-1], self._original.n_variables), dtype=np.intp)
-        full[..., self.renamed < 0] = self._states[self._settled]
-        full[..., self.renamed >= 0] = self._states[self._kept][
-            states + self.graph.state_offsets[:-1]
-        ]
+        full[..., self.renamed < 0] = indices[~kept]
+        full[..., self.renamed >= 0] = indices[kept][states + self.graph.state_offsets[:-1]]
         return full
 
     def expand_factor_marginals(self, marginals: FloatArray) -> FloatArray:
         """Turn the marginals of the remaining factors into those of the original ones."""
         return np.concatenate([marginals, [1, 0]])[self._places]
+
+
+def _allowed_states(graph: FactorGraph, evidence: Evidence) -> BoolArray:
+    """Flag the states that neither the evidence nor arc consistency rules out."""
+    allowed = tables_forms.allow_states(graph, evidence.states)
+    for position, log_likelihood in evidence.log_likelihoods.items():
+        first = graph.state_offsets[position]
+        allowed[first : first + len(log_likelihood)] &= log_likelihood > -np.inf
+    zeros = graph.has_zeros
+    if np.count_nonzero(zeros) and not tables_structure.Constraints(graph, allowed, zeros).prune():
+        raise ImpossibleEvidenceError
+    return allowed
 
 
 def find_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray | None:

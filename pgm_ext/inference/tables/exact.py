@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.base import TableSolver
-from pgm_ext.inference.tables.junction_tree import TreeCache
+from pgm_ext.inference.tables.junction_tree import JunctionTree, TreeCache
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
+
+_PARTS_WORTH_SEEKING = 16  # a tree that costs less than this many parts is left whole
 
 
 @ExactInference.solves(FactorTables)
@@ -31,15 +35,19 @@ class ExactTables(TableSolver[ExactInference]):
     def infer(self, evidence: Evidence) -> Posterior:
         """Return every marginal, and log Z."""
         reduction = Reduction(self.graph, evidence)
-        graph = reduction.graph
-        found = self.trees.plan(graph).marginals(graph.log_values)
+        beliefs, log_partition = self._solve(reduction, range(len(self.domain)), evidence)
         return Posterior(
             domain=self.domain,
-            beliefs=reduction.expand_beliefs(found.variables),
-            log_partition=reduction.log_constant + found.log_partition,
+            beliefs=beliefs,
+            log_partition=log_partition,
             kind="exact",
             method=self.method,
         )
+
+    def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
+        """Return the marginals of some variables, from no more of the network than they need."""
+        beliefs, _ = self._solve(self._reduce_for(positions, evidence), positions, evidence)
+        return [beliefs[i, : self.domain.cardinalities[i]] for i in positions]
 
     def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
         """Return the factors' marginals, and log Z."""
@@ -97,4 +105,29 @@ class ExactTables(TableSolver[ExactInference]):
 
     def _reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
         """Apply the evidence, for a query about just these variables."""
-        return Reduction(self.graph, evidence)
+        if not self.network.conditional:
+            return Reduction(self.graph, evidence)
+        pruner = Pruner(self.graph, evidence, self.engine.memory_limit)
+        return pruner.reduce(np.array(positions, dtype=np.intp))
+
+    def _solve(
+        self, reduction: Reduction, targets: Sequence[int], evidence: Evidence
+    ) -> tuple[FloatArray, float]:
+        """Return (n, K) marginals, of which the targets' hold, and log Z."""
+        if not self.network.conditional or len(targets) == 1:
+            return _run(self.trees.plan(reduction.graph), reduction)
+        tree = self.trees.plan(reduction.graph, quick=True)
+        if tree.fits and tree.work <= _PARTS_WORTH_SEEKING * part_overhead(self.graph):
+            return _run(tree, reduction)
+        pruner = Pruner(self.graph, evidence, self.engine.memory_limit)
+        beliefs = np.zeros((len(self.domain), self.domain.cardinalities.max()))
+        for group in track(pruner.split(np.array(targets)), "Junction trees"):
+            part, needed = pruner.reduce(group), pruner.needed(group)
+            found, log_partition = _run(self.trees.plan(part.graph), part)
+            beliefs[needed] = found[needed]
+        return beliefs, log_partition
+
+
+def _run(tree: JunctionTree, reduction: Reduction) -> tuple[FloatArray, float]:
+    found = tree.marginals(reduction.graph.log_values)
+    return reduction.expand_beliefs(found.variables), reduction.log_constant + found.log_partition

@@ -38,6 +38,8 @@ class JunctionTree:
         The bytes that a run may allocate.
     maximised
         Flags the variables whose states `decode` seeks, with the others summed out; by default all.
+    quick
+        Take the first elimination order, however large its cliques.
 
     Attributes
     ----------
@@ -62,11 +64,12 @@ class JunctionTree:
         *,
         memory_limit: float = MEMORY_LIMIT,
         maximised: BoolArray | None = None,
+        quick: bool = False,
     ) -> None:
         self.graph, self.memory_limit = graph, memory_limit
         self._n_summed = 0 if maximised is None else int((~maximised).sum())
         n_fixed = 2 * len(graph.log_values)  # the scaled factors, and their marginals
-        self.elimination = find_elimination(graph, maximised, memory_limit / 8 - n_fixed)
+        self.elimination = find_elimination(graph, maximised, memory_limit / 8 - n_fixed, quick)
         self.work = self.elimination.work
         self.n_bytes = 8 * (n_fixed + self.elimination.n_entries)
 
@@ -145,18 +148,23 @@ class TreeCache:
 
     def __init__(self, memory_limit: float) -> None:
         self._memory_limit = memory_limit
-        self._trees: dict[tuple[bytes, ...], JunctionTree] = {}
+        self._trees: dict[tuple[bytes | bool, ...], JunctionTree] = {}
 
-    def plan(self, graph: FactorGraph, maximised: BoolArray | None = None) -> JunctionTree:
+    def plan(
+        self, graph: FactorGraph, maximised: BoolArray | None = None, quick: bool = False
+    ) -> JunctionTree:
         """Return a tree for the graph's structure. It must be run with the graph's values."""
         key = (
             graph.cardinalities.tobytes(),
             graph.scopes.tobytes(),
             graph.scope_offsets.tobytes(),
             b"" if maximised is None else maximised.tobytes(),
+            quick,
         )
         tree = self._trees.get(key)
         if tree is None:
-            tree = JunctionTree(graph, memory_limit=self._memory_limit, maximised=maximised)
+            tree = JunctionTree(
+                graph, memory_limit=self._memory_limit, maximised=maximised, quick=quick
+            )
             self._trees = dict([*self._trees.items(), (key, tree)][-self._SIZE :])
         return tree

@@ -41,22 +41,25 @@ class Elimination(NamedTuple):
 
 
 def find_elimination(
-    graph: FactorGraph, last: BoolArray | None = None, most_entries: float = np.inf
+    graph: FactorGraph,
+    last: BoolArray | None = None,
+    most_entries: float = np.inf,
+    quick: bool = False,
 ) -> Elimination:
     """Order the variables by weighted min-fill, and try harder where the cliques are large.
 
     Further tries are a breadth-first sweep, which suits lattices, and then randomised min-fill.
     They stop once they have cost a fraction of what the best order would, so the result depends
     only on the arguments. The variables flagged as `last` go after the others. An order that holds
-    at most `most_entries` is preferred to any that does not.
+    at most `most_entries` is preferred to any that does not. `quick` stops after the first try.
     """
     stages = None if last is None else last.astype(np.intp)
     best = _probe(graph) or Eliminator(graph, stages, True, 0, 0)
     if best.work or not best.run(_HOPELESS_WORK):
-        return Elimination(None, None, best.work, best.n_entries)
+        return Elimination(None, None, _HOPELESS_WORK, best.n_entries)
     per_try = n_steps = best.n_steps + _TRY_OVERHEAD
     for attempt in itertools.count():
-        if n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, _MOST_STEPS):
+        if quick or n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, _MOST_STEPS):
             break
         if attempt > 1 and best.n_entries > _MOST_GAIN * most_entries:
             break
