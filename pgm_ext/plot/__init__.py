@@ -1,5 +1,6 @@
 """Pictures of posteriors, trees and traces. Each draws on `ax`, or on a new figure."""
 
+from pgm_ext.plot.edit_mapping import plot_edit_mapping
 from pgm_ext.plot.ellipses import plot_ellipses
 
-__all__ = ["plot_ellipses"]
+__all__ = ["plot_edit_mapping", "plot_ellipses"]
