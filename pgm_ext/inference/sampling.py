@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import chdtri
@@ -56,6 +56,9 @@ class Sampler(ABC):
     @abstractmethod
     def climb(self) -> None:
         """Move uphill to a local maximum."""
+
+
+Starter: TypeAlias = Callable[[np.random.Generator, IntArray | None], Sampler]
 
 
 class _Record:
@@ -130,6 +133,10 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         Raise `ImpossibleEvidenceError` if there is none.
         """
 
+    def starter(self, evidence: Evidence) -> Starter:
+        """Return `start` for this evidence. Override it to prepare once for all the chains."""
+        return partial(self.start, evidence)
+
     def hottest(self) -> float:
         """Return the inverse temperature from which the first half of the burn-in cools."""
         return 1.0
@@ -140,14 +147,17 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Average each variable's conditionals, and warn if the chains disagree."""
-        return self._pool(self._run(evidence, _Record, self.n_samples), self.n_samples)
+        return self._pool(
+            self._run(self.starter(evidence), _Record, self.n_samples), self.n_samples
+        )
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the frequencies of the variables' joint states."""
         if len(positions) == 1:
             return self.marginals(positions, evidence)[0]
         table = np.zeros(self.joint_shape(positions))
-        records = self._records(evidence, partial(_Draws, list(positions)), self.n_samples)
+        new_record = partial(_Draws, list(positions))
+        records = self._records(self.starter(evidence), new_record, self.n_samples)
         draws = np.concatenate([record.rows for record in records])
         np.add.at(table, tuple(draws.T), 1)
         return table / len(draws)
@@ -159,15 +169,17 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         per_chain = math.ceil(n_rows / self.engine.n_chains)
         # Few rows still take a full run, without which nothing shows whether the chains mix.
         stride = math.ceil(self.n_samples / per_chain)
-        records = self._records(evidence, partial(_Draws, slice(None), stride), stride * per_chain)
+        new_record = partial(_Draws, slice(None), stride)
+        records = self._records(self.starter(evidence), new_record, stride * per_chain)
         rounds = zip(*(record.rows for record in records), strict=True)
         return np.array([row for rows in rounds for row in rows][:n_rows])
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Climb from the best state that each chain visits, and return the highest summit."""
         best, rng = _Best(), np.random.default_rng(self.engine.seed)
-        for record in self._records(evidence, _Best, self.n_samples):
-            sampler = self.start(evidence, rng, record.states)
+        begin = self.starter(evidence)
+        for record in self._records(begin, _Best, self.n_samples):
+            sampler = begin(rng, record.states)
             sampler.climb()
             best.add(sampler)
         assert best.states is not None
@@ -179,7 +191,8 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         Sampling gives no log Z. In its place, for EM to watch, is the mean log weight of the
         samples: an estimate of log Z less the posterior's entropy.
         """
-        records = [chain.record for chain in self._run(evidence, _Totals, self.n_samples, start)]
+        chains = self._run(self.starter(evidence), _Totals, self.n_samples, start)
+        records = [chain.record for chain in chains]
         n_draws = self.n_samples * len(records)
         return Expectations(
             self.unflatten(np.asarray(sum(record.statistics for record in records)) / n_draws),
@@ -189,16 +202,16 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         )
 
     def _records(
-        self, evidence: Evidence, new_record: Callable[[], _Record], n_sweeps: int
+        self, begin: Starter, new_record: Callable[[], _Record], n_sweeps: int
     ) -> list[Any]:
         """Return each chain's record, and warn if the chains disagree."""
-        chains = self._run(evidence, new_record, n_sweeps)
+        chains = self._run(begin, new_record, n_sweeps)
         self._pool(chains, n_sweeps)
         return [chain.record for chain in chains]
 
     def _run(
         self,
-        evidence: Evidence,
+        begin: Starter,
         new_record: Callable[[], _Record],
         n_sweeps: int,
         start: Any = None,
@@ -206,7 +219,7 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
         streams = np.random.default_rng(self.engine.seed).spawn(self.engine.n_chains)
         origins = [None] * len(streams) if start is None else self._checked(start)
         return parallel_map(
-            partial(self._run_chain, evidence, new_record, n_sweeps),
+            partial(self._run_chain, begin, new_record, n_sweeps),
             list(zip(streams, origins, strict=True)),
             self.engine.n_jobs,
             "Gibbs chains",
@@ -221,13 +234,13 @@ class SamplingSolver(Solver[FormT, "Gibbs"]):
 
     def _run_chain(
         self,
-        evidence: Evidence,
+        begin: Starter,
         new_record: Callable[[], _Record],
         n_sweeps: int,
         origin: tuple[np.random.Generator, IntArray | None],
     ) -> _Summary:
         rng, states = origin
-        sampler, record = self.start(evidence, rng, states), new_record()
+        sampler, record = begin(rng, states), new_record()
         betas = np.ones(self.burn_in)
         if states is None:
             n_hot = len(betas) // 2

@@ -19,6 +19,10 @@ class Gibbs(Engine):
     joint is counted from the samples. There is no log Z. Where the halves of the chains disagree
     on any variable, by split R-hat, `converged` is False and a `ConvergenceWarning` names it.
 
+    On a pgmpy model a block is a set of strongly coupled variables of low treewidth, drawn exactly;
+    the blocks change between sweeps, and Swendsen-Wang moves flip larger clusters. A connected part
+    that is narrow enough is a single block, so its draws are independent.
+
     On coupled chains a block is the whole path of a random pair of chains, drawn by forward
     filtering and backward sampling, so forbidden and rare transitions do not trap it. Low noise
     still can, where three or more chains must change together.
@@ -72,9 +76,4 @@ class Gibbs(Engine):
         assert isinstance(solver, SamplingSolver)
         n_rows = solver.n_samples if n_samples is None else check_count(n_samples, "n_samples")
         with showing_progress(show_progress):
-            frame = pd.DataFrame(solver.sample(n_rows, self._parse(evidence, virtual_evidence)))
-        if domain.state_names is not None:
-            named = (pd.Series(list(names)).array for names in domain.state_names)
-            frame = pd.DataFrame({i: names[frame[i].to_numpy()] for i, names in enumerate(named)})
-        frame.columns = pd.Index(list(domain.variables), tupleize_cols=False)
-        return frame
+            return domain.frame(solver.sample(n_rows, self._parse(evidence, virtual_evidence)))

@@ -1,9 +1,12 @@
 """Engines that sweep towards a stationary point of a free energy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pgm_ext._utils.checks import check_count, check_number
+from pgm_ext._utils.types import Variable
 from pgm_ext.inference.engines.base import Engine
+from pgm_ext.networks.lazy import ArrayNetwork
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -50,12 +53,46 @@ class MeanField(VariationalEngine):
     """
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class StructuredMeanField(VariationalEngine):
     """Mean field between parts of a network, with exact inference inside each part.
 
-    The parts of coupled chains are the chains (Ghahramani and Jordan, 1997). It gives a lower
-    bound on log Z that no sweep lowers. The options are those of `VariationalEngine`.
+    It gives a lower bound on log Z that no sweep lowers. The parts of coupled chains are the chains
+    (Ghahramani and Jordan, 1997); those of a pgmpy model are `clusters`. The other options are
+    those of `VariationalEngine`.
+
+    Parameters
+    ----------
+    clusters
+        Disjoint lists of variables; a variable in none is a cluster of its own. None keeps strongly
+        coupled variables together while exact inference stays cheap, which is exact on a tree.
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> pair = DiscreteMarkovNetwork([("a", "b")])
+    >>> pair.add_factors(DiscreteFactor(["a", "b"], [2, 2], [1, 0, 0, 3]))
+    >>> StructuredMeanField(pair, clusters=[["a", "b"]]).query(["a"]).values.round(6).tolist()
+    [0.25, 0.75]
     """
+
+    clusters: Iterable[Iterable[Variable]] | None = None
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        if self.clusters is None:
+            return
+        if isinstance(self.model, ArrayNetwork):
+            raise ValueError(
+                f"A {type(self.model).__name__} has clusters of its own. To choose others, pass "
+                "its to_markov_network() as the model."
+            )
+        clusters = list(self.clusters) if isinstance(self.clusters, Iterable) else [self.clusters]
+        if any(isinstance(c, str) or not isinstance(c, Iterable) for c in clusters):
+            raise TypeError('clusters must be lists of variables, such as [["a", "b"], ["c"]].')
+        self.clusters = [list(cluster) for cluster in clusters]
 
 
 class LoopyBeliefPropagation(VariationalEngine):

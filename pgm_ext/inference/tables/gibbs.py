@@ -1,0 +1,165 @@
+"""Blocked Gibbs sampling on factor tables."""
+
+from functools import partial
+
+import numpy as np
+
+from pgm_ext._kernels import tables_blocks
+from pgm_ext._utils.numerics import draw_key, safe_log
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.sampling import Sampler, SamplingSolver, Starter
+from pgm_ext.inference.tables.base import TableSolver
+from pgm_ext.inference.tables.blocks import Blocks, climb
+from pgm_ext.inference.tables.partition import Ties
+from pgm_ext.inference.tables.propagation import max_product
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.tables import FactorTables
+
+_GROWTH, _TIGHT_GROWTH = 2, 8
+_WEAKEST_TIE = 1.0  # below this, variables mix as well when drawn one at a time
+_TIE_NOISE = 0.3
+_MOST_PARTITIONS, _PARTITION_BUDGET = 12, 1e6  # the budget is in table entries
+_SWEEPS_PER_FLIP = 4
+
+
+class _Schedule:
+    """What the chains of one query share.
+
+    Attributes
+    ----------
+    solved, conditionals
+        The connected components that are one block each, and the tables to draw them from.
+    known
+        The (n, K) marginals of those components and of the settled variables; 0 for the others.
+    partitions
+        Several ways to split the other components into blocks, to be taken in turn.
+    """
+
+    def __init__(self, original: FactorGraph, evidence: Evidence, rng: np.random.Generator) -> None:
+        self.original, self.reduction = original, Reduction(original, evidence)
+        self.graph = graph = self.reduction.graph
+        ties = Ties(graph, _GROWTH, _TIGHT_GROWTH)
+        self.solved = Blocks(graph, ties.solved)
+        passes, beliefs = tables_blocks.Passes(graph, self.solved), np.zeros(graph.n_states)
+        states = np.zeros(graph.n_variables, dtype=np.intp)
+        if not passes.sample(states, 1, 0, beliefs, np.arange(graph.n_states)):
+            raise ImpossibleEvidenceError
+        self.conditionals, self.known = passes.conditionals, self.reduction.expand_beliefs(beliefs)
+        places = np.arange(self.known.size).reshape(self.known.shape)
+        self.slots = self.reduction.restrict_beliefs(places).astype(np.intp)
+        self.partitions: list[Blocks] = []
+        if ties.unsolved.any():
+            self._partition(ties, rng)
+            self._prepare_bonds()
+
+    def _partition(self, ties: Ties, rng: np.random.Generator) -> None:
+        affordable = int(_PARTITION_BUDGET / len(self.graph.log_values))
+        for _ in range(min(max(affordable, 2), _MOST_PARTITIONS)):
+            strengths = ties.strengths * rng.lognormal(0, _TIE_NOISE, len(ties.strengths))
+            self.partitions.append(Blocks(self.graph, ties.split(strengths, _WEAKEST_TIE)))
+
+    def _prepare_bonds(self) -> None:
+        """Split each entry into its factor's least and an excess; unary factors are all excess."""
+        logs, offsets = self.graph.log_values, self.graph.table_offsets
+        floors = np.minimum.reduceat(logs, offsets[:-1]).repeat(np.diff(offsets))
+        floors[: self.graph.n_states] = -np.inf
+        self.chances = -np.expm1(floors - np.where(logs > -np.inf, logs, 0))
+        self.log_excess = logs + safe_log(self.chances)
+
+    def scattered_state(self, rng: np.random.Generator) -> IntArray:
+        """Return a random state of the reduced graph, possible wherever that is not `solved`."""
+        graph = self.graph
+        if not (self.partitions and graph.has_zeros.any()):
+            return rng.integers(graph.cardinalities, dtype=np.intp)
+        states = find_possible_state(graph, rng.random(graph.n_states))
+        return max_product(self.reduction, 20, tol=1e-3)[0] if states is None else states
+
+    def reduced_state(self, states: IntArray) -> IntArray | None:
+        """Return a state of the whole graph as one of the reduced graph, if it is possible."""
+        chosen = np.arange(self.known.shape[1]) == states[:, None]
+        kept = np.flatnonzero(self.reduction.restrict_beliefs(chosen.astype(float)))
+        if len(kept) < self.graph.n_variables:
+            return None
+        reduced = kept - self.graph.state_offsets[:-1]
+        return reduced if self.graph.log_weight(reduced) > -np.inf else None
+
+
+class _BlockSampler(Sampler):
+    """Redraws blocks that change from sweep to sweep, and now and then flips bonded clusters."""
+
+    def __init__(
+        self, schedule: _Schedule, rng: np.random.Generator, states: IntArray | None = None
+    ) -> None:
+        self._schedule, self._rng, graph = schedule, rng, schedule.graph
+        resumed = None if states is None else schedule.reduced_state(states)
+        self._states = schedule.scattered_state(rng) if resumed is None else resumed
+        self._solved = tables_blocks.Passes(graph, schedule.solved, schedule.conditionals)
+        self._passes = [tables_blocks.Passes(graph, blocks) for blocks in schedule.partitions]
+        self._has_known = schedule.known.any()
+        self._key = draw_key(rng)  # it counts the sweeps too
+        self._drawn = resumed is not None
+
+    def sweep(self, beta: float = 1.0, sums: FloatArray | None = None) -> None:
+        self._key, self._drawn = self._key + 1, False
+        if sums is not None and self._has_known:
+            sums += self._schedule.known
+        if not self._passes:
+            return
+        if beta == 1 and self._key % _SWEEPS_PER_FLIP == 0:
+            self._flip_clusters()
+        passes = self._passes[self._key % len(self._passes)]
+        flat = None if sums is None else sums.reshape(-1)
+        passes.sample(self._states, beta, self._key, flat, self._schedule.slots)
+
+    def _flip_clusters(self) -> None:
+        shared, n_states = self._schedule, self._schedule.known.shape[1]
+        first, second = self._rng.permutation(n_states)[:2].tolist()
+        bonds = shared.chances, shared.log_excess
+        key = draw_key(self._rng)
+        tables_blocks.swendsen_wang(shared.graph, *bonds, self._states, first, second, key)
+
+    def _present(self) -> IntArray:
+        """Return the reduced state. Nothing depends on solved components, so they wait till now."""
+        if not self._drawn:
+            self._solved.redraw(self._states, self._key)
+            self._drawn = True
+        return self._states
+
+    def states(self) -> IntArray:
+        return self._schedule.reduction.expand_states(self._present())
+
+    def log_weight(self) -> float:
+        shared = self._schedule
+        return shared.reduction.log_constant + shared.graph.log_weight(self._present())
+
+    def statistics(self) -> FloatArray:
+        return tables_blocks.indicators(self._schedule.original, self.states())
+
+    def climb(self) -> None:
+        graph = self._schedule.graph
+        tables_blocks.Passes(graph, self._schedule.solved).maximise(self._present())
+        climb(graph, self._passes, self._states)
+
+
+@Gibbs.solves(FactorTables)
+class SampledTables(TableSolver[Gibbs], SamplingSolver[FactorTables]):
+    """Exact draws of blocks of low treewidth. A sweep is linear in the size of the tables."""
+
+    def starter(self, evidence: Evidence) -> Starter:
+        """Reduce the graph and choose the blocks, once for all the chains."""
+        rng = np.random.default_rng(self.engine.seed)
+        return partial(_BlockSampler, _Schedule(self.graph, evidence, rng))
+
+    def start(
+        self, evidence: Evidence, rng: np.random.Generator, states: IntArray | None = None
+    ) -> Sampler:
+        """Begin at `states`, unless they have become impossible, or else at a random state."""
+        return self.starter(evidence)(rng, states)
+
+    def hottest(self) -> float:
+        """Begin where even tight ties are loose."""
+        return 0.1

@@ -1,0 +1,198 @@
+"""Structured mean field on factor tables."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import entr
+
+from pgm_ext._kernels import tables_blocks
+from pgm_ext._utils.convergence import iterate
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.types import FloatArray, IntArray, Kind, Variable
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.engines.variational import StructuredMeanField
+from pgm_ext.inference.sweeps import Run, SweepSolver
+from pgm_ext.inference.tables.base import TableSolver
+from pgm_ext.inference.tables.blocks import Blocks, climb
+from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs
+from pgm_ext.inference.tables.partition import Ties
+from pgm_ext.inference.tables.propagation import Messages, max_product
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
+from pgm_ext.networks.tables import FactorTables
+
+_GROWTH, _TIGHT_GROWTH = 8, 32
+_TRIAL_SWEEPS = 10
+_GUIDING_SWEEPS = 20
+
+
+class _State(NamedTuple):
+    """The clusters of a finished run, and the marginals of their terms."""
+
+    labels: IntArray
+    scopes: IntArray
+    cardinalities: IntArray
+    masses: FloatArray
+
+
+class ClusterBeliefs(Run):
+    """A distribution per cluster, updated one at a time, in alternating directions."""
+
+    def __init__(
+        self, reduction: Reduction, blocks: Blocks, masses: FloatArray, damping: float
+    ) -> None:
+        self.reduction, self.blocks, self.damping = reduction, blocks, damping
+        self.graph, self.masses = reduction.graph, masses.copy()
+        self.passes = tables_blocks.Passes(self.graph, blocks)
+        self.potentials = np.full(len(masses), -np.inf)
+        self.probabilities = np.zeros(self.graph.n_states)
+        self.backwards = True
+
+    def sweep(self, beta: float) -> float:
+        """Update every cluster."""
+        self.backwards, self.probabilities = not self.backwards, np.zeros(self.graph.n_states)
+        arrays = self.blocks.places, self.masses, self.potentials, self.probabilities
+        return self.passes.mean_field(*arrays, beta, self.damping, self.backwards)
+
+    def _factor_beliefs(self) -> FloatArray:
+        logs = safe_log(self.masses)[self.blocks.places]
+        return np.exp(np.bincount(self.blocks.entries, logs))
+
+    def objective(self) -> float:
+        """Return the expected log weight plus the clusters' entropies."""
+        if not np.isclose(self.probabilities.sum(), self.graph.n_variables, rtol=0, atol=0.5):
+            return -np.inf  # some cluster has no possible state
+        weights = self._factor_beliefs()
+        energy = weights @ np.where(weights > 0, self.graph.log_values, 0)
+        entropy = entr(self.passes.joints).sum() - entr(self.passes.rows).sum()
+        return float(self.reduction.log_constant + energy + entropy)
+
+    def beliefs(self) -> FloatArray:
+        """Return the variables' beliefs."""
+        sizes, starts = self.graph.cardinalities, self.graph.state_offsets[:-1]
+        totals = np.add.reduceat(self.probabilities, starts).repeat(sizes)
+        return self.reduction.expand_beliefs(self.probabilities / totals)
+
+    def statistics(self) -> FloatArray:
+        """Return the product of the clusters' marginals over each factor."""
+        return self.reduction.expand_factor_marginals(self._factor_beliefs())
+
+    def state(self) -> _State:
+        """Return the clusters too, as other ones could not carry on from this bound."""
+        return _State(self.blocks.labels, self.graph.scopes, self.graph.cardinalities, self.masses)
+
+    def trial(self, n_sweeps: int) -> float:
+        """Return the bound that a copy of this fresh run reaches in `n_sweeps`."""
+        twin = ClusterBeliefs(self.reduction, self.blocks, self.masses, self.damping)
+        for _ in range(n_sweeps):
+            twin.sweep(1.0)
+        return twin.objective()
+
+
+def _independent_masses(blocks: Blocks, probabilities: FloatArray) -> FloatArray:
+    """Return the terms' marginals where the variables are independent."""
+    graph, (at, edges, states) = blocks.graph, blocks.edge_states
+    logs = safe_log(probabilities)[graph.state_offsets[graph.scopes[edges]] + states]
+    masses = np.zeros(len(blocks.places))
+    masses[blocks.places] = np.exp(np.bincount(at, logs))
+    return masses
+
+
+@StructuredMeanField.solves(FactorTables)
+class TableClusters(
+    TableSolver[StructuredMeanField], SweepSolver[FactorTables, StructuredMeanField]
+):
+    """Coordinate ascent over clusters of variables, with exact inference inside each."""
+
+    kind = "lower_bound"
+
+    def __init__(self, network: FactorTables, engine: StructuredMeanField) -> None:
+        super().__init__(network, engine)
+        self.labels = None if engine.clusters is None else self._label(engine.clusters)
+
+    def _label(self, clusters: Iterable[Iterable[Variable]]) -> IntArray:
+        """Label each variable by the position of its cluster's first variable."""
+        labels, seen = np.arange(len(self.domain)), set()
+        for cluster in clusters:
+            positions = [self.domain.index(variable) for variable in cluster]
+            for position in positions:
+                if position in seen:
+                    variable = self.domain.variables[position]
+                    raise ValueError(f"clusters must be disjoint, but {variable!r} comes twice.")
+                seen.add(position)
+            labels[positions] = min(positions, default=0)
+        return labels
+
+    def _blocks(self, reduction: Reduction) -> Blocks:
+        graph = reduction.graph
+        if self.labels is not None:
+            labels = np.unique(self.labels[reduction.renamed >= 0], return_inverse=True)[1]
+            return Blocks(graph, labels)
+        ties = Ties(graph, _GROWTH, _TIGHT_GROWTH)
+        labels = ties.solved
+        if ties.unsolved.any():
+            labels = np.where(ties.unsolved, -1 - ties.merge(ties.split(ties.strengths)), labels)
+        return Blocks(graph, np.unique(labels, return_inverse=True)[1])
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin from `state` if it still fits, or else from the most promising of a few guesses."""
+        reduction, damping = self.reduce(evidence), self.engine.damping or 0.0
+        if state is not None and (resumed := self._resume(reduction, state, damping)):
+            return resumed
+        blocks = self._blocks(reduction)
+        if blocks.independent:
+            run = ClusterBeliefs(reduction, blocks, np.zeros(len(blocks.places)), 0.0)
+            if reduction.graph.has_zeros.any() and run.trial(1) == -np.inf:
+                raise ImpossibleEvidenceError
+            return run
+        runs = (
+            ClusterBeliefs(reduction, blocks, _independent_masses(blocks, guess), damping)
+            for guess in self._guesses(reduction)
+        )
+        return max(runs, key=lambda run: run.trial(_TRIAL_SWEEPS))
+
+    def _resume(self, reduction: Reduction, state: Any, damping: float) -> Run | None:
+        if not isinstance(state, _State):
+            raise ValueError("start must be the state of a StructuredMeanField result.")
+        graph = reduction.graph
+        if not (
+            np.array_equal(state.scopes, graph.scopes)
+            and np.array_equal(state.cardinalities, graph.cardinalities)
+        ):
+            return None
+        blocks = Blocks(graph, state.labels)
+        if len(state.masses) != len(blocks.places):
+            return None
+        run = ClusterBeliefs(reduction, blocks, state.masses, damping)
+        return run if not graph.has_zeros.any() or run.trial(1) > -np.inf else None
+
+    def _guesses(self, reduction: Reduction) -> Iterable[FloatArray]:
+        """Yield mean field's answer, which the bound can only improve on, and rivals to it."""
+        engine = self.engine
+        initial = initial_beliefs(reduction, np.random.default_rng(engine.seed))
+        factorised = IndependentBeliefs(reduction, initial.copy(), 0.0)
+        iterate(lambda: factorised.sweep(1.0), engine.max_iter, engine.tol, "Mean field")
+        yield factorised.probabilities
+        yield initial
+        if not reduction.graph.has_zeros.any():
+            messages = Messages(reduction, damping=0.3)
+            iterate(lambda: messages.sweep(1.0), _GUIDING_SWEEPS, 1e-3, "Belief propagation")
+            # The noise leaves the saddle of a symmetric model.
+            yield 0.9 * messages.probabilities + 0.1 * initial
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Say "exact" if the evidence leaves a forest, and no cluster cuts it."""
+        assert isinstance(run, ClusterBeliefs)
+        return "exact" if run.blocks.independent and run.graph.traversal.is_forest else self.kind
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Improve max-product's state a cluster at a time."""
+        reduction = self.reduce(evidence)
+        graph, blocks = reduction.graph, self._blocks(reduction)
+        states = np.zeros(graph.n_variables, dtype=np.intp)
+        if not blocks.independent:
+            states, _ = max_product(reduction, 5 * _GUIDING_SWEEPS, tol=1e-3)
+        if climb(graph, [tables_blocks.Passes(graph, blocks)], states) == -np.inf:
+            raise ImpossibleEvidenceError
+        return reduction.expand_states(states)
