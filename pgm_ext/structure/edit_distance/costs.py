@@ -132,4 +132,8 @@ def freeze(value: Any) -> Hashable:
         return (dict, frozenset((key, freeze(item)) for key, item in value.items()))
     if isinstance(value, set):
         return frozenset(value)
-    return value if isinstance(value, Hashable) else _ByEquality(value)
+    try:
+        hash(value)
+    except TypeError:
+        return _ByEquality(value)
+    return value
