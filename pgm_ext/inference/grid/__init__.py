@@ -1,1 +1,3 @@
-"""Solvers for the grid form."""
+"""Solvers for grids."""
+
+from pgm_ext.inference.grid import auto, gibbs, propagation, variational  # noqa: F401

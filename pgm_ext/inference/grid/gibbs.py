@@ -1,0 +1,81 @@
+"""Checkerboard Gibbs sampling on a grid."""
+
+from functools import partial
+
+import numpy as np
+
+from pgm_ext._kernels import grid_sweeps
+from pgm_ext._utils.convergence import iterate
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.grid.base import (
+    GridSolver,
+    join_statistics,
+    solves_grids,
+    sweep_checkerboard,
+)
+from pgm_ext.inference.grid.layout import Couplings, merge, split, unary_planes
+from pgm_ext.inference.sampling import Sampler, SamplingSolver
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.grid import Grid
+
+_MOST_CLIMBING_SWEEPS = 100
+_SCATTERING_BETA = 1e-100  # at 0, the log weight of a forbidden state would be NaN
+
+
+def climb(couplings: Couplings, unary: FloatArray, states: IntArray, n_threads: int) -> None:
+    """Give each pixel its best state given its neighbours', in place, until none changes."""
+    kernel = grid_sweeps.Sampler(couplings, unary, states)
+    kernel.maximise, kernel.threshold = True, 1
+    step = partial(sweep_checkerboard, kernel, couplings.shape[0], n_threads)
+    iterate(step, _MOST_CLIMBING_SWEEPS, 1, "Polishing")
+
+
+class _PixelSampler(Sampler):
+    """Redraws all the black pixels, which are independent given the white, and then the white."""
+
+    def __init__(
+        self, solver: "SampledGrid", evidence: Evidence, rng: np.random.Generator, image: IntArray
+    ) -> None:
+        self._solver, self._evidence = solver, evidence
+        self._height, self._width = image.shape
+        self._unary, _ = unary_planes(solver.network, evidence)
+        self._states = split(image)
+        self._kernel = grid_sweeps.Sampler(solver.couplings, self._unary, self._states)
+        self._kernel.key = draw_key(rng)
+        # The chains themselves are the first use of the workers.
+        self._n_threads = max(solver.n_threads() // solver.engine.n_chains, 1)
+
+    def sweep(self, beta: float = 1.0, sums: FloatArray | None = None) -> None:
+        self._kernel.beta, self._kernel.sums = beta, sums
+        sweep_checkerboard(self._kernel, self._height, self._n_threads)
+        self._kernel.n_drawn += self._height * self._width
+
+    def climb(self) -> None:
+        climb(self._solver.couplings, self._unary, self._states, self._n_threads)
+
+    def states(self) -> IntArray:
+        return merge(self._states, self._width).ravel()
+
+    def log_weight(self) -> float:
+        return self._solver.log_weight(merge(self._states, self._width), self._evidence)
+
+    def statistics(self) -> FloatArray:
+        grid = self._solver.network
+        return join_statistics(grid, np.eye(grid.unary.shape[2])[merge(self._states, self._width)])
+
+
+@solves_grids(Gibbs)
+class SampledGrid(GridSolver[Gibbs], SamplingSolver[Grid]):
+    """Checkerboard sweeps, of O(HWK) each."""
+
+    def start(
+        self, evidence: Evidence, rng: np.random.Generator, states: IntArray | None = None
+    ) -> Sampler:
+        """Begin at `states`, or else at a uniform draw from each pixel's possible states."""
+        image = np.zeros(len(self.domain), dtype=np.intp) if states is None else states
+        sampler = _PixelSampler(self, evidence, rng, image.reshape(self.domain.shape))
+        if states is None:
+            sampler.sweep(_SCATTERING_BETA)
+        return sampler

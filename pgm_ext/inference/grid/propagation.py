@@ -1,0 +1,157 @@
+"""Belief propagation on a grid."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from pgm_ext._kernels import grid_sweeps
+from pgm_ext._utils.convergence import iterate, warn_unconverged
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.grid.base import (
+    GridSolver,
+    join_statistics,
+    solves_grids,
+    sweep_checkerboard,
+)
+from pgm_ext.inference.grid.gibbs import climb
+from pgm_ext.inference.grid.layout import Ring, aligned_zeros, merge, to_ring, unary_planes
+from pgm_ext.inference.sweeps import Run, SweepSolver
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.grid import ENDS, Grid
+
+# Damping only slows a run that converges, so by default it starts once a run has stalled.
+_PATIENCE = 30
+_LATE_DAMPING = 0.5
+_SWEEPS_PER_READING = 10
+
+
+class GridMessages(Run):
+    """The four messages into each pixel, sent by the black pixels and then by the white."""
+
+    def __init__(
+        self, solver: "GridPropagation", evidence: Evidence, *, maximize: bool = False
+    ) -> None:
+        self.solver, self.grid, self.n_threads = solver, solver.network, solver.n_threads()
+        self.height, self.width, self.n_states = self.grid.unary.shape
+        self.unary, self.log_constant = unary_planes(self.grid, evidence)
+        logs = solver.couplings
+        self.couplings = replace(logs, ring=Ring.MAX_SUM) if maximize else logs.for_sums
+        self.linear = self.couplings.ring == Ring.SUM_PRODUCT
+        self.messages = aligned_zeros((self.height + 2, 2, 4, *self.unary.shape[2:]))
+        if self.linear:
+            self.messages[:] = 1 / self.n_states
+            # Those from beyond the border stay so, and must not count in log Z.
+            self.log_constant += 2 * (self.height + self.width) * math.log(self.n_states)
+        self.damping = solver.engine.damping or 0.0
+        self.least_change, self.n_stalled = np.inf, 0
+        self.summary: tuple[FloatArray, float] | None = None
+        self._heat(1.0)
+
+    def _heat(self, beta: float) -> None:
+        if self.couplings.ring != Ring.MAX_SUM:
+            self.couplings = self.solver.couplings.heated(beta)
+        unary = to_ring(self.unary, self.couplings.ring, beta)
+        self.kernel = grid_sweeps.Propagation(self.couplings, unary, self.messages)
+        self.kernel.beta, self.kernel.threshold = beta, self.solver.engine.tol
+
+    def sweep(self, beta: float) -> float:
+        """Update every message; return the largest change in the log of one."""
+        if beta != self.kernel.beta:
+            self._heat(beta)
+        self.kernel.damping, self.summary = self.damping, None
+        change = sweep_checkerboard(self.kernel, self.height, self.n_threads)
+        self.n_stalled = self.n_stalled + 1 if change >= self.least_change and beta == 1 else 0
+        self.least_change = min(change, self.least_change) if beta == 1 else np.inf
+        if self.n_stalled >= _PATIENCE and self.solver.engine.damping is None:
+            self.damping = _LATE_DAMPING
+        return change
+
+    def _summarise(self) -> tuple[FloatArray, float]:
+        """Return the beliefs in the ring, and the kernel's part of log Z."""
+        if self.summary is None:
+            beliefs = aligned_zeros(self.unary.shape)
+            self.summary = beliefs, self.kernel.summarise(beliefs)
+        return self.summary
+
+    def objective(self) -> float:
+        """Return the Bethe estimate of log Z."""
+        return self.log_constant + sum(self.couplings.log_scales) + self._summarise()[1]
+
+    def beliefs(self) -> FloatArray:
+        """Return the pixels' beliefs."""
+        beliefs = merge(self._summarise()[0], self.width).reshape(-1, self.n_states)
+        return beliefs if self.linear else np.exp(beliefs, out=beliefs)
+
+    def statistics(self) -> FloatArray:
+        """Return the factors' beliefs."""
+        edges = [partial(self._edge_beliefs, axis) for axis in range(2)]
+        return join_statistics(self.grid, self.beliefs().reshape(self.grid.unary.shape), edges)
+
+    def _edge_beliefs(self, axis: int) -> FloatArray:
+        beliefs = self._logs(self._summarise()[0])
+        before, after = (self._logs(self.messages[:, :, 2 * axis + end]) for end in range(2))
+        first, second = ENDS[axis]
+        cavities = (beliefs - after)[first][..., None] + (beliefs - before)[second][..., None, :]
+        return softmax(cavities + self.grid.edge_tables(axis), axis=(2, 3))
+
+    def _logs(self, planes: FloatArray) -> FloatArray:
+        image = merge(planes, self.width)
+        return safe_log(image) if self.linear else image
+
+    def state(self) -> tuple[bool, FloatArray]:
+        """Return the messages, and whether they are plain numbers rather than logs."""
+        return self.linear, self.messages
+
+    def read_off(self) -> IntArray:
+        """Return the (H, W) states that max-product messages point to, at a local maximum."""
+        states = aligned_zeros(self.unary[:, :, 0].shape, np.intp)
+        self.kernel.read_off(states)
+        climb(self.solver.couplings, self.unary, states, self.n_threads)
+        return merge(states, self.width)
+
+
+@solves_grids(LoopyBeliefPropagation)
+class GridPropagation(
+    GridSolver[LoopyBeliefPropagation], SweepSolver[Grid, LoopyBeliefPropagation]
+):
+    """Sum-product and max-product: O(HWK) a sweep for Potts edges, and O(HWK²) for tables."""
+
+    kind = "estimate"
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with uniform messages, or with those of `state` if they fit."""
+        run = GridMessages(self, evidence)
+        linear, messages = state if isinstance(state, tuple) else (None, None)
+        if linear is run.linear and np.shape(messages) == run.messages.shape:
+            run.messages[:] = messages
+        return run
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the best state that max-product meets."""
+        run, engine = GridMessages(self, evidence, maximize=True), self.engine
+        best_weight, best, n_sweeps = -np.inf, np.zeros(0, dtype=np.intp), 0
+
+        def read_off() -> None:
+            nonlocal best_weight, best
+            states = run.read_off()
+            weight = self.log_weight(states, evidence)
+            if weight >= best_weight:
+                best_weight, best = weight, states.ravel()
+
+        def step() -> float:
+            nonlocal n_sweeps
+            n_sweeps += 1
+            if n_sweeps % _SWEEPS_PER_READING == 0:  # messages that oscillate may end badly
+                read_off()
+            return run.sweep(1.0)
+
+        outcome = iterate(step, engine.max_iter, engine.tol, "Max-product")
+        warn_unconverged(outcome, engine.tol, self.method)
+        read_off()
+        return best
