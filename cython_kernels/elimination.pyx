@@ -314,3 +314,24 @@ cdef inline int attach(
     vertex.fill += weight * (vertex.around - shared)
     vertex.around += weight
     return 0
+
+
+def cut_segments(const Py_ssize_t[::1] parents, const double[::1] sizes, double ratio):
+    """Cut a tree, in which children come first, into segments; return the top of each node's.
+
+    A node ends a segment if it has no parent (-1), or if the `sizes` below it in that segment add
+    up to `ratio` times its own.
+    """
+    cdef Py_ssize_t c, n = parents.shape[0]
+    cdef double[::1] below = np.zeros(n)
+    result = np.full(n, -1, dtype=np.intp)
+    cdef Py_ssize_t[::1] tops = result
+    for c in range(n):
+        if parents[c] < 0 or below[c] >= ratio * sizes[c]:
+            tops[c] = c
+        else:
+            below[parents[c]] += below[c] + sizes[c]
+    for c in range(n - 1, -1, -1):
+        if tops[c] < 0:
+            tops[c] = tops[parents[c]]
+    return result

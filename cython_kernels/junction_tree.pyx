@@ -3,11 +3,11 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, NAN, log
-from libc.stdint cimport uint64_t
+from libc.math cimport INFINITY, NAN, fabs, log
+from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-from buffers cimport doubles, integers
+from buffers cimport data_of, doubles, integers
 from draws cimport pick, uniform
 from factor_graph cimport Graph, indices, table_size, view
 from table_ops cimport (
@@ -62,6 +62,7 @@ cdef class Passes:
     cdef Table* tables  # the factors, and then each clique's message
     cdef Table* operands
     cdef Py_ssize_t* next_input
+    cdef const uint8_t* kept
     cdef double* scratch
     cdef Py_ssize_t n_summed
     cdef bint logs
@@ -80,7 +81,9 @@ cdef class Passes:
         self.space.axis_of = self.next_input + n_tables
         memory = np.empty(self.g.table_offsets[self.g.n_factors] + int(elimination.n_entries))
         self.owners = graph, elimination, log_values, memory
-        self.link(integers(elimination.cliques), integers(elimination.offsets), doubles(memory))
+        self.kept = <uint8_t*>data_of(elimination.kept, 1)
+        self.link(integers(elimination.cliques), integers(elimination.offsets))
+        self.allot(doubles(memory), len(memory))
 
     def __dealloc__(self):
         release(&self.space)
@@ -88,32 +91,58 @@ cdef class Passes:
         free(self.tables)
         free(self.next_input)
 
-    cdef void link(self, indices members, indices offsets, double* memory) noexcept nogil:
-        """Give each table its memory, and hand it to the first clique to eliminate part of it."""
+    cdef void link(self, indices members, indices offsets) noexcept nogil:
+        """Hand each table to the first clique that eliminates one of its variables."""
         cdef const Graph* g = &self.g
         cdef Py_ssize_t* ranks = self.space.axis_of
-        cdef Py_ssize_t c, t, axis, home, size
+        cdef Py_ssize_t c, t, axis, home, arity
         cdef Table* table
+        for t in range(g.n_factors):
+            arity = g.scope_offsets[t + 1] - g.scope_offsets[t]
+            self.tables[t] = Table(NULL, g.scopes + g.scope_offsets[t], arity)
         for c in range(g.n_variables):
-            self.cliques[c] = Clique(members + offsets[c], offsets[c + 1] - offsets[c], -1, 1, 1)
+            table, arity = &self.tables[g.n_factors + c], offsets[c + 1] - offsets[c] - 1
+            table[0] = Table(NULL, members + offsets[c] + 1, arity)
+            self.cliques[c] = Clique(
+                members + offsets[c], arity + 1, -1, size_of(g.cardinalities, table), 1
+            )
             ranks[members[offsets[c]]] = c
         for t in range(g.n_factors + g.n_variables):
-            table, c = &self.tables[t], t - g.n_factors
-            if c < 0:
-                size = g.scope_offsets[t + 1] - g.scope_offsets[t]
-                table[0] = Table(memory, g.scopes + g.scope_offsets[t], size)
-                memory += table_size(g, t)
+            home = g.n_variables  # a spare clique takes the constants
+            for axis in range(self.tables[t].arity):
+                home = min(home, ranks[self.tables[t].scope[axis]])
+            self.next_input[t] = self.cliques[home].first_input
+            self.cliques[home].first_input = t
+
+    cdef void allot(self, double* memory, Py_ssize_t size) noexcept nogil:
+        """Lay out the factors, the room that segments share, scratch, and the kept messages."""
+        cdef const Graph* g = &self.g
+        cdef Py_ssize_t c, t, used = 0
+        cdef double* shared = memory + g.table_offsets[g.n_factors]
+        for t in range(g.n_factors):
+            self.tables[t].values = memory + g.table_offsets[t]
+        self.scratch = shared
+        for c in range(g.n_variables):
+            if self.is_kept(c):
+                size, used = size - self.cliques[c].size, 0
+                self.tables[g.n_factors + c].values = memory + size
             else:
-                table[0] = Table(memory, self.cliques[c].scope + 1, self.cliques[c].n_axes - 1)
-                self.cliques[c].size = size_of(g.cardinalities, table)
-                memory += self.cliques[c].size
-            if table.arity:
-                home = g.n_variables
-                for axis in range(table.arity):
-                    home = min(home, ranks[table.scope[axis]])
-                self.next_input[t] = self.cliques[home].first_input
-                self.cliques[home].first_input = t
-        self.scratch = memory
+                self.tables[g.n_factors + c].values = shared + used
+                used += self.cliques[c].size
+                if shared + used > self.scratch:
+                    self.scratch = shared + used
+
+    cdef inline bint is_kept(self, Py_ssize_t c) noexcept nogil:
+        return self.kept == NULL or self.kept[c]
+
+    cdef int restore_segment(self, Py_ssize_t top) except -1 nogil:
+        """On the way down, work out again the messages in the segment that a clique may top."""
+        cdef Py_ssize_t c, first = top
+        while self.is_kept(top) and first and not self.is_kept(first - 1):
+            first -= 1
+        for c in range(first, top):
+            self.send(c)
+        return 0
 
     cdef Py_ssize_t gather(self, Py_ssize_t c) noexcept nogil:
         """Put a clique's inputs in `operands`, then its message; return the number of inputs."""
@@ -135,7 +164,7 @@ cdef class Passes:
             for c in range(self.g.n_variables):
                 if not result > -INFINITY:
                     break
-                result += self.send_logs(c) if self.logs else self.send(c)
+                result += self.send(c)
         return result
 
     cdef double load_factors(self) noexcept nogil:
@@ -157,6 +186,10 @@ cdef class Passes:
 
     cdef double send(self, Py_ssize_t c) except? -1 nogil:
         """Work out a clique's message; return the log of its scale."""
+        return self.send_logs(c) if self.logs else self.send_scaled(c)
+
+    cdef double send_scaled(self, Py_ssize_t c) except? -1 nogil:
+        """Scale the message to a mean of about 1."""
         cdef Clique* clique = &self.cliques[c]
         cdef Py_ssize_t n_inputs = self.gather(c)
         cdef double* message = self.operands[n_inputs].values
@@ -170,14 +203,13 @@ cdef class Passes:
         return log(clique.scale) if mean > 0 else -INFINITY
 
     cdef double send_logs(self, Py_ssize_t c) except? -1 nogil:
-        """As `send`. A sum takes two passes, of which the first finds its largest terms."""
+        """A sum takes two passes, of which the first finds its largest terms."""
         cdef Clique* clique = &self.cliques[c]
         cdef Py_ssize_t j, n_inputs = self.gather(c)
         cdef Table* operands = self.operands
         cdef double* message = operands[n_inputs].values
         cdef double* sums = self.scratch
         contract(&self.space, clique.scope, clique.n_axes, operands, n_inputs, 1, MAX_SUM)
-        cdef double peak = largest(message, clique.size)
         if c < self.n_summed:
             for j in range(clique.size):
                 message[j] = -message[j] if message[j] > -INFINITY else 0
@@ -185,6 +217,7 @@ cdef class Passes:
             contract(&self.space, clique.scope, clique.n_axes, operands, n_inputs + 1, 1, SUM_EXP)
             for j in range(clique.size):
                 message[j] = vlog(sums[j]) - message[j]
+        cdef double peak = largest(message, clique.size)
         for j in range(clique.size):
             message[j] -= peak
         clique.scale = peak
@@ -197,20 +230,21 @@ cdef class Passes:
         """
         cdef double* per_state = doubles(beliefs)
         cdef double* per_entry = doubles(factor_marginals)
-        cdef double certain = 1
+        cdef double certain = 1, drift = 0, mass
         cdef Py_ssize_t c
-        cdef bint in_range
         with nogil:
             feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
             for c in range(self.g.n_variables - 1, -1, -1):
                 if self.cliques[c].n_axes == 1:
                     self.divide(c, &certain)
-                self.share(c, per_state, per_entry)
-            in_range = self.logs or not left_range()
-        return in_range
+                self.restore_segment(c)
+                mass = self.share(c, per_state, per_entry)
+                drift = max(drift, fabs(mass - 1)) if mass < INFINITY else INFINITY
+        # What underflows here is probability, so a loss that matters shows in some clique's mass.
+        return self.logs or drift < 1e-12 or not left_range()
 
-    cdef int share(self, Py_ssize_t c, double* per_state, double* per_entry) except -1 nogil:
-        """Take the marginals of a clique whose own message has been through `divide`."""
+    cdef double share(self, Py_ssize_t c, double* per_state, double* per_entry) except? -1 nogil:
+        """Take a clique's marginals, after its message's `divide`; return its mass."""
         cdef const Graph* g = &self.g
         cdef const Clique* clique = &self.cliques[c]
         cdef Py_ssize_t n_inputs = self.gather(c) + 1, n_outputs = 1, t = clique.first_input
@@ -245,7 +279,7 @@ cdef class Passes:
             self.divide(t - g.n_factors, spare)
             spare += self.cliques[t - g.n_factors].size
             t = self.next_input[t]
-        return 0
+        return mass
 
     cdef void divide(self, Py_ssize_t c, const double* marginal) noexcept nogil:
         """Replace a clique's message by its separator's marginal over that message; 0 / 0 is 0."""
@@ -264,13 +298,14 @@ cdef class Passes:
 
         With no key, give the maximised variables their best states, and leave the others.
         """
-        cdef bint in_range, sampling = key is not None
+        cdef bint sampling = key is not None
         cdef uint64_t stream = key or 0
         cdef Py_ssize_t n = self.g.n_variables, c, row, t, n_inputs, variable, n_states
         cdef double* weights = self.scratch
         with nogil:
             feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
             for c in range(n - 1, -1 if sampling else self.n_summed - 1, -1):
+                self.restore_segment(c)
                 n_inputs, variable = self.gather(c), self.cliques[c].scope[0]
                 n_states = self.g.cardinalities[variable]
                 for row in range(states.shape[0]):
@@ -289,8 +324,7 @@ cdef class Passes:
                     else:
                         states[row, variable] = best_of(weights, n_states)
                     note_work(&self.space, 8 * n_inputs * n_states)
-            in_range = self.logs or not left_range()
-        return in_range
+        return self.logs or not left_range()
 
     cdef Py_ssize_t draw(self, Py_ssize_t n_states, double chance) noexcept nogil:
         """Draw a state by the weights in `scratch`."""

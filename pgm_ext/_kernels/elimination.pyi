@@ -1,6 +1,6 @@
 from typing import Any, Self, final
 
-from pgm_ext._utils.types import IntArray
+from pgm_ext._utils.types import FloatArray, IntArray
 
 @final
 class Eliminator:
@@ -15,3 +15,5 @@ class Eliminator:
     def n_steps(self) -> int: ...
     def run(self, most_work: float = ...) -> bool: ...
     def cliques(self) -> tuple[IntArray, IntArray]: ...
+
+def cut_segments(parents: IntArray, sizes: FloatArray, ratio: float) -> IntArray: ...

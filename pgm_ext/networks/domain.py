@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pgmpy import config
 from pgmpy.factors.discrete import DiscreteFactor
 
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
@@ -28,6 +29,8 @@ class Domain:
     shape
         The shape in which marginals, decoded states and array evidence are laid out. It covers
         the first ``prod(shape)`` variables, by default all.
+    positions
+        The position of each variable, if the caller has worked that out.
     """
 
     def __init__(
@@ -36,12 +39,15 @@ class Domain:
         cardinalities: IntArray,
         state_names: Sequence[Sequence[State]] | None = None,
         shape: tuple[int, ...] | None = None,
+        positions: dict[Variable, int] | None = None,
     ) -> None:
         self.variables = variables
         self.cardinalities = cardinalities
         self.state_names = state_names
         self.shape = (len(variables),) if shape is None else shape
         self.n_laid_out = math.prod(self.shape)
+        if positions is not None:
+            self._positions = positions
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -80,7 +86,17 @@ class Domain:
     def factor(self, positions: Sequence[int], values: FloatArray) -> DiscreteFactor:
         """Return `values` as a pgmpy factor over the variables at `positions`."""
         names = {self.variables[i]: list(self.states(i)) for i in positions}
-        return DiscreteFactor(list(names), values.shape, values, names)
+        if config.BACKEND != "numpy":
+            return DiscreteFactor(list(names), values.shape, values, names)
+        # On a small network the constructor's checks would cost more than the inference.
+        factor = DiscreteFactor.__new__(DiscreteFactor)
+        factor.variables, factor.cardinality = list(names), np.array(values.shape, dtype=int)
+        factor.values = np.array(values, dtype=config.get_dtype())
+        factor.state_names, factor.name_to_no, factor.no_to_name = names, {}, {}
+        for variable, states in names.items():
+            factor.name_to_no[variable] = dict(zip(states, itertools.count()))
+            factor.no_to_name[variable] = dict(enumerate(states))
+        return factor
 
     def frame(self, states: IntArray) -> pd.DataFrame:
         """Return rows of state indices as a frame of state names, with a column per variable."""

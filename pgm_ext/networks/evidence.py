@@ -18,6 +18,8 @@ from pgm_ext.networks.domain import Domain, state_order
 EvidenceLike: TypeAlias = Mapping[Any, Any] | NDArray[Any] | None
 VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor] | None
 
+_KEYED = (dict, Mapping, pd.Series)  # the quickest test first
+
 FREE = -1
 """The entry of `Evidence.states` for a variable that is not observed."""
 
@@ -42,8 +44,9 @@ class Evidence:
         cls, domain: Domain, evidence: EvidenceLike = None, virtual: VirtualEvidenceLike = None
     ) -> Self:
         """Validate and translate the evidence that a user passes to an engine."""
-        states = np.full(len(domain), FREE, dtype=np.intp)
-        if isinstance(evidence, Mapping | pd.Series):
+        states = np.empty(len(domain), dtype=np.intp)
+        states.fill(FREE)
+        if isinstance(evidence, _KEYED):
             for variable, state in evidence.items():
                 position = domain.index(variable)
                 states[position] = domain.state_index(position, state)
@@ -54,7 +57,7 @@ class Evidence:
                 "evidence must be a dictionary from variables to states, or an array of state "
                 f"indices, not {type(evidence).__name__}."
             )
-        return cls(states, _log_likelihoods(domain, virtual))
+        return cls(states, {} if virtual is None else _log_likelihoods(domain, virtual))
 
     def __bool__(self) -> bool:
         return bool(self.log_likelihoods) or bool((self.states != FREE).any())

@@ -108,7 +108,7 @@ def _compile(
             f"A column of the CPD of {variables[position]!r} sums to {total:g}, not 1."
         )
     tables_forms.take_logs(values)
-    domain = Domain(tuple(variables), cardinalities, state_names)
+    domain = Domain(tuple(variables), cardinalities, state_names, positions=positions)
     return FactorTables(domain, scopes, scope_offsets, values, table_offsets, conditional)
 
 

@@ -15,7 +15,7 @@ from pgm_ext.inference.solver import Expectations
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.inference.tables.junction_tree import JunctionTree, TreeCache
-from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
@@ -105,7 +105,8 @@ class ExactTables(TableSolver[ExactInference]):
 
     def _reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
         """Apply the evidence, for a query about just these variables."""
-        if not self.network.conditional:
+        n_relevant = len(positions) + np.count_nonzero(evidence.states != FREE)
+        if not self.network.conditional or n_relevant == len(self.domain):
             return Reduction(self.graph, evidence)
         pruner = Pruner(self.graph, evidence, self.engine.memory_limit)
         return pruner.reduce(np.array(positions, dtype=np.intp))

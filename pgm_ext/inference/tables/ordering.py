@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_ext._kernels.elimination import Eliminator
+from pgm_ext._kernels.elimination import Eliminator, cut_segments
+from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.networks.graph import FactorGraph
 
@@ -15,9 +16,11 @@ _PROBE_SIZES = (2**12, 2**15)
 # The search may take this many of its own steps per clique entry, about a fifth of a query's time.
 _STEPS_PER_ENTRY = 0.06
 _MOST_STEPS = 10**8
-_MOST_GAIN = 2**12  # more tries will not shrink a tree by more than this
+_USUAL_GAIN = 2**10  # a tree that is more times too large than this gets a tenth of the steps
+_MOST_GAIN = 2**20  # and one beyond this, only the first few tries
 _TRY_OVERHEAD = 1000
 _NOISES = (0.3, 1.0, 3.0)
+_SEGMENT_RATIOS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 class Elimination(NamedTuple):
@@ -32,12 +35,16 @@ class Elimination(NamedTuple):
         The entries of all the cliques; a lower bound if the search gave up.
     n_entries
         The doubles that message passing holds; likewise.
+    kept
+        Flags the messages that are held throughout, or None for all. A run of other cliques and
+        the flagged one after it form a segment, whose messages are worked out again when needed.
     """
 
     cliques: IntArray | None
     offsets: IntArray | None
     work: float
     n_entries: float
+    kept: BoolArray | None = None
 
 
 def find_elimination(
@@ -59,16 +66,47 @@ def find_elimination(
         return Elimination(None, None, _HOPELESS_WORK, best.n_entries)
     per_try = n_steps = best.n_steps + _TRY_OVERHEAD
     for attempt in itertools.count():
-        if quick or n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, _MOST_STEPS):
+        excess = best.n_entries / max(most_entries, 1)
+        most_steps = _MOST_STEPS if excess < _USUAL_GAIN else _MOST_STEPS / 10
+        if quick or n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, most_steps):
             break
-        if attempt > 1 and best.n_entries > _MOST_GAIN * most_entries:
+        if attempt > 1 and excess > _MOST_GAIN:
             break
         rival = _rival(graph, stages, attempt)
         slack = 1 if best.n_entries <= most_entries else 4
         if rival.run(slack * best.work):
             best = min(best, rival, key=lambda e: (max(e.n_entries, most_entries), e.work))
         n_steps += rival.n_steps + _TRY_OVERHEAD
-    return Elimination(*best.cliques(), best.work, best.n_entries)
+    found = Elimination(*best.cliques(), best.work, best.n_entries)
+    if found.n_entries <= most_entries or not graph.n_variables:
+        return found
+    return _checkpointed(found, graph.cardinalities, stages)
+
+
+def _checkpointed(
+    whole: Elimination, cardinalities: IntArray, stages: IntArray | None
+) -> Elimination:
+    """Keep only the messages between segments of the tree, which costs one more forward pass."""
+    cliques, offsets = whole.cliques, whole.offsets
+    assert cliques is not None
+    assert offsets is not None
+    own, lengths = cliques[offsets[:-1]], np.diff(offsets)
+    sizes = np.multiply.reduceat(cardinalities[cliques], offsets[:-1]) / cardinalities[own]
+    above = cliques[offsets[:-1] + (lengths > 1)]
+    joined = lengths > 1 if stages is None else (lengths > 1) & (stages[above] == stages[own])
+    parents = np.where(joined, np.argsort(own)[above], -1)
+
+    def saving(tops: IntArray) -> float:
+        inner = np.bincount(tops, np.where(tops == np.arange(len(tops)), 0, sizes))
+        return float(inner.sum() - inner.max())
+
+    tops = max((cut_segments(parents, sizes, ratio) for ratio in _SEGMENT_RATIOS), key=saving)
+    order = np.argsort(tops, kind="stable")
+    members = cliques[np.argsort(tops.repeat(lengths), kind="stable")]
+    n_entries = whole.n_entries - saving(tops)
+    return Elimination(
+        members, offsets_of(lengths[order]), whole.work, n_entries, tops[order] == order
+    )
 
 
 def _rival(graph: FactorGraph, stages: IntArray | None, attempt: int) -> Eliminator:
