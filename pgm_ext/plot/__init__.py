@@ -3,5 +3,6 @@
 from pgm_ext.plot.edit_mapping import plot_edit_mapping
 from pgm_ext.plot.ellipses import plot_ellipses
 from pgm_ext.plot.marginals import plot_marginals
+from pgm_ext.plot.traces import plot_traces
 
-__all__ = ["plot_edit_mapping", "plot_ellipses", "plot_marginals"]
+__all__ = ["plot_edit_mapping", "plot_ellipses", "plot_marginals", "plot_traces"]
