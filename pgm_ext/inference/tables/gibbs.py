@@ -19,7 +19,7 @@ from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction, find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
-_GROWTH, _TIGHT_GROWTH = 2, 8
+_GROWTH, _TIGHT_GROWTH = 2, 16
 _WEAKEST_TIE = 1.0  # below this, variables mix as well when drawn one at a time
 _TIE_NOISE = 0.3
 _MOST_PARTITIONS, _PARTITION_BUDGET = 12, 1e6  # the budget is in table entries
@@ -60,7 +60,10 @@ class _Schedule:
         affordable = int(_PARTITION_BUDGET / len(self.graph.log_values))
         for _ in range(min(max(affordable, 2), _MOST_PARTITIONS)):
             strengths = ties.strengths * rng.lognormal(0, _TIE_NOISE, len(ties.strengths))
-            self.partitions.append(Blocks(self.graph, ties.split(strengths, _WEAKEST_TIE)))
+            strengths[strengths < _WEAKEST_TIE] = 0
+            self.partitions.append(Blocks(self.graph, ties.partition(strengths)))
+            if ties.strengths.max() < _WEAKEST_TIE / 2:
+                break  # every block is a single variable, and would be again
 
     def _prepare_bonds(self) -> None:
         """Split each entry into its factor's least and an excess; unary factors are all excess."""

@@ -1,4 +1,4 @@
-"""The choice of blocks: strongly coupled variables stay together, while exact inference is cheap."""
+"""The choice of blocks: strongly coupled variables stay together while that is cheap."""
 
 from functools import cached_property
 
@@ -11,9 +11,8 @@ from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.tables.blocks import NO_BLOCK
 from pgm_ext.networks.graph import FactorGraph
 
-# Strengths are in nats: 2J for an Ising coupling, and this much for an equality.
-_HARD = 20.0
-TIGHT = 4.0
+# Strengths are in nats: 2J for an Ising coupling, and _HARD for an equality.
+_HARD, _TIGHT = 20.0, 4.0
 # A whole component is solved once for all, so it may take this many table entries.
 _ENTRIES_PER_VARIABLE, _ENTRIES_IN_ALL = 4096, 2**22
 _MERGING_ROUNDS = 16
@@ -40,7 +39,7 @@ class Ties:
         self.strengths = per_factor[graph.edge_factors[edges]]
 
         shares = np.diff(graph.table_offsets) / np.diff(graph.scope_offsets)
-        shares *= np.where(per_factor >= TIGHT, tight_growth, growth)
+        shares *= np.where(per_factor >= _TIGHT, tight_growth, growth)
         self._allowances = np.bincount(graph.scopes, shares[graph.edge_factors], n) + 1e-6
         bonus = min(_ENTRIES_PER_VARIABLE, _ENTRIES_IN_ALL / max(n, 1))
         components = self._components(self.ends)
@@ -51,9 +50,14 @@ class Ties:
         """Whether each variable is in a component that must be split."""
         return self.solved == NO_BLOCK
 
-    def split(self, strengths: FloatArray, weakest: float = 0.0) -> IntArray:
-        """Label the unsolved variables, by cutting the weakest ties until every block is cheap."""
-        kept = self.unsolved[self.ends[0]] & (strengths > weakest)
+    def partition(self, strengths: FloatArray) -> IntArray:
+        """Label the unsolved variables with cheap blocks, given the strength of each tie."""
+        strengths = np.where(self.unsolved[self.ends[0]], strengths, 0)
+        return self._merge(self._split(strengths), strengths**2)
+
+    def _split(self, strengths: FloatArray) -> IntArray:
+        """Cut the weakest ties of a maximum spanning tree until every block is cheap."""
+        kept = strengths > 0
         lengths = self._matrix(self.ends[:, kept], strengths[kept]).tocsr().power(-1)
         tree = minimum_spanning_tree(lengths).tocoo()
         ends, strengths = np.array(tree.coords, dtype=np.intp), 1 / tree.data
@@ -69,9 +73,9 @@ class Ties:
             kept = ~exposed | (strengths > level)
             ends, strengths = ends[:, kept], strengths[kept]
 
-    def merge(self, labels: IntArray) -> IntArray:
+    def _merge(self, labels: IntArray, weights: FloatArray) -> IntArray:
         """Join pairs of blocks that are each other's closest, wherever the union is cheap."""
-        n, weights = self.graph.n_variables, self.strengths**2
+        n = self.graph.n_variables
         for _ in range(_MERGING_ROUNDS):
             sides = labels[self.ends]
             between = (sides[0] != sides[1]) & (weights > 0)
@@ -82,8 +86,8 @@ class Ties:
             mutual = (partners[partners] == np.arange(n)) & (partners != np.arange(n))
             unions = np.where(mutual, np.minimum(partners, np.arange(n)), NO_BLOCK)
             proposal = np.where(labels == NO_BLOCK, NO_BLOCK, unions[labels])
-            tried = (proposal[self.ends[0]] == proposal[self.ends[1]]) & between
-            weights = np.where(tried & (proposal[self.ends[0]] != NO_BLOCK), 0, weights)
+            left, right = proposal[self.ends]
+            weights = np.where((left == right) & (left != NO_BLOCK), 0, weights)  # one try each
             labels = np.where(self._fits(proposal), proposal, labels)
         return labels
 

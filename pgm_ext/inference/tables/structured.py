@@ -132,7 +132,7 @@ class TableClusters(
         ties = Ties(graph, _GROWTH, _TIGHT_GROWTH)
         labels = ties.solved
         if ties.unsolved.any():
-            labels = np.where(ties.unsolved, -1 - ties.merge(ties.split(ties.strengths)), labels)
+            labels = np.where(ties.unsolved, -1 - ties.partition(ties.strengths), labels)
         return Blocks(graph, np.unique(labels, return_inverse=True)[1])
 
     def start(self, evidence: Evidence, state: Any = None) -> Run:
