@@ -4,11 +4,12 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t
 
-from edit_paths cimport MAX_LANES, in_reach, is_top, outer_paths, row_length
+from edit_bounds cimport all_bands, band_width, band_work, preorders_exceed
+from edit_paths cimport MAX_LANES, outer_paths, row_length
 from edit_strategy cimport STRATEGY_ROWS, choose_paths, follow_choices
 from edit_trees cimport (
     FLOATS_PER_NODE, INTS_PER_NODE, LEFT, RIGHT, Column, Pair, Tree, cost_t, describe, end_of,
-    relabel, spend,
+    pairing, skip, spend,
 )
 from edit_unordered cimport (
     ASSIGNMENT_CELLS, Assignment, fill_unordered, lay_out_assignment, trace_unordered,
@@ -50,46 +51,6 @@ cdef class Memory:
         return &self.tables[0]
 
 
-cdef bint preorders_exceed(
-    cost_t* unit, Pair* pair, Py_ssize_t reach, double bound
-) except -1 nogil:
-    """Whether the edit distance of the labels in preorder, a lower bound, is above `bound`."""
-    cdef Tree* f = pair.source
-    cdef Tree* g = pair.target
-    cdef double* row = <double*>pair.column_costs
-    cdef double diagonal, value, least
-    cdef Py_ssize_t x, y, first
-    row[0] = 0
-    for y in range(1, g.n):
-        row[y] = row[y - 1] + g.cost[y] if y <= reach else INFINITY
-    for x in range(1, f.n):
-        first = max(1, x - reach)
-        diagonal = row[first - 1]
-        row[first - 1] += f.cost[x]
-        least = row[first - 1]
-        for y in range(first, min(g.n, x + reach + 1)):
-            value = diagonal + relabel(unit, pair, f, x, g, y)
-            diagonal = row[y]
-            row[y] = min(value, diagonal + f.cost[x], row[y - 1] + g.cost[y])
-            least = min(least, row[y])
-        if least > bound:
-            return True
-        spend(pair, min(g.n, 2 * reach))
-    return row[g.n - 1] > bound
-
-
-cdef double work_in_reach(Tree* f, Tree* g, int side, Py_ssize_t reach) noexcept nogil:
-    """The cells of all pairs of paths on one side that are within reach of each other."""
-    cdef Py_ssize_t x, y
-    cdef double work = 0
-    for x in range(f.n):
-        if is_top(f, x, 0, side):
-            for y in range(g.n):
-                if in_reach(f, x, g, y, side, reach) and is_top(g, y, 0, side):
-                    work += (f.size[x] + 2.0) * g.size[y]
-    return work
-
-
 cdef int match_leaves(cost_t* matched, Pair* pair) except -1 nogil:
     """Cost each pair with no descendants matched: exact for a leaf, and otherwise a bound."""
     cdef Tree f = pair.source[0]
@@ -97,9 +58,25 @@ cdef int match_leaves(cost_t* matched, Pair* pair) except -1 nogil:
     cdef Py_ssize_t x, y
     for x in range(f.n):
         for y in range(g.n):
-            matched[x * g.n + y] = (
-                relabel(matched, pair, &f, x, &g, y) + <cost_t>(f.below[x] + g.below[y])
+            matched[x * g.n + y] = pairing(matched, pair, &f, x, &g, y)
+            if cost_t is double:
+                matched[x * g.n + y] += f.below[x] + g.below[y]
+        spend(pair, g.n)
+    return 0
+
+
+cdef int match_twigs(int32_t* matched, Pair* pair, Tree* f, Tree* g) except -1 nogil:
+    """Make the unit costs of f's two-node subtrees exact: the leaf takes its label if it can."""
+    cdef Py_ssize_t x, y, nearest
+    for x in range(f.n):
+        if f.size[x] != 2:
+            continue
+        nearest = g.n  # the next node with the leaf's label
+        for y in range(g.n - 1, -1, -1):
+            matched[x * f.stride + y * g.stride] = (
+                pairing(matched, pair, f, x, g, y) - (g.size[y] > 1) - (nearest < y + g.size[y])
             )
+            nearest = y if g.code[y] == f.code[x + 1] else nearest
         spend(pair, g.n)
     return 0
 
@@ -118,24 +95,24 @@ cdef int align_children(
     cdef cost_t match, deletion, insertion
     table[0] = 0
     for j in range(1, m):
-        table[j] = table[j - 1] + <cost_t>g.cost[ys[-j]]
+        table[j] = table[j - 1] + skip(table, g, ys[-j])
     for i in range(1, f.size[v]):
         x = xs[-i]
-        table[i * m] = table[(i - 1) * m] + <cost_t>f.cost[x]
+        table[i * m] = table[(i - 1) * m] + skip(table, f, x)
         for j in range(1, m):
             y = ys[-j]
             table[i * m + j] = min(
                 table[(i - f.size[x]) * m + j - g.size[y]] + matched[x * g.n + y],
-                table[(i - 1) * m + j] + <cost_t>f.cost[x],
-                table[i * m + j - 1] + <cost_t>g.cost[y],
+                table[(i - 1) * m + j] + skip(table, f, x),
+                table[i * m + j - 1] + skip(table, g, y),
             )
         spend(pair, m)
     i, j = f.size[v] - 1, m - 1
     while i and j:
         x, y = xs[-i], ys[-j]
         match = table[(i - f.size[x]) * m + j - g.size[y]] + matched[x * g.n + y]
-        deletion = table[(i - 1) * m + j] + <cost_t>f.cost[x]
-        insertion = table[i * m + j - 1] + <cost_t>g.cost[y]
+        deletion = table[(i - 1) * m + j] + skip(table, f, x)
+        insertion = table[i * m + j - 1] + skip(table, g, y)
         if match > min(deletion, insertion):
             i, j = i - (deletion <= insertion), j - (deletion > insertion)
             continue
@@ -154,15 +131,17 @@ cdef double ordered_distance(
 ) except -1 nogil:
     cdef Tree* f = pair.source
     cdef Tree* g = pair.target
-    cdef Py_ssize_t i, n_pairs = f.n * g.n, n_forests = n_pairs if partners else 0
+    cdef Py_ssize_t n_pairs = f.n * g.n, n_forests = n_pairs if partners else 0
     cdef int side = f.width[LEFT][0] * g.width[LEFT][0] < f.width[RIGHT][0] * g.width[RIGHT][0]
-    cdef bint banded = 8 * reach < g.n
-    cdef double work = (
-        work_in_reach(f, g, side, reach) if banded else f.width[side][0] * g.width[side][0]
-    )
+    cdef double work = f.width[side][0] * g.width[side][0]
+    cdef double work_in_bands = band_work(pair, side, reach) if 4 * reach < g.n else INFINITY
+    cdef bint banded = work_in_bands < work
+    work = min(work, work_in_bands)
     cdef bint plan = work > patience * n_pairs
     cdef Py_ssize_t n_plan_cells = STRATEGY_ROWS * g.n if plan else 0
     pair.n_row_cells = (f.nesting + 2) * row_length(g.n)
+    if banded:
+        pair.n_row_cells = max(pair.n_row_cells, (f.n + 1) * band_width(reach))
     if plan:
         n_forests = max(n_forests, (min(f.n, g.n) + 1) * (min(f.n, g.n) + 1))
         pair.n_row_cells = max(
@@ -177,21 +156,22 @@ cdef double ordered_distance(
     cdef uint8_t* choices = <uint8_t*>(matched + n_cells)
 
     match_leaves(matched, pair)
+    if cost_t is int32_t:
+        match_twigs(matched, pair, f, g)
+        match_twigs(matched, pair, g, f)
     if plan and (choose_paths(choices, plan_rows, pair) < work or patience == 0):
         follow_choices(matched, choices, pair)
     elif banded:
-        for i in range(f.n - 1, -1, -1):
-            if is_top(f, f.node_at[side][i], 0, side):
-                outer_paths(matched, pair, f, f.node_at[side][i], 1, g, 0, side, reach)
+        all_bands(matched, pair, side, reach)
     else:
-        outer_paths(matched, pair, f, 0, f.n, g, 0, side, f.n + g.n)
+        outer_paths(matched, pair, f, 0, f.n, g, 0, side)
 
     cdef int32_t* task = pair.tasks
     task[0], task[1] = 0, 0
     while partners and task >= pair.tasks:
         task -= 2
         align_children(matched, pair, task[2], task[3], side, partners, &task)
-    return matched[0]
+    return matched[0] + (0 if cost_t is double else f.n + g.n)
 
 
 cdef double unordered_distance(

@@ -12,12 +12,15 @@
 from libc.stdint cimport int32_t
 
 from edit_trees cimport (
-    HEAVY, LEFT, RIGHT, Column, Pair, Tree, cost_t, end_of, never, relabel, spend, starts_path,
+    HEAVY, LEFT, RIGHT, Column, Pair, Tree, cost_t, end_of, never, pairing, skip, spend,
+    starts_path,
 )
 
 cdef enum:
     MIN_COLUMNS = 1024  # few enough for the first cache
     MAX_LANES = 64
+    TILE = 16
+    UNROLL = 4  # a batch is padded to whole groups of this many columns, after column 0
 
 cdef struct Batch:  # the forests of several subtrees of g, laid end to end as one row
     Py_ssize_t n_columns
@@ -25,11 +28,23 @@ cdef struct Batch:  # the forests of several subtrees of g, laid end to end as o
 
 
 cdef inline Py_ssize_t row_length(Py_ssize_t n_nodes) noexcept nogil:
-    return max(n_nodes + 1, <Py_ssize_t>MIN_COLUMNS)
+    return max(n_nodes + 1 + UNROLL, <Py_ssize_t>MIN_COLUMNS)
 
 
 cdef inline void close_path(void** stack, Py_ssize_t depth) noexcept nogil:
     stack[depth - 1], stack[depth] = stack[depth], stack[depth - 1]
+
+
+cdef inline cost_t datum(cost_t* row, Py_ssize_t start) noexcept nogil:
+    """What a row adds to all the values of the subtree whose columns begin at `start`.
+
+    One loop runs over all the subtrees of a batch, so no step over a join may pay. In general
+    that step costs too much. Under unit costs, where steps are free, each subtree lies lower.
+    """
+    if cost_t is double:
+        return 0
+    else:
+        return -2 * start
 
 
 cdef inline void add_to_batch(
@@ -38,13 +53,12 @@ cdef inline void add_to_batch(
     """Append a column for each suffix of the descendants of `top`, and its cost against nothing."""
     cdef cost_t* costs = <cost_t*>pair.column_costs
     cdef Py_ssize_t j, y, start = batch.n_columns, end = end_of(g, top, side)
-    # Column 0 is out of reach, which lets one loop run across the joins without a branch.
-    pair.columns[start] = Column(0, 0)
-    costs[start], empty[start] = never(empty), 0
+    pair.columns[start] = Column(0, 0)  # column 0 is out of reach
+    costs[start], empty[start] = never(empty), datum(empty, start)
     for j in range(start + 1, start + g.size[top]):
         y = g.node_at[side][end - (j - start)]
         pair.columns[j] = Column(y * g.stride, j - g.size[y])
-        costs[j] = <cost_t>g.cost[y]
+        costs[j] = skip(empty, g, y)
         empty[j] = empty[j - 1] + costs[j]
     batch.n_columns += g.size[top]
     y = top
@@ -54,19 +68,37 @@ cdef inline void add_to_batch(
         y = g.child[side][y]
 
 
+cdef inline void pad_batch(cost_t* empty, Pair* pair, Batch* batch) noexcept nogil:
+    while batch.n_columns % UNROLL != 1:
+        pair.columns[batch.n_columns] = Column(0, 0)
+        (<cost_t*>pair.column_costs)[batch.n_columns], empty[batch.n_columns] = 0, 0
+        batch.n_columns += 1
+
+
+cdef inline cost_t next_cell(
+    cost_t left, cost_t above, cost_t match, cost_t row_cost, cost_t column_cost
+) noexcept nogil:
+    if cost_t is double:
+        return min(left + column_cost, min(above + row_cost, match))
+    else:
+        return min(left, min(above, match))
+
+
 cdef inline void next_row(
     cost_t* row, cost_t* previous, cost_t* rest, cost_t* matched, cost_t cost, Pair* pair,
     Py_ssize_t n_columns,
 ) noexcept nogil:
     cdef const Column* columns = pair.columns
-    cdef const cost_t* costs = <cost_t*>pair.column_costs
-    cdef cost_t best, value = never(row)
-    cdef Py_ssize_t j
+    cdef cost_t* costs = <cost_t*>pair.column_costs
+    cdef cost_t match, value = never(row)
+    cdef Py_ssize_t group, k, j
     row[0] = value
-    for j in range(1, n_columns):
-        best = min(previous[j] + cost, rest[columns[j].rest] + matched[columns[j].offset])
-        value = min(value + costs[j], best)
-        row[j] = value
+    for group in range(n_columns // UNROLL):
+        for k in range(UNROLL):
+            j = 1 + group * UNROLL + k
+            match = rest[columns[j].rest] + matched[columns[j].offset]
+            value = next_cell(value, previous[j], match, cost, costs[j])
+            row[j] = value
 
 
 cdef inline int run_batch(
@@ -74,7 +106,7 @@ cdef inline int run_batch(
 ) except -1 nogil:
     """Fill in `matched` between the path from `top` and the paths of the batch."""
     cdef cost_t** stack = <cost_t**>pair.stack
-    cdef Py_ssize_t i, j, x, y, depth = 0, end = end_of(f, top, side)
+    cdef Py_ssize_t i, j, x, y, below, depth = 0, end = end_of(f, top, side)
     cdef cost_t* previous
     cdef cost_t* of_x
     for i in range(end - 1, f.position[side][top] - 1, -1):
@@ -84,14 +116,15 @@ cdef inline int run_batch(
             depth += 1
         elif depth == 1:
             for j in range(batch.n_path_columns):
-                y = pair.path_columns[j].offset
+                y, below = pair.path_columns[j].offset, pair.path_columns[j].rest
                 of_x[y * g.stride] = (
-                    previous[pair.path_columns[j].rest] + relabel(matched, pair, f, x, g, y)
+                    previous[below] - datum(previous, below - g.size[y] + 1)
+                    + pairing(matched, pair, f, x, g, y)
                 )
         if x == top:
             break
         next_row(
-            stack[depth], previous, stack[depth - 1], of_x, <cost_t>f.cost[x], pair, batch.n_columns
+            stack[depth], previous, stack[depth - 1], of_x, skip(of_x, f, x), pair, batch.n_columns
         )
         if starts_path(f, x, side):
             close_path(pair.stack, depth)
@@ -100,25 +133,15 @@ cdef inline int run_batch(
 
 
 cdef inline bint is_top(Tree* tree, Py_ssize_t node, Py_ssize_t root, int side) noexcept nogil:
-    """Whether a path of more than one node starts here, within the subtree of `root`."""
-    return tree.size[node] > 1 and (node == root or starts_path(tree, node, side))
-
-
-cdef inline bint in_reach(
-    Tree* f, Py_ssize_t x, Tree* g, Py_ssize_t y, int side, Py_ssize_t reach
-) noexcept nogil:
-    """Whether two paths can meet in a mapping that leaves at most `reach` nodes unmatched."""
-    return -reach <= (f.n - end_of(f, x, side)) - (g.n - end_of(g, y, side)) <= reach
+    """Whether the path of a non-trivial subtree starts here, within the subtree of `root`."""
+    return tree.size[node] > tree.trivial and (node == root or starts_path(tree, node, side))
 
 
 cdef inline int outer_paths(
     cost_t* matched, Pair* pair, Tree* f, Py_ssize_t v, Py_ssize_t n_nodes, Tree* g, Py_ssize_t w,
-    int side, Py_ssize_t reach,
+    int side,
 ) except -1 nogil:
-    """Run the left or right paths that start in the first `n_nodes` of subtree v, against w.
-
-    Paths of w that are beyond the `reach` of v's are left out.
-    """
+    """Run the left or right paths that start in the first `n_nodes` of subtree v, against w."""
     cdef Py_ssize_t i, y, length = row_length(g.size[w])
     cdef Py_ssize_t j = end_of(g, w, side) - 1, first = f.position[side][v]
     cdef cost_t* empty = <cost_t*>pair.rows
@@ -130,11 +153,12 @@ cdef inline int outer_paths(
         batch = Batch(1, 0)
         while j >= g.position[side][w]:
             y = g.node_at[side][j]
-            if is_top(g, y, w, side) and in_reach(f, v, g, y, side, reach):
-                if batch.n_columns + g.size[y] > length:
+            if is_top(g, y, w, side):
+                if batch.n_columns + g.size[y] + UNROLL > length:
                     break
                 add_to_batch(empty, pair, &batch, g, y, side)
             j -= 1
+        pad_batch(empty, pair, &batch)
         for i in range(first + n_nodes - 1, first - 1, -1):
             if is_top(f, f.node_at[side][i], v, side):
                 run_batch(matched, pair, &batch, f, f.node_at[side][i], g, side)
@@ -162,25 +186,25 @@ cdef inline Py_ssize_t lanes_holding(Block* block, Py_ssize_t y) noexcept nogil:
 cdef inline void empty_layer(cost_t* layer, Block* block) noexcept nogil:
     """The cost of each forest of a block against nothing."""
     cdef Tree* g = block.g
-    cdef Py_ssize_t a, y, m = g.size[block.w]
-    cdef int lane, n_holding, n_lanes = block.n_lanes
+    cdef Py_ssize_t a, y, lane, m = g.size[block.w], n_lanes = block.n_lanes
+    cdef int n_holding
     cdef cost_t cost
     cdef cost_t* row = layer + m * n_lanes
     for lane in range(n_lanes):
         row[lane] = 0
     for a in range(m - 1, 0, -1):
         y = g.node_at[block.side][g.position[block.side][block.w] + a]
-        n_holding, cost, row = lanes_holding(block, y), <cost_t>g.cost[y], layer + a * n_lanes
+        n_holding, cost, row = lanes_holding(block, y), skip(layer, g, y), layer + a * n_lanes
         for lane in range(n_lanes):
-            row[lane] = row[n_lanes + lane] + (cost if lane < n_holding else 0)
+            row[lane] = row[n_lanes + lane] + (cost if <int>lane < n_holding else 0)
 
 
 cdef inline void next_layer(
     cost_t* layer, cost_t* previous, cost_t* rest, cost_t* matched, cost_t cost, Block* block
 ) noexcept nogil:
     cdef Tree* g = block.g
-    cdef Py_ssize_t a, y, m = g.size[block.w]
-    cdef int lane, n_holding, n_lanes = block.n_lanes
+    cdef Py_ssize_t a, y, lane, m = g.size[block.w], n_lanes = block.n_lanes
+    cdef int n_holding
     cdef cost_t cost_y, match, best
     cdef cost_t smaller[MAX_LANES]
     cdef cost_t* before
@@ -192,19 +216,18 @@ cdef inline void next_layer(
         y = g.node_at[block.side][g.position[block.side][block.w] + a]
         n_holding = lanes_holding(block, y)
         if n_holding > 0:
-            cost_y, match = <cost_t>g.cost[y], matched[y * g.stride]
+            cost_y, match = skip(matched, g, y), matched[y * g.stride]
             before, without = previous + a * n_lanes, rest + (a + g.size[y]) * n_lanes
             for lane in range(n_lanes):
-                best = min(before[lane] + cost, without[lane] + match)
-                best = min(best, smaller[lane] + cost_y)
-                smaller[lane] = best if lane < n_holding else smaller[lane]
+                best = next_cell(smaller[lane], before[lane], without[lane] + match, cost, cost_y)
+                smaller[lane] = best if <int>lane < n_holding else smaller[lane]
         for lane in range(n_lanes):
             layer[a * n_lanes + lane] = smaller[lane]
 
 
 cdef inline void copy_block(cost_t* layer, cost_t* forests, Block* block, bint back) noexcept nogil:
     """Copy a block out of the table of forests, or `back` into it."""
-    cdef Py_ssize_t a, lane, n = block.g.size[block.w] + 1, n_lanes = block.n_lanes
+    cdef Py_ssize_t a, lane, tile, n = block.g.size[block.w] + 1, n_lanes = block.n_lanes
     cdef cost_t* cells
     if block.side == RIGHT:
         for a in range(1, n):
@@ -214,10 +237,11 @@ cdef inline void copy_block(cost_t* layer, cost_t* forests, Block* block, bint b
                     cells[lane] = layer[a * n_lanes + lane]
                 else:
                     layer[a * n_lanes + lane] = cells[lane]
-    else:
+        return
+    for tile in range((n + TILE - 2) // TILE):  # a transposition, a cache line at a time
         for lane in range(n_lanes):
             cells = forests + (block.first_lane + lane) * n
-            for a in range(1, n):
+            for a in range(1 + tile * TILE, min(n, 1 + (tile + 1) * TILE)):
                 if back:
                     cells[a] = layer[a * n_lanes + lane]
                 else:
@@ -253,7 +277,7 @@ cdef inline int grow_side(
             depth += x != node and f.size[x] == 1
             next_layer(
                 stack[depth], previous, stack[depth - 1], matched + x * f.stride,
-                <cost_t>f.cost[x], &block,
+                skip(matched, f, x), &block,
             )
             if x != node and starts_path(f, x, side):
                 close_path(pair.stack, depth)
@@ -282,6 +306,6 @@ cdef inline int heavy_path(
         for y in range(w, w + g.size[w]):
             a, b = y - w + 1, g.position[LEFT][y] - g.position[LEFT][w] + 1
             matched[x * f.stride + y * g.stride] = (
-                forests[a * (g.size[w] + 1) + b] + relabel(matched, pair, f, x, g, y)
+                forests[a * (g.size[w] + 1) + b] + pairing(matched, pair, f, x, g, y)
             )
     return 0

@@ -124,13 +124,13 @@ cdef inline int follow_choices(cost_t* matched, const uint8_t* choices, Pair* pa
             if kind == HEAVY:
                 heavy_path(matched, pair, f, roots[own], g, roots[1 - own])
             else:
-                outer_paths(matched, pair, f, roots[own], 1, g, roots[1 - own], kind, f.n + g.n)
+                outer_paths(matched, pair, f, roots[own], 1, g, roots[1 - own], kind)
             continue
         task[2], node = True, roots[own]
         while f.size[node] > 1:
             child = node + 1
             while child < node + f.size[node]:
-                if f.size[child] > 1 and starts_path(f, child, kind):
+                if f.size[child] > f.trivial and starts_path(f, child, kind):
                     task += 3
                     task[own], task[1 - own], task[2] = child, roots[1 - own], False
                 child += f.size[child]

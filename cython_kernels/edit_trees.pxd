@@ -26,6 +26,7 @@ cdef struct Tree:
     Py_ssize_t stride  # between this tree's nodes, in a table over pairs of nodes
     Py_ssize_t code_stride  # between its labels, in the table of substitution costs
     Py_ssize_t nesting  # the most left or right paths that lie on the way to one leaf
+    Py_ssize_t trivial  # the size up to which a subtree's distances have a closed form
     const int32_t* size
     const int32_t* code
     int32_t* parent
@@ -84,6 +85,24 @@ cdef inline cost_t relabel(
         return f.code[x] != g.code[y]
 
 
+# Under unit costs the ordered tables hold each distance less the number of nodes on both sides.
+# Leaving a node out is then free, which takes two additions from the inner loops.
+
+cdef inline cost_t skip(cost_t* table, Tree* tree, Py_ssize_t node) noexcept nogil:
+    """What an unmatched node adds in an ordered table."""
+    if cost_t is double:
+        return tree.cost[node]
+    else:
+        return 0
+
+
+cdef inline cost_t pairing(
+    cost_t* table, Pair* pair, Tree* f, Py_ssize_t x, Tree* g, Py_ssize_t y
+) noexcept nogil:
+    """What two matched nodes add in an ordered table."""
+    return relabel(table, pair, f, x, g, y) - (0 if cost_t is double else 2)
+
+
 cdef inline double whole(Tree* tree, Py_ssize_t node) noexcept nogil:
     """The cost of leaving a subtree unmatched."""
     return tree.cost[node] + tree.below[node]
@@ -112,7 +131,7 @@ cdef inline void describe(
         tree.node_at[side] = ints + (6 + side) * n
         tree.n_paths[side] = ints + (8 + side) * n
         tree.width[side] = floats + (2 + side) * n
-    tree.cheapest = INFINITY
+    tree.cheapest, tree.trivial = INFINITY, 1 if label_costs else 2
     for node in range(n - 1, -1, -1):
         tree.cost[node] = label_costs[tree.code[node]] if label_costs else 1
         if node:
@@ -138,7 +157,7 @@ cdef inline void summarise_children(Tree* tree, Py_ssize_t node) noexcept nogil:
     cdef double below = 0
     cdef int side
     for side in range(2):
-        tree.width[side][node] = size if size > 1 else 0
+        tree.width[side][node] = size if size > tree.trivial else 0
     while child < node + size:
         tree.parent[child] = node
         below += whole(tree, child)
@@ -153,5 +172,5 @@ cdef inline void summarise_children(Tree* tree, Py_ssize_t node) noexcept nogil:
     tree.child[LEFT][node] = node + 1 if last else 0
     for side in range(2):
         child = tree.child[side][node]
-        if child and tree.size[child] > 1:  # it continues this path, and starts none
+        if child and tree.size[child] > tree.trivial:  # it continues this path, and starts none
             tree.width[side][node] -= tree.size[child]

@@ -91,8 +91,9 @@ def test_chosen_paths_agree_with_one_sided_sweeps(monkeypatch, custom):
         check_pair(a, b, expected, **options)
 
 
+@pytest.mark.parametrize("costs", [{}, {"node_del_cost": 0.7, "node_ins_cost": 1.1}])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_tight_bound_keeps_the_distance_of_near_trees(shape):
+def test_a_tight_bound_keeps_the_distance_of_near_trees(shape, costs):
     rng = np.random.default_rng(3)
     for _ in range(5):
         a = shaped_tree(shape, 120, rng)
@@ -100,7 +101,7 @@ def test_a_tight_bound_keeps_the_distance_of_near_trees(shape):
         for tree in (a, a, b, b):
             tree.remove_node(rng.choice([node for node in tree if not tree[node]]))
             tree.nodes[rng.choice(list(tree))]["label"] = 7
-        check_pair(a, b, tree_edit_distance(a, b))
+        check_pair(a, b, tree_edit_distance(a, b, **costs), **costs)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
