@@ -3,7 +3,6 @@
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, realloc
 
@@ -14,6 +13,7 @@ from interrupt cimport check_interrupt
 
 cdef enum:
     STEPS_PER_INTERRUPT = 1 << 20
+    HOPELESS_WIDTH = 60
 
 cdef struct Vertex:
     Py_ssize_t* neighbours  # may still list eliminated vertices
@@ -101,8 +101,11 @@ cdef class Eliminator:
         free(self.order)
         free(self.edges)
 
-    def run(self, double most_work=INFINITY):
-        """Eliminate every variable; give up, and return False, once `work` passes `most_work`."""
+    def run(self, double most_work):
+        """Eliminate every variable; give up, and return False, once `work` passes `most_work`.
+
+        That must be under 2**60.
+        """
         cdef Py_ssize_t v, rank = 0
         with nogil:
             self.join_scopes()
@@ -140,14 +143,20 @@ cdef class Eliminator:
         return members, offsets
 
     cdef int join_scopes(self) except -1 nogil:
+        """Add the factors' edges, unless their number alone shows that a separator is vast."""
         cdef const Graph* g = &self.g
-        cdef Py_ssize_t factor, i, j, a, b
+        cdef Py_ssize_t factor, i, j, a, b, n_real = 0
         for factor in range(g.n_factors):
             for i in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
                 for j in range(g.scope_offsets[factor], i):
                     a, b = g.scopes[i], g.scopes[j]
                     if self.vertices[a].stage >= 0 and self.vertices[b].stage >= 0:
-                        self.join(a, b)
+                        if self.join(a, b) and min(g.cardinalities[a], g.cardinalities[b]) > 1:
+                            n_real += 1
+            # A graph of treewidth w has under w edges for each vertex.
+            if n_real > HOPELESS_WIDTH * g.n_variables:
+                self.work = self.n_entries = 1ULL << HOPELESS_WIDTH
+                break
         return 0
 
     cdef void count(self, Py_ssize_t v) noexcept nogil:
@@ -202,7 +211,7 @@ cdef class Eliminator:
         self.n_entries += scratch
 
     cdef int join(self, Py_ssize_t a, Py_ssize_t b) except -1 nogil:
-        """Add an edge, unless it is there, and update the scores that it changes."""
+        """Add an edge and update the scores that it changes; return whether it is new."""
         cdef uint64_t* slot = self.find(edge_code(a, b))
         self.n_steps += 1
         if slot[0]:
@@ -230,7 +239,7 @@ cdef class Eliminator:
         if self.n_steps > self.next_check + STEPS_PER_INTERRUPT:
             self.next_check = self.n_steps
             check_interrupt()
-        return 0
+        return 1
 
     cdef void drop_eliminated(self, Py_ssize_t v) noexcept nogil:
         cdef Vertex* vertex = &self.vertices[v]

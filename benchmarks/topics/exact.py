@@ -12,10 +12,11 @@ from pgmpy.readwrite import BIFReader
 from benchmarks.harness import Table, duration, race, speedup
 from pgm_ext.inference import ExactInference
 
-NETWORKS = (
-    "cancer earthquake survey asia sachs child insurance alarm hailfinder hepar2 win95pts water "
-    "pathfinder andes pigs barley munin"
-).split()
+NETWORKS = [
+    *("cancer", "earthquake", "survey", "asia", "sachs", "child", "insurance", "alarm"),
+    *("hailfinder", "hepar2", "win95pts", "water", "pathfinder", "andes", "pigs"),
+    *("barley", "munin"),
+]
 
 
 def load(name):

@@ -82,6 +82,7 @@ def scaling():
         "4 x 1,500 grid": grid(4, 1500),
         "4 x 15,000 grid": grid(4, 15_000),
         "20 x 20 grid": grid(20, 20),
+        "complete, 1,000 variables": np.stack(np.triu_indices(1000, 1), axis=1),
         "1,000 x 1,000 grid": grid(1000, 1000),
     }
     for name, pairs in graphs.items():

@@ -234,6 +234,15 @@ def test_oversized_trees_are_refused_with_their_size(side, limit):
         ExactInference(ising(side, 1, 1, seed=0), memory_limit=limit).infer()
 
 
+def test_a_dense_graph_is_refused():
+    pairs = np.stack(np.triu_indices(200, 1), axis=1)
+    domain = Domain(range(200), np.full(200, 2))
+    with pytest.raises(TooLargeError, match="part of the junction tree"):
+        ExactInference(
+            FactorTables.from_groups(domain, [pairs], [np.ones((len(pairs), 2, 2))])
+        ).infer()
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
 def test_a_signal_interrupts_a_pass():
     graph = FactorGraph.of(as_form(ising(21, 1, 1, seed=0)))

@@ -1,3 +1,10 @@
 """Solvers for the general form."""
 
-from pgm_ext.inference.tables import auto, exact, mean_field, propagation  # noqa: F401
+from pgm_ext.inference.tables import (  # noqa: F401
+    auto,
+    exact,
+    gibbs,
+    mean_field,
+    propagation,
+    structured,
+)
