@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Belief propagation, mean field and Gibbs sampling on a grid, in the layout of grid_rows.pxd.
 
 Log tables must be finite, and every pixel must have a state whose unary weight is positive.

@@ -14,7 +14,7 @@ from pgm_ext.networks.lazy import ArrayNetwork
 EdgeArrays = tuple[FloatArray, FloatArray]
 """An array over the horizontal edges, (H, W-1, ...), and one over the vertical, (H-1, W, ...)."""
 
-ENDS = (np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1], np.s_[1:])
+ENDS = (np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1, :], np.s_[1:, :])
 """The slices of an image that give the two ends of the horizontal edges, and of the vertical."""
 
 

@@ -1,13 +1,14 @@
 """Pictures of the marginals of an image's pixels."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
 from pgm_ext._utils.checks import as_probabilities, check_choice, check_count
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.posterior import Posterior
-from pgm_ext.plot._axes import Axes, axes_or_new
+from pgm_ext.plot._axes import axes_or_new
 
 
 def plot_marginals(

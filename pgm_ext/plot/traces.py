@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from pgm_ext._utils.checks import as_floats, check_number
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.posterior import Posterior
-from pgm_ext.plot._axes import Axes, axes_or_new, literal
+from pgm_ext.plot._axes import axes_or_new, literal
 
 _MOST_MARKERS = 30
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pgmpy.factors.discrete import DiscreteFactor
@@ -27,7 +27,6 @@ EQUAL = np.where(np.eye(2), 0, -np.inf)
 
 kinds, seeds = st.sampled_from(KINDS), st.integers(0, 2**31)
 small_shapes = st.sampled_from([(2, 2, 5), (3, 3, 2), (2, 5, 2), (3, 2, 3), (2, 3, 1)])
-quick = settings(max_examples=25, deadline=None, derandomize=True)
 
 
 def comb(kind, shape, seed, scale):
@@ -47,7 +46,6 @@ def test_fixed_points_are_those_of_the_general_form(engine, kind, shape):
     assert ours.log_partition == pytest.approx(general.log_partition, abs=1e-8)
 
 
-@quick
 @given(kinds.filter(lambda k: " " in k), small_shapes, seeds, st.sampled_from([1, 12, 50, 1e4]))
 def test_propagation_is_exact_on_a_tree_at_any_scale(kind, shape, seed, scale):
     arguments = comb(kind, shape, seed, scale)
@@ -59,7 +57,6 @@ def test_propagation_is_exact_on_a_tree_at_any_scale(kind, shape, seed, scale):
     assert engine.model.log_weight(engine.decode()) == pytest.approx(truth.logs.max())
 
 
-@quick
 @given(kinds, small_shapes, seeds, st.sampled_from([0.5, 3, 1e4]), st.sampled_from([0, 0.6]))
 def test_mean_fields_climb_below_log_z(kind, shape, seed, scale, damping):
     arguments = random_arguments(kind, shape, seed, scale)

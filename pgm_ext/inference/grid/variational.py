@@ -37,8 +37,6 @@ _LANES_PER_UNIT = 32
 class _Ascent(GridSolver[VariationalEngineT], SweepSolver[Grid, VariationalEngineT]):
     """A mean field on a grid."""
 
-    kind = "lower_bound"
-
     @property
     def anneals_by_default(self) -> bool:  # type: ignore[override]
         """Whether the edges are so stiff that the first sweep would freeze the beliefs."""
@@ -121,20 +119,26 @@ class _ColumnBeliefs:
         self.grid, self.logs, self.unary, self.damping = grid, logs, unary, damping
         self.width = grid.unary.shape[1]
         self.planes = split(beliefs)
-        self.fields, self.filtered = aligned_zeros(unary.shape), aligned_zeros(unary.shape)
+        self.fields = aligned_zeros(unary.shape)
         self.log_sums = np.zeros((2, unary.shape[-1]))
         self.change = np.inf
 
     def sweep(self, beta: float, n_threads: int) -> None:
-        arrays = self.unary, self.planes, self.fields, self.filtered, self.log_sums
-        kernel = grid_sweeps.Columns(self.logs.heated(beta), self.logs, *arrays)
         # Damping mixes the fields, so that each column stays a Markov chain.
-        kernel.beta, kernel.damping = beta, self.damping if self.change < np.inf else 0.0
+        self._smooth(beta, self.damping if self.change < np.inf else 0.0, n_threads)
+
+    def _smooth(self, beta: float, damping: float, n_threads: int) -> FloatArray:
+        """Run forward-backward on every column; return the forward pass's beliefs, in the ring."""
+        filtered = aligned_zeros(self.unary.shape)
+        arrays = self.unary, self.planes, self.fields, filtered, self.log_sums
+        kernel = grid_sweeps.Columns(self.logs.heated(beta), self.logs, *arrays)
+        kernel.beta, kernel.damping = beta, damping
         changes: list[float] = []
         for parity in range(2):
             work, n_lanes = partial(kernel.sweep_lanes, parity), (self.width + 1 - parity) // 2
             changes += over_parts(work, n_lanes, n_threads, _LANES_PER_UNIT)[0]
         self.change = max(changes)
+        return filtered
 
     def bound(self) -> float:
         """Return the columns' log Z, with the true coupling in place of the fields they felt."""
@@ -146,8 +150,8 @@ class _ColumnBeliefs:
         return merge(self.planes, self.width)
 
     def links(self) -> FloatArray:
-        """Return the marginals of the vertical edges."""
-        filtered = merge(self.filtered, self.width)[:-1, :, :, None]
+        """Return the marginals of the vertical edges, from a sweep that keeps the fields."""
+        filtered = merge(self._smooth(1, damping=1, n_threads=1), self.width)[:-1, :, :, None]
         logs = safe_log(filtered) if self.logs.for_sums.ring == Ring.SUM_PRODUCT else filtered
         return softmax(logs + self.grid.edge_tables(1), axis=2) * self.beliefs()[1:, :, None]
 
@@ -204,6 +208,8 @@ class LineBeliefs(Run):
 @solves_grids(StructuredMeanField)
 class GridStructuredMeanField(_Ascent[StructuredMeanField]):
     """Forward-backward along rows or columns: O(HWK) a sweep for Potts edges, else O(HWK²)."""
+
+    kind = "lower_bound"
 
     @cached_property
     def transposed(self) -> tuple[Grid, Couplings]:
