@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY, fabs
 
-from forest_rows cimport BLOCK, gather
+from forest_rows cimport BLOCK, Runs, deposit, fetch, find_runs
 from vecmath cimport fill, out_ptr, total, vexp, vlog
 
 # The semirings are types, so that the compiler writes a vectorised loop for each.
@@ -93,7 +93,8 @@ cdef inline double distance(Ring* ring, double a, double b) noexcept nogil:
     if Ring is SumProduct:
         return fabs(a - b) / (a + b)
     else:
-        return 0.0 if a == b else min(fabs(a - b) / 2, 1.0)
+        # Around a loop with zeros a log can fall for ever, long after it has ceased to matter.
+        return fabs(min(max(a, -40.0), 40.0) - min(max(b, -40.0), 40.0)) / 2
 
 
 cdef inline void add_scaled(
@@ -122,6 +123,7 @@ cdef inline void weigh_choices(
     cdef double* row
     cdef const double* message
     cdef const double* prior
+    cdef Runs runs
     for b in range(n_states + 1):
         row = layer.lifted + b * BLOCK
         fill(row, nought(ring), n)
@@ -136,10 +138,11 @@ cdef inline void weigh_choices(
     for c in range(layer.n_candidates):
         fill(norm, nought(ring), n)
         fill(match, nought(ring), n)
+        find_runs(layer.candidates + c * stride + first, n, &runs)
         for b in range(n_states):
             row = layer.cavities + (c * n_states + b) * BLOCK
             message = layer.messages + (c * n_states + b) * stride + first
-            gather(layer.above + b * layer.n_above, layer.candidates + c * stride + first, row, n)
+            fetch(layer.above + b * layer.n_above, &runs, row)
             for i in range(n):
                 row[i] = quotient(ring, row[i], message[i])
                 norm[i] = either(ring, norm[i], row[i])
@@ -167,8 +170,7 @@ cdef inline void pass_up(
     cdef double fresh
     cdef double* later = layer.spare
     cdef double* message
-    cdef double* target
-    cdef const int* places
+    cdef Runs runs
     weigh_choices(ring, layer, first, n, scale)
     # The other choices' weight comes from sums before and after, as a difference would cancel.
     for i in range(n):
@@ -185,16 +187,17 @@ cdef inline void pass_up(
             others[i] = product(ring, either(ring, earlier[i], later[c * BLOCK + i]), scale[i])
             own[i] = product(ring, layer.prior[c * stride + first + i], scale[i])
             earlier[i] = either(ring, earlier[i], layer.shares[c * BLOCK + i])
-        places = layer.candidates + c * stride + first
+        find_runs(layer.candidates + c * stride + first, n, &runs)
         for b in range(n_states):
             message = layer.messages + (c * n_states + b) * stride + first
             for i in range(n):
                 fresh = either(ring, product(ring, own[i], layer.lifted[b * BLOCK + i]), others[i])
                 changes[i] = max(distance(ring, fresh, message[i]), changes[i])
                 message[i] = damping * message[i] + (1 - damping) * fresh if damping else fresh
-            target = support_above + b * layer.n_above
-            for i in range(n):
-                target[places[i]] = product(ring, target[places[i]], message[i])
+            if Ring is SumProduct:
+                deposit(message, &runs, support_above + b * layer.n_above, True)
+            else:
+                deposit(message, &runs, support_above + b * layer.n_above, False)
 
 
 cdef inline double pass_down(

@@ -2,11 +2,19 @@
 # walk it a block of nodes at a time, through scratch rows that stay in the first-level cache.
 
 from libc.math cimport INFINITY, fabs
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
 
 from vecmath cimport fill, out_ptr, vexp
 
 cdef enum:
     BLOCK = 128  # nodes, and so the distance between scratch rows
+    MOST_RUNS = 8  # in a block; shorter runs save nothing
+
+ctypedef struct Runs:
+    const int* places
+    Py_ssize_t n_nodes, n_runs
+    Py_ssize_t ends[MOST_RUNS]
 
 
 cdef inline double weigh(double weight, double log_value) noexcept nogil:
@@ -20,6 +28,68 @@ cdef inline void gather(
     cdef Py_ssize_t i
     for i in range(n):
         out[i] = source[places[i]]
+
+
+cdef inline void find_runs(const int* places, Py_ssize_t n, Runs* runs) noexcept nogil:
+    """Cut a block's edges into runs along which every second node moves on by one parent.
+
+    That is how a layer meets one of half its size, and a run needs no indexing. Nodes after the
+    last run, which is most of them in an irregular layer, are left to be taken one by one.
+    """
+    cdef unsigned char breaks[BLOCK + 8]
+    cdef uint64_t eight
+    cdef Py_ssize_t i, start = 0, end
+    for i in range(2, n):
+        breaks[i] = places[i] != places[i - 2] + 1
+    memset(breaks + n, 1, 8)
+    runs.places, runs.n_nodes, runs.n_runs = places, n, 0
+    while start + 2 <= n and runs.n_runs < MOST_RUNS:
+        end = start + 2
+        memcpy(&eight, breaks + end, 8)
+        while not eight:
+            end += 8
+            memcpy(&eight, breaks + end, 8)
+        while not breaks[end]:
+            end += 1
+        runs.ends[runs.n_runs] = start = end
+        runs.n_runs += 1
+
+
+cdef inline void fetch(const double* source, const Runs* runs, out_ptr out) noexcept nogil:
+    """Do what `gather` does, a run at a time."""
+    cdef Py_ssize_t run, j, length, start = 0
+    cdef const double* even
+    cdef const double* odd
+    for run in range(runs.n_runs):
+        even, odd = source + runs.places[start], source + runs.places[start + 1]
+        length = runs.ends[run] - start
+        for j in range(length >> 1):
+            out[start + 2 * j] = even[j]
+            out[start + 2 * j + 1] = odd[j]
+        if length & 1:
+            out[start + length - 1] = even[length >> 1]
+        start += length
+    gather(source, runs.places + start, out + start, runs.n_nodes - start)
+
+
+cdef inline void deposit(
+    const double* values, const Runs* runs, out_ptr target, bint multiply
+) noexcept nogil:
+    """Add each node's value to its parent's entry of `target`, or else `multiply` by it."""
+    cdef Py_ssize_t run, side, j, place, start = 0
+    for run in range(runs.n_runs):
+        for side in range(2):
+            place = runs.places[start + side]
+            if multiply:
+                for j in range((runs.ends[run] - start - side + 1) >> 1):
+                    target[place + j] *= values[start + side + 2 * j]
+            else:
+                for j in range((runs.ends[run] - start - side + 1) >> 1):
+                    target[place + j] += values[start + side + 2 * j]
+        start = runs.ends[run]
+    for j in range(start, runs.n_nodes):
+        place = runs.places[j]
+        target[place] = target[place] * values[j] if multiply else target[place] + values[j]
 
 
 cdef inline void find_peaks(
@@ -47,7 +117,9 @@ cdef inline void exponentiate(
             rows[row * BLOCK + i] = vexp(logs[row * stride + i] - peaks[i])
 
 
-cdef inline void normalise(out_ptr rows, Py_ssize_t n_rows, double beta, Py_ssize_t n) noexcept nogil:
+cdef inline void normalise(
+    out_ptr rows, Py_ssize_t n_rows, double beta, Py_ssize_t n
+) noexcept nogil:
     """Replace each node's logs by exp(beta * logs), normalised; by zeros where all are -inf."""
     cdef double peaks[BLOCK]
     cdef double mass[BLOCK]

@@ -11,7 +11,9 @@ from libc.stdint cimport uint64_t
 
 from draws cimport uniform
 from forest_messages cimport Layer, LogSum, MaxSum, SumProduct, pass_down, pass_up
-from forest_rows cimport BLOCK, exponentiate, gather, normalise, settle, weigh
+from forest_rows cimport (
+    BLOCK, Runs, deposit, exponentiate, fetch, find_runs, normalise, settle, weigh,
+)
 from vecmath cimport axpy, fill, largest, out_ptr, total, vexp, vlog
 
 cdef enum:
@@ -167,16 +169,13 @@ cdef inline void send_block(
 ) noexcept nogil:
     cdef Py_ssize_t b, c, i
     cdef double terms[BLOCK]
-    cdef double* target
-    cdef const int* places
+    cdef Runs runs
     for c in range(candidates.shape[0]):
-        places = &candidates[c, first]
+        find_runs(&candidates[c, first], n, &runs)
         for b in range(above.shape[0]):
             for i in range(n):
                 terms[i] = weigh(choices[c, first + i], values[b, first + i])
-            target = &above[b, 0]
-            for i in range(n):
-                target[places[i]] += terms[i]
+            deposit(terms, &runs, &above[b, 0], False)
 
 
 def send(
@@ -196,12 +195,13 @@ def send(
 def choose(
     const int[:, ::1] candidates, const double[:, ::1] log_prior, const double[:, ::1] lifted,
     const double[:, ::1] above, double[:, ::1] choices, double[:, ::1] parents,
-    double beta=1, double damping=0,
+    double beta=1, double damping=0, double[:, ::1] support=None,
 ):
     """Renew the `choices`, and then `parents`; return the largest change in the former.
 
     choices[c] ∝ prior[c] exp(Σ_b above[b, candidates[c]] lifted[b]), unless `log_prior` is None.
     parents[b] = Σ_c choices[c] above[b, candidates[c]], unless `parents` is None.
+    Given the `support` of the layer above, also `send` to it while the block is in cache.
     """
     cdef Py_ssize_t n_states = above.shape[0], n_nodes = choices.shape[1]
     cdef Py_ssize_t n_candidates = candidates.shape[0], block, first, n, b, c, i
@@ -210,6 +210,7 @@ def choose(
     cdef double* rows = &scratch[0]
     cdef double* seen = rows + (n_candidates + 1) * BLOCK
     cdef double* row
+    cdef Runs runs
     cdef double changes[BLOCK]
     with nogil:
         fill(changes, 0, BLOCK)
@@ -217,8 +218,9 @@ def choose(
             first = block * BLOCK
             n = min(<Py_ssize_t>BLOCK, n_nodes - first)
             for c in range(n_candidates):
+                find_runs(&candidates[c, first], n, &runs)
                 for b in range(n_states):
-                    gather(&above[b, 0], &candidates[c, first], seen + (c * n_states + b) * BLOCK, n)
+                    fetch(&above[b, 0], &runs, seen + (c * n_states + b) * BLOCK)
             if choosing:
                 for c in range(n_candidates + 1):
                     for i in range(n):
@@ -231,6 +233,8 @@ def choose(
                             rows[c * BLOCK + i] += weigh(row[i], lifted[b, first + i])
                 normalise(rows, n_candidates + 1, beta, n)
                 settle(rows, n_candidates + 1, &choices[0, first], n_nodes, damping, changes, n)
+            if support is not None:
+                send_block(candidates, choices, lifted, support, first, n)
             if mixing:
                 for b in range(n_states + 1):
                     fill(&parents[b, first], 0, n)

@@ -35,6 +35,7 @@ def choose(
     parents: FloatArray | None,
     beta: float = ...,
     damping: float = ...,
+    support: FloatArray | None = ...,
 ) -> float: ...
 def expectation(weights: FloatArray, logs: FloatArray, entropy: bool = ...) -> float: ...
 def draw(

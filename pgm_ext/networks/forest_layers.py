@@ -160,11 +160,12 @@ def nearest_candidates(shape: tuple[int, ...], span: int) -> tuple[Candidates, B
     for side in shape:
         nodes, n_above = np.arange(side), (side + 1) // 2
         wanted = nodes // 2 + np.outer(steps, 2 * (nodes % 2) - 1)
-        places = wanted.clip(0, n_above - 1).astype(np.int32)
+        fits = (wanted >= 0) & (wanted < n_above)
         grown = (len(candidates) * span, -1)
-        candidates = (candidates[:, None, :, None] * n_above + places[:, None]).reshape(grown)
-        inside = (inside[:, None, :, None] & (places == wanted)[:, None]).reshape(grown)
-    return candidates, inside
+        candidates = (candidates[:, None, :, None] * n_above + wanted[:, None]).reshape(grown)
+        inside = (inside[:, None, :, None] & fits[:, None]).reshape(grown)
+    # Clipping only the flat positions keeps each row's pattern, which kernels exploit, unbroken.
+    return candidates.clip(0, candidates[0, -1]).astype(np.int32), inside
 
 
 def repeat_layers(layers: Sequence[ForestLayer], n_copies: int) -> list[ForestLayer]:

@@ -6,7 +6,7 @@ from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
-from pgm_ext.inference.forest.propagation import is_loop_free
+from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.networks.forest import LayeredForest
 
 _MOST_EXACT_VARIABLES = 2**12

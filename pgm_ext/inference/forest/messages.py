@@ -13,6 +13,9 @@ from pgm_ext.inference.forest.fixed import Support, draw_down, lift
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics
 
 _WIDEST_LOG_RANGE = 600.0  # of a product of messages that is safe outside logs
+_FIRST_DAMPING, _MOST_DAMPING = 0.5, 0.9
+_SWEEPS_PER_CHECK = 5  # for swings, which also gives a new damping time to act
+_STEP_CUT = 0.7  # the share of an update that survives each rise in the damping
 
 
 class Ring(IntEnum):
@@ -28,6 +31,12 @@ class Saved(NamedTuple):
 
     ring: Ring
     messages: Sequence[FloatArray]
+    damping: float
+
+
+def is_loop_free(layers: Sequence[ForestLayer]) -> bool:
+    """Say whether no node has two possible parents, which makes belief propagation exact."""
+    return all(layer.is_edge.sum(axis=0).max() <= 1 for layer in layers)
 
 
 def fastest_sum(layers: Sequence[ForestLayer]) -> Ring:
@@ -47,12 +56,24 @@ def fastest_sum(layers: Sequence[ForestLayer]) -> Ring:
 
 
 class Propagation:
-    """The messages from each node to its candidates, (C, K, n) a layer, and the beliefs."""
+    """The messages from each node to its candidates, (C, K, n) a layer, and the beliefs.
+
+    Parents that share children answer them at the same time, and so can overshoot together. With
+    `damping=None` it starts at a half, or 0 without loops, and rises while the beliefs swing.
+    """
 
     def __init__(
-        self, layers: Sequence[ForestLayer], ring: Ring, damping: float, saved: Saved | None = None
+        self,
+        layers: Sequence[ForestLayer],
+        ring: Ring,
+        damping: float | None,
+        saved: Saved | None = None,
     ) -> None:
-        self.layers, self._ring, self._damping = layers, ring, damping
+        self.layers, self._ring = layers, ring
+        self._adapts = damping is None and not is_loop_free(layers)
+        self._damping = _FIRST_DAMPING if self._adapts else damping or 0.0
+        self._n_sweeps = 0
+        self._recent: list[FloatArray] = []
         self._log_scale = 0.0
         self._evidence = [self._scaled(layer.log_evidence) for layer in layers]
         self._support = [*(rows.copy() for rows in self._evidence[:-1]), self._evidence[-1]]
@@ -82,6 +103,9 @@ class Propagation:
             np.copyto(self._support[depth - 1], self._evidence[depth - 1])
             change = max(change, self._kernels[depth].up(self._support[depth - 1], self._damping))
         self._descend()
+        self._n_sweeps += 1
+        if self._adapts and self._damping < _MOST_DAMPING:
+            self._watch()
         return change
 
     def summarise(self) -> tuple[ForestStatistics, float]:
@@ -107,12 +131,26 @@ class Propagation:
 
     def save(self) -> Saved:
         """Return the messages."""
-        return Saved(self._ring, self._messages)
+        return Saved(self._ring, self._messages, self._damping)
 
     def _descend(self) -> None:
         # No message depends on the leaves' beliefs, so those wait for `summarise`.
         for kernel, beliefs in zip(self._kernels[:-1], self._beliefs, strict=False):
             kernel.down(beliefs)
+
+    def _watch(self) -> None:
+        """Raise the damping if the last step in the beliefs turned back on the one before."""
+        if -self._n_sweeps % _SWEEPS_PER_CHECK > 2:
+            return
+        hidden = np.concatenate(self._beliefs[:-1], axis=None)
+        self._recent.append(hidden if self._ring is Ring.SUM_PRODUCT else np.exp(hidden))
+        if len(self._recent) == 3:
+            first, second, third = self._recent
+            first -= second
+            second -= third
+            if first @ second < 0:
+                self._damping = min(1 - _STEP_CUT * (1 - self._damping), _MOST_DAMPING)
+            self._recent = []
 
     def _scaled(self, logs: FloatArray) -> FloatArray:
         """Return `logs` in this run's arithmetic, with each node's largest entry as one."""
@@ -125,6 +163,8 @@ class Propagation:
         shapes = [rows.shape for rows in self._messages]
         if not isinstance(saved, Saved) or [rows.shape for rows in saved.messages] != shapes:
             raise ValueError("start must be the state of belief propagation on these layers.")
+        if self._adapts:
+            self._damping = saved.damping
         # Messages in logs may hold zeros, which would outlast the parameters that caused them.
         if saved.ring is self._ring is Ring.SUM_PRODUCT:
             for depth, layer in enumerate(self.layers[1:], start=1):

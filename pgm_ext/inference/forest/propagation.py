@@ -1,6 +1,5 @@
 """Loopy belief propagation on a layered forest."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from pgm_ext._utils.convergence import iterate
@@ -9,20 +8,14 @@ from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.base import ForestRun, ForestSolver
 from pgm_ext.inference.forest.feasible import check_possible, repaired
 from pgm_ext.inference.forest.fixed import climb
-from pgm_ext.inference.forest.messages import Propagation, Ring, Saved, fastest_sum
+from pgm_ext.inference.forest.messages import Propagation, Ring, Saved, fastest_sum, is_loop_free
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
-from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics, log_weight
+from pgm_ext.networks.forest_layers import ForestStatistics, log_weight
 
-_DAMPING = 0.5
 # Max-product seldom settles on a loopy forest, so its decodings only serve as starts for a climb.
 _DECODING_ROUNDS, _SWEEPS_PER_ROUND = 4, 10
-
-
-def is_loop_free(layers: Sequence[ForestLayer]) -> bool:
-    """Say whether no node has two possible parents, which makes belief propagation exact."""
-    return all(layer.is_edge.sum(axis=0).max() <= 1 for layer in layers)
 
 
 class PropagationRun(ForestRun):
@@ -34,8 +27,6 @@ class PropagationRun(ForestRun):
         super().__init__(network, evidence)
         check_possible(self.layers)
         self.loop_free = is_loop_free(self.layers)
-        if damping is None:
-            damping = 0.0 if self.loop_free else _DAMPING
         self._messages = Propagation(self.layers, fastest_sum(self.layers), damping, saved)
         self._summary: tuple[ForestStatistics, float] | None = None
 
@@ -66,7 +57,7 @@ class PropagationRun(ForestRun):
 class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
     """Belief propagation with a factor per node, over it and all its candidates.
 
-    Messages are damped by a half unless the forest is fixed. `tol` bounds their relative change.
+    By default the damping adapts, as in `Propagation`. `tol` bounds a message's relative change.
     """
 
     kind = "estimate"
@@ -84,7 +75,7 @@ class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
         """Climb from what max-product decodes every few sweeps, and return the highest summit."""
         layers = self.network.conditioned(evidence)
         check_possible(layers)
-        messages = Propagation(layers, Ring.MAX_SUM, 0.0 if is_loop_free(layers) else _DAMPING)
+        messages = Propagation(layers, Ring.MAX_SUM, self.engine.damping)
         summits = []
         for _ in range(_DECODING_ROUNDS):
             outcome = iterate(messages.sweep, _SWEEPS_PER_ROUND, self.engine.tol, self.method)

@@ -95,26 +95,48 @@ class _BoundRun(ForestRun):
             raise ValueError("start must be the state of a mean field on these layers.")
         return Beliefs(*([rows.copy() for rows in part] for part in start))
 
-    def _choose(self, depth: int, beta: float | None, *, mix: bool = True) -> float:
-        """Renew a layer's choices unless `beta` is None, and with `mix` its `_parents`."""
+    def _choose(self, depth: int, beta: float | None) -> float:
+        """Renew a layer's choices unless `beta` is None, and then its `_parents`."""
+        log_prior = None if beta is None else self.log_priors[depth]
+        return self._run_choose(depth, log_prior, self._parents[depth], beta or 1.0, None)
+
+    def _choose_and_send(self, beta: float) -> float:
+        """Renew the leaves' choices and send them up, in one pass over the largest arrays."""
+        last = len(self.layers) - 1
+        if not last:
+            return 0.0
+        return self._run_choose(last, self.log_priors[last], None, beta, self._cleared(last - 1))
+
+    def _run_choose(
+        self,
+        depth: int,
+        log_prior: FloatArray | None,
+        parents: FloatArray | None,
+        beta: float,
+        support: FloatArray | None,
+    ) -> float:
         return forest_sweeps.choose(
             self.layers[depth].candidates,
-            None if beta is None else self.log_priors[depth],
+            log_prior,
             self._lifted[depth],
             self.states[depth - 1],
             self.choices[depth],
-            self._parents[depth] if mix else None,
-            beta or 1.0,
+            parents,
+            beta,
             self.damping,
+            support,
         )
 
     def _send(self, depth: int) -> None:
         """Renew the support of the layer above `depth`."""
-        above = self._support[depth - 1]
-        np.copyto(above, self.layers[depth - 1].log_evidence)
-        forest_sweeps.send(
-            self.layers[depth].candidates, self.choices[depth], self._lifted[depth], above
-        )
+        if depth:
+            candidates, above = self.layers[depth].candidates, self._cleared(depth - 1)
+            forest_sweeps.send(candidates, self.choices[depth], self._lifted[depth], above)
+
+    def _cleared(self, depth: int) -> FloatArray:
+        """Return a layer's support, reset to its own evidence."""
+        np.copyto(self._support[depth], self.layers[depth].log_evidence)
+        return self._support[depth]
 
     def _structure_term(self) -> float:
         """Return minus the divergence of the choices from their priors."""
@@ -127,13 +149,17 @@ class MeanFieldRun(_BoundRun):
 
     def sweep(self, beta: float) -> float:
         """Update the states upwards, then the choices and the states downwards."""
-        changes = [0.0]
-        for depth in range(len(self.layers) - 1, 0, -1):
-            self._send(depth)
-            changes.append(self._update_states(depth - 1, beta))
-        for depth in range(len(self.layers)):
-            changes.append(self._choose(depth, beta, mix=not self._observed[depth]))
+        changes, last = [], len(self.layers) - 1
+        for depth in range(last - 1, -1, -1):
             changes.append(self._update_states(depth, beta))
+            self._send(depth)
+        for depth in range(last + (not self._observed[last])):
+            changes += [self._choose(depth, beta), self._update_states(depth, beta)]
+        # The leaves send their support now, for the next sweep.
+        if self._observed[last]:
+            changes.append(self._choose_and_send(beta))
+        else:
+            self._send(last)
         return max(changes)
 
     def objective(self) -> float:
@@ -159,11 +185,12 @@ class MeanFieldRun(_BoundRun):
                 self.states[depth] = np.isfinite(layer.log_evidence).astype(float)
             forest_sweeps.average(layer.log_table, self.states[depth], self._lifted[depth])
             self._choose(depth, None)
+        self._send(len(self.layers) - 1)
 
     def _mix_observed(self) -> None:
-        """Work out the `_parents` of the observed layers, which sweeps have no use for."""
-        for depth in np.flatnonzero(self._observed).tolist():
-            self._choose(depth, None)
+        """Work out the `_parents` of observed leaves, which sweeps have no use for."""
+        if self._observed[-1]:
+            self._choose(len(self.layers) - 1, None)
 
     def _update_states(self, depth: int, beta: float) -> float:
         if self._observed[depth]:
@@ -186,7 +213,7 @@ class StructuredRun(_BoundRun):
         for depth in range(last):
             change = max(change, self._choose(depth, beta))
             self._lower(depth)
-        change = max(change, self._choose(last, beta, mix=False))
+        change = max(change, self._choose_and_send(beta))
         self._ascend()
         return change
 
@@ -207,13 +234,15 @@ class StructuredRun(_BoundRun):
 
     def _prepare(self) -> None:
         self._lifted[-1] = lift(self.layers[-1], self._support[-1])
+        self._send(len(self.layers) - 1)
         self._ascend()
 
     def _ascend(self) -> None:
+        """Pass up the support that the leaves have sent."""
         for depth in range(len(self.layers) - 2, -1, -1):
-            self._send(depth + 1)
             table = self.layers[depth].log_table
             forest_sweeps.lift(table, self._support[depth], self._lifted[depth])
+            self._send(depth)
 
     def _lower(self, depth: int, counts: FloatArray | None = None) -> None:
         forest_sweeps.lower(

@@ -18,6 +18,7 @@ from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
+from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.forest.auto import plan_forest
 from pgm_ext.inference.forest.fixed import draw_prior
 from pgm_ext.learning.em import (
@@ -40,7 +41,7 @@ from pgm_ext.networks.forest_layers import ForestLayer, ForestState, repeat_laye
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import LazyGraph
 
-_EXACT_BYTES_PER_LEAF = 2**17  # that `score` will spend on a junction tree
+_EXACT_BYTES_PER_LEAF = 2**17  # that `fit` and `score` will spend on a junction tree
 
 
 class Sample(NamedTuple):
@@ -162,8 +163,9 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         images
             An array with a first axis over the images, or a list of them.
         estimator
-            Its E-step is by default belief propagation. A mean field guarantees progress on a
-            bound, but the bound can prefer a model with no dependence at all.
+            Its E-step is by default belief propagation, or exact where that is as cheap. A mean
+            field guarantees progress on a bound, but the bound can prefer a model with no
+            dependence at all.
         warm_start
             Start from the present parameters, rather than near those the model was built with.
         """
@@ -173,8 +175,11 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         if origin.labels is None:
             origin = replace(origin, labels=find_labels(images, origin))
         leaves = read_leaves(images, origin, "images", several=True)
+        batches, estimator = split_batches(leaves), estimator or ExpectationMaximization()
+        if estimator.engine is None and self._plan(leaves)[0] is ExactInference:
+            estimator = replace(estimator, engine=ExactInference)
         task = Training.on(origin, len(leaves), jitter=not warm_start)
-        fit = (estimator or ExpectationMaximization()).run(task, split_batches(leaves), self.seed)
+        fit = estimator.run(task, batches, self.seed)
         self._forget()
         self.parameters_, self.trace_, self.kind_ = fit.parameters, fit.trace, fit.kind
         self.converged_ = fit.convergence.converged
@@ -201,7 +206,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         leaves = read_leaves(images, self.parameters_, "images", several=True)
         batches, obstacle = split_batches(leaves), None
         if engine is None:
-            engine, obstacle = plan_forest(self.prior, _EXACT_BYTES_PER_LEAF * leaves.shape[1])
+            engine, obstacle = self._plan(leaves)
         task = partial(_score_batch, self.prior.layers, engine)
         totals, kinds = zip(*parallel_map(task, batches, n_jobs, "Images"), strict=True)
         if obstacle is not None:
@@ -293,6 +298,10 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     @cached_property
     def _adj(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
         return self._succ
+
+    def _plan(self, leaves: NDArray[Any]) -> tuple[EngineFactory, str | None]:
+        """Choose an engine for batches of these images, and say why it is not exact."""
+        return plan_forest(self.prior, _EXACT_BYTES_PER_LEAF * leaves.shape[1])
 
     def _forget(self) -> None:
         """Drop whatever was built from the parameters."""
