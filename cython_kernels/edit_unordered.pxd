@@ -62,7 +62,9 @@ cdef inline int add_row(cost_t* trees, Pair* pair, Assignment* a, Py_ssize_t row
         for j in range(spare):
             if a.reached[j]:
                 continue
-            reduced = costs[a.columns[j] * a.g.stride] - whole(a.g, a.columns[j])
+            reduced = costs[a.columns[j] * a.g.stride]
+            if a.n_rows < spare:  # otherwise every column is taken, and the saving is fixed
+                reduced -= whole(a.g, a.columns[j])
             reduced -= a.row_price[row] + a.column_price[j]
             if reduced < a.slack[j]:
                 a.slack[j], a.came_from[j] = reduced, column
@@ -107,29 +109,32 @@ cdef inline double pair_children(
     return total
 
 
+cdef inline Nesting best_host(
+    cost_t* costs, Tree* tree, Py_ssize_t node, bint with_roots
+) noexcept nogil:
+    """The child, as `x`, that takes the other side most cheaply, with its siblings unmatched."""
+    cdef Nesting best = Nesting(INFINITY, 0, 0)
+    cdef Py_ssize_t child = node + 1
+    cdef double cost, earlier = 0  # sums, as a difference would lose small costs beside large ones
+    while child < node + tree.size[node]:
+        best.cost += whole(tree, child)
+        cost = earlier + tree.cost[node if with_roots else child] + costs[child * tree.stride]
+        if cost < best.cost:
+            best.cost, best.x = cost, child
+        earlier += whole(tree, child)
+        child += tree.size[child]
+    return best
+
+
 cdef inline Nesting best_nesting(
     cost_t* table, Pair* pair, Py_ssize_t x, Py_ssize_t y, bint with_roots
 ) noexcept nogil:
     """The cheapest way to fit one side within a single child of the other."""
-    cdef Tree* f = pair.source
-    cdef Tree* g = pair.target
-    cdef Nesting best = Nesting(INFINITY, 0, 0)
-    cdef Py_ssize_t child = x + 1
-    cdef double cost
-    while child < x + f.size[x]:
-        cost = f.below[x] - whole(f, child) + f.cost[x if with_roots else child]
-        cost += table[child * g.n + y]
-        if cost < best.cost:
-            best = Nesting(cost, child, y)
-        child += f.size[child]
-    child = y + 1
-    while child < y + g.size[y]:
-        cost = g.below[y] - whole(g, child) + g.cost[y if with_roots else child]
-        cost += table[x * g.n + child]
-        if cost < best.cost:
-            best = Nesting(cost, x, child)
-        child += g.size[child]
-    return best
+    cdef Nesting in_source = best_host(table + y, pair.source, x, with_roots)
+    cdef Nesting in_target = best_host(table + x * pair.target.n, pair.target, y, with_roots)
+    if in_source.cost <= in_target.cost:
+        return Nesting(in_source.cost, in_source.x, y)
+    return Nesting(in_target.cost, x, in_target.x)
 
 
 cdef inline double fill_unordered(cost_t* trees, Pair* pair, Assignment* a) except -1 nogil:

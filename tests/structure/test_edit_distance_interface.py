@@ -90,6 +90,7 @@ def test_undirected_trees_hang_from_their_roots():
     assert tree_edit_distance(path, path, label=None, root=0) == 0
     assert tree_edit_distance(path, path, label=None, root=(0, 1)) == 2
     assert tree_edit_distance(path, fork, label=None, root=(1, None)) == 0
+    assert tree_edit_distance(path, fork, label=None, root=1) == 0
     script = tree_edit_script(path, path, label=None, root=(0, 1))
     assert list(script.apply(path).edges) == [(1, 0), (1, 2)]
 
@@ -125,6 +126,16 @@ def test_costs_see_every_attribute():
     b.nodes[1]["color"] = "red"
     match = nx.isomorphism.categorical_node_match("color", None)
     assert (tree_edit_distance(a, b), tree_edit_distance(a, b, node_match=match)) == (0, 1)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_huge_costs_do_not_swamp_small_ones(ordered):
+    a, b = parse_bracket("{r{a}{b}{c}}"), parse_bracket("{r{c}{b}{a}}")
+    distance = tree_edit_distance(a, b, ordered=ordered, node_del_cost=1e20, node_ins_cost=1e20)
+    assert distance == (2 if ordered else 0)
+    leaf = parse_bracket("{a}")
+    costs = {"node_del_cost": lambda node: 1e20 if node["label"] == "a" else 1}
+    assert tree_edit_distance(a, leaf, ordered=ordered, **costs) == 3
 
 
 def test_wide_nodes_are_paired_optimally():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import networkx as nx
@@ -43,7 +44,7 @@ def tree_edit_distance(
         disjoint subtrees map to disjoint subtrees. It bounds the general unordered distance,
         which is NP-hard, from above.
     root
-        For undirected trees: a node of both, or a pair with one for each.
+        For undirected trees: a node that they all have, or a pair with one for each.
     upper_bound
         Return None if the distance is greater. A small bound saves most of the work.
     node_match, node_subst_cost
@@ -152,8 +153,10 @@ def pairwise_tree_edit_distance(
 
 
 def _each_root(root: Any, graphs: Sequence[nx.Graph]) -> list[Hashable | None]:
-    """Read `root` as a node of every graph if it is one, and otherwise as one node for each."""
-    listed = isinstance(root, list | tuple) and len(root) == len(graphs)
-    if listed and not all(isinstance(graph, nx.Graph) and root in graph for graph in graphs):
+    """Read `root` as a node of every undirected graph if it is one, or else as a node for each."""
+    wanted = [isinstance(graph, nx.Graph) and not graph.is_directed() for graph in graphs]
+    undirected = list(compress(graphs, wanted))
+    shared = bool(undirected) and all(root in graph for graph in undirected)
+    if not shared and isinstance(root, list | tuple) and len(root) == len(graphs):
         return list(root)
-    return [root] * len(graphs)
+    return [root if wants or not undirected else None for wants in wanted]
