@@ -1,0 +1,30 @@
+from collections.abc import Sequence
+
+from typing_extensions import disjoint_base
+
+from pgm_ext._utils.types import FloatArray, IntArray
+
+BLOCK_SIZE: int
+
+@disjoint_base
+class Density:
+    def __init__(
+        self, leaves: FloatArray, leaf_boxes: FloatArray, branch_boxes: FloatArray, tol: float
+    ) -> None: ...
+    def use_grid(
+        self,
+        points: FloatArray,
+        weights: FloatArray,
+        origin: FloatArray,
+        shape: Sequence[int],
+        spacing: float,
+    ) -> None: ...
+    def step(self, points: FloatArray) -> FloatArray: ...
+
+@disjoint_base
+class Climber:
+    n_unconverged: int
+    most_steps: int
+    def __init__(self, density: Density, n_paths: int, max_iter: int, cell_side: float) -> None: ...
+    def modes(self) -> FloatArray: ...
+    def climb(self, points: FloatArray) -> IntArray: ...

@@ -1,0 +1,74 @@
+"""The spatial index behind mean shift. Coordinates are in bandwidths."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pgm_ext._kernels import cluster_modes
+from pgm_ext._utils.convergence import Convergence, warn_unconverged
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.types import FloatArray, IntArray
+
+BLOCK = cluster_modes.BLOCK_SIZE
+GRID_SPACING = 0.56  # balances aliasing against truncation; steps are right to about 1e-6
+GRID_MARGIN = 24  # nodes beyond the bulk of the points
+FINEST_SHORTCUT_TOL = 1e-5  # below it, neither the lattice nor the merging cubes are used
+CELL_SIDE = 0.3
+NODES_PER_PATH = 200  # how much lattice one path repays
+LEAST_POINTS_FOR_GRID = {1: 300, 2: 500, 3: 8000}
+
+
+def spatial_order(points: FloatArray) -> IntArray:
+    """Return an order in which consecutive points are close together."""
+    return KDTree(points, leafsize=BLOCK, balanced_tree=False, compact_nodes=False).indices
+
+
+def index_density(
+    points: FloatArray, weights: FloatArray, tol: float, n_paths: int = 0
+) -> cluster_modes.Density:
+    """Index points that are in spatial order, on a lattice too if `n_paths` will repay it."""
+    leaves = _in_blocks(points, weights)
+    leaf_boxes = _in_blocks(*_enclose(leaves, leaves))
+    n_features = points.shape[1]
+    branch_boxes = _in_blocks(*_enclose(leaf_boxes[:, :n_features], leaf_boxes[:, n_features:]))
+    for blocks in (leaves, leaf_boxes, branch_boxes):
+        blocks[:, -1] = safe_log(blocks[:, -1])
+    density = cluster_modes.Density(leaves, leaf_boxes, branch_boxes, tol)
+
+    n_useful = min(len(points), 4 * n_paths)
+    if tol >= FINEST_SHORTCUT_TOL and n_useful >= LEAST_POINTS_FOR_GRID.get(n_features, np.inf):
+        # Outliers stay off the lattice, and are summed directly.
+        low, high = np.quantile(points[:: 1 + len(points) // 2000], [0.005, 0.995], axis=0)
+        shape = np.ceil((high - low) / GRID_SPACING) + 2 * GRID_MARGIN
+        if shape.prod() <= NODES_PER_PATH * n_useful:
+            origin = low - GRID_MARGIN * GRID_SPACING
+            density.use_grid(points, weights, origin, shape.astype(int).tolist(), GRID_SPACING)
+    return density
+
+
+def climb(
+    points: FloatArray, weights: FloatArray, starts: FloatArray, max_iter: int, tol: float
+) -> tuple[FloatArray, IntArray, Convergence]:
+    """Return the modes that `starts` climb to, and the index of each start's mode."""
+    density = index_density(points, weights, tol, len(starts))
+    cell_side = CELL_SIDE if tol >= FINEST_SHORTCUT_TOL else 0
+    climber = cluster_modes.Climber(density, len(starts), max_iter, cell_side)
+    labels = climber.climb(starts)
+    outcome = Convergence(climber.n_unconverged == 0, max(climber.most_steps, 1))
+    warn_unconverged(outcome, tol, "Mean shift")
+    reached = np.bincount(labels) > 0
+    return climber.modes()[np.flatnonzero(reached)], (reached.cumsum() - 1)[labels], outcome
+
+
+def _in_blocks(rows: FloatArray, weights: FloatArray) -> FloatArray:
+    """Lay rows out as (n_blocks, n_columns + 1, BLOCK), weights last; padding weighs nothing."""
+    n_rows, n_columns = rows.shape
+    table = np.zeros((n_rows + -n_rows % BLOCK, n_columns + 1))
+    table[:n_rows, :-1], table[n_rows:, :-1], table[:n_rows, -1] = rows, rows[-1], weights
+    return table.reshape(-1, BLOCK, n_columns + 1).mT.copy()
+
+
+def _enclose(lows: FloatArray, highs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return each block's corners and total weight, which is the last row of `highs`."""
+    n_features = highs.shape[1] - 1
+    corners = np.hstack([lows[:, :n_features].min(axis=2), highs[:, :-1].max(axis=2)])
+    return corners, highs[:, -1].sum(axis=1)

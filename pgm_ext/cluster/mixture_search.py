@@ -1,0 +1,110 @@
+"""Where a mixture starts, and how mean field rids it of components."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.cluster import kmeans_plusplus
+
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.cluster._inputs import middle_of
+from pgm_ext.cluster.annealing import FixedTemperature, anneal
+from pgm_ext.cluster.updates import LEAST_COUNT, MaximumLikelihoodTask, Mixture
+from pgm_ext.learning.em import ExpectationMaximization, Fit, add_statistics
+
+SEEDING_ROWS = 5000
+LLOYD = ExpectationMaximization(max_iter=10, tol=0)
+TRIAL_ITERATIONS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Draws a first mixture from k-means or annealing, and overrides the parts that are given."""
+
+    n_components: int
+    annealing: bool
+    weights: FloatArray | None
+    means: FloatArray | None
+    covariances: FloatArray | None
+
+    def __call__(
+        self, task: MaximumLikelihoodTask, batches: Sequence[FloatArray], rng: np.random.Generator
+    ) -> Mixture:
+        """Return the mixture."""
+        if not (self.weights is None or self.means is None or self.covariances is None):
+            return Mixture.of(self.weights, self.means, self.covariances)
+        cold = FixedTemperature(float(task.model.floor.min()))
+        if self.means is not None:
+            rough = cold.mixture(np.ones(self.n_components), self.means)
+        elif self.annealing:
+            rough = anneal(batches, self.n_components, cold.temperature, rng)
+        else:
+            rough = self._k_means(cold, np.concatenate(batches), rng)
+        moments = add_statistics([rough.choices.moments(b, full=task.full)[0] for b in batches])
+        drawn = task.update(rough.means, moments)
+        if self.weights is None and self.means is None and self.covariances is None:
+            return drawn
+        # A given mean that is nearest to no point still gets a chance to attract some.
+        empty = moments.counts < LEAST_COUNT
+        covariances = drawn.covariances.copy()
+        covariances[empty] = np.average(covariances, axis=0, weights=drawn.weights)
+        return Mixture.of(
+            np.maximum(drawn.weights, empty / moments.counts.sum())
+            if self.weights is None
+            else self.weights,
+            drawn.means if self.means is None else self.means,
+            covariances if self.covariances is None else self.covariances,
+        )
+
+    def _k_means(
+        self, cold: FixedTemperature, points: FloatArray, rng: np.random.Generator
+    ) -> Mixture:
+        """Run k-means, which is EM at no temperature, on a sample."""
+        size = max(SEEDING_ROWS, 100 * self.n_components)
+        sample = points
+        if len(points) > size:
+            sample = _sample_with_outliers(points, size, rng)
+        seed = int(rng.integers(2**31))
+        _, chosen = kmeans_plusplus(
+            sample - middle_of(sample), self.n_components, random_state=seed
+        )
+        mixture = cold.mixture(np.ones(self.n_components), sample[chosen])
+        return LLOYD.climb(cold, [sample], mixture).parameters
+
+
+def _sample_with_outliers(points: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
+    """Sample half uniformly and half by squared distance, so small far clusters are not missed."""
+    offsets = points - middle_of(points)
+    distances = np.einsum("ij,ij->i", offsets, offsets)
+    chances = distances + (distances.mean() or 1.0)
+    return points[rng.choice(len(points), size, p=chances / chances.sum())]
+
+
+def prune(
+    em: ExpectationMaximization,
+    task: MaximumLikelihoodTask,
+    batches: Sequence[FloatArray],
+    fit: Fit[Mixture],
+) -> Fit[Mixture]:
+    """Empty one component at a time, the lightest first, for as long as that raises the bound.
+
+    The updates alone do so too, but can take thousands of iterations to join two halves of one
+    cluster.
+    """
+    n_points, trial_em = sum(map(len, batches)), replace(em, max_iter=TRIAL_ITERATIONS)
+    needed = np.zeros(len(fit.parameters.weights), dtype=bool)
+    while True:
+        mixture = fit.parameters
+        alive = task.in_use(mixture, n_points)
+        candidates = np.flatnonzero(alive & ~needed)
+        if alive.sum() < 2 or not len(candidates):
+            return fit
+        victim = candidates[mixture.weights[candidates].argmin()]
+        log_scales = mixture.choices.log_scales.copy()
+        log_scales[victim] = -np.inf
+        without = replace(mixture, choices=replace(mixture.choices, log_scales=log_scales))
+        trial = trial_em.climb(task, batches, without)
+        needed[victim] = True
+        if trial.trace[-1] > fit.trace[-1]:
+            rest = em.climb(task, batches, trial.parameters)
+            fit = replace(rest, trace=np.concatenate([fit.trace, rest.trace]))
