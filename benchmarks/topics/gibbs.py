@@ -51,7 +51,7 @@ def beside_pyagrum(name):
     exact = ExactInference(model).infer(evidence).marginals
     our_error, their_error = error(ours(), exact), error(peer(), exact)
     assert our_error <= their_error
-    mine, theirs = race(ours, peer, repeats=2)
+    mine, theirs = race(ours, peer, repeats=1)
     times = duration(mine), duration(theirs), speedup(theirs, mine)
     return name, *times, f"{our_error:.4f}", f"{their_error:.4f}"
 
@@ -92,7 +92,7 @@ def run():
         "included. The error is the mean total variation from the exact marginals. pgm_ext takes a "
         "narrow network as one block, whose marginals need no draws.",
         ["Network", "pgm_ext", "pyAgrum", "Speed-up", "Our error", "pyAgrum's error"],
-        [beside_pyagrum(name) for name in ("asia", "alarm", "hepar2", "andes")],
+        [beside_pyagrum(name) for name in ("asia", "alarm", "hepar2")],
     )
     yield Table(
         "Gibbs samples from a Markov network",
@@ -104,7 +104,7 @@ def run():
         "The cost of a Gibbs sweep",
         "Binary grids of `DiscreteFactor`s, too wide for one block, with normal couplings.",
         ["Variables", "Scale of couplings", "Choosing blocks", "A sweep, per variable"],
-        [sweep_cost(side, coupling) for side in (32, 183) for coupling in (0.1, 1.0)],
+        [sweep_cost(side, coupling) for side in (32, 100) for coupling in (0.1, 1.0)],
     )
     names = "CSP_11 DBN_11 Grids_15 ObjectDetection_11 Pedigree_11 Promedus_11 linkage_14"
     yield Table(

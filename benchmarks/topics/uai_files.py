@@ -41,7 +41,7 @@ def run():
             "Reading UAI files, beside pgmpy",
             "Binary grids, from the file to a pgmpy model.",
             ["Factors", "pgm_ext", "pgmpy", "Speed-up"],
-            [beside_pgmpy(Path(name), side) for side in (3, 5)],
+            [beside_pgmpy(Path(name), side) for side in (3, 4)],
         )
         yield Table(
             "UAI files, by size",

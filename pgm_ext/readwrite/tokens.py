@@ -58,7 +58,7 @@ class Tokens:
 
     def integers(self, n: int, what: str, minimum: int = 0, below: int | None = None) -> list[int]:
         """Read `n` whole numbers, from `minimum` to just under `below`."""
-        numbers = []
+        numbers: list[int] = []
         for word in self.words(n, what):
             number = int(word) if word.isdecimal() and len(word) <= _MOST_DIGITS else -1
             if number < minimum or (below is not None and number >= below):

@@ -22,7 +22,8 @@ from pgm_ext.networks.tables import FactorTables
 _GROWTH, _TIGHT_GROWTH = 2, 16
 _WEAKEST_TIE = 1.0  # below this, variables mix as well when drawn one at a time
 _TIE_NOISE = 0.3
-_MOST_PARTITIONS, _PARTITION_BUDGET = 12, 1e6  # the budget is in table entries
+_MOST_PARTITIONS, _PARTITION_BUDGET = 12, 10**6  # the budget is in table entries
+_SWEEPS_PER_PARTITION = 100  # about what it costs to choose one
 _SWEEPS_PER_FLIP = 4
 
 
@@ -39,7 +40,9 @@ class _Schedule:
         Several ways to split the other components into blocks, to be taken in turn.
     """
 
-    def __init__(self, original: FactorGraph, evidence: Evidence, rng: np.random.Generator) -> None:
+    def __init__(
+        self, original: FactorGraph, evidence: Evidence, n_partitions: int, rng: np.random.Generator
+    ) -> None:
         self.original, self.reduction = original, Reduction(original, evidence)
         self.graph = graph = self.reduction.graph
         ties = Ties(graph, _GROWTH, _TIGHT_GROWTH)
@@ -49,16 +52,15 @@ class _Schedule:
         if not passes.sample(states, 1, 0, beliefs, np.arange(graph.n_states)):
             raise ImpossibleEvidenceError
         self.conditionals, self.known = passes.conditionals, self.reduction.expand_beliefs(beliefs)
-        places = np.arange(self.known.size).reshape(self.known.shape)
+        places = np.arange(self.known.size, dtype=float).reshape(self.known.shape)
         self.slots = self.reduction.restrict_beliefs(places).astype(np.intp)
         self.partitions: list[Blocks] = []
         if ties.unsolved.any():
-            self._partition(ties, rng)
+            self._partition(ties, n_partitions, rng)
             self._prepare_bonds()
 
-    def _partition(self, ties: Ties, rng: np.random.Generator) -> None:
-        affordable = int(_PARTITION_BUDGET / len(self.graph.log_values))
-        for _ in range(min(max(affordable, 2), _MOST_PARTITIONS)):
+    def _partition(self, ties: Ties, n_partitions: int, rng: np.random.Generator) -> None:
+        for _ in range(n_partitions):
             strengths = ties.strengths * rng.lognormal(0, _TIE_NOISE, len(ties.strengths))
             strengths[strengths < _WEAKEST_TIE] = 0
             self.partitions.append(Blocks(self.graph, ties.partition(strengths)))
@@ -155,7 +157,12 @@ class SampledTables(TableSolver[Gibbs], SamplingSolver[FactorTables]):
     def starter(self, evidence: Evidence) -> Starter:
         """Reduce the graph and choose the blocks, once for all the chains."""
         rng = np.random.default_rng(self.engine.seed)
-        return partial(_BlockSampler, _Schedule(self.graph, evidence, rng))
+        n_sweeps = self.engine.n_chains * (self.burn_in + self.n_samples)
+        affordable = min(
+            _PARTITION_BUDGET // len(self.graph.log_values), n_sweeps // _SWEEPS_PER_PARTITION
+        )
+        n_partitions = min(max(affordable, 2), _MOST_PARTITIONS)
+        return partial(_BlockSampler, _Schedule(self.graph, evidence, n_partitions, rng))
 
     def start(
         self, evidence: Evidence, rng: np.random.Generator, states: IntArray | None = None

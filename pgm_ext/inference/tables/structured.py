@@ -184,7 +184,8 @@ class TableClusters(
     def kind_of(self, run: Run, converged: bool) -> Kind:
         """Say "exact" if the evidence leaves a forest, and no cluster cuts it."""
         assert isinstance(run, ClusterBeliefs)
-        return "exact" if run.blocks.independent and run.graph.traversal.is_forest else self.kind
+        exact = run.blocks.independent and run.graph.traversal.is_forest
+        return "exact" if exact else "lower_bound"
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Improve max-product's state a cluster at a time."""
