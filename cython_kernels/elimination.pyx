@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Greedy elimination orders, by weighted min-fill with scores that are kept up to date."""
 
 import numpy as np

@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Message passing on a junction tree that has one clique for each eliminated variable."""
 
 import numpy as np

@@ -10,7 +10,7 @@ from cpython.buffer cimport (
 )
 from libc.math cimport INFINITY, fabs, log
 from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memcmp, memcpy, strcmp
+from libc.string cimport memchr, memcmp, memcpy, strcmp
 
 from buffers cimport data_of, doubles, integers
 from draws cimport random_bits
@@ -78,6 +78,17 @@ cdef Py_ssize_t plain_size(table, variables, state_names, dict names) except -2:
         return buffer.len // sizeof(double)
     finally:
         PyBuffer_Release(&buffer)
+
+
+def list_states(list variables, dict names):
+    """Return each variable's state names as a tuple, and their numbers."""
+    cdef list states = [tuple(names[variable]) for variable in variables]
+    cardinalities = empty(len(states), INDEX)
+    cdef Py_ssize_t* counts = integers(cardinalities)
+    cdef Py_ssize_t v
+    for v in range(len(states)):
+        counts[v] = len(states[v])
+    return states, cardinalities
 
 
 def first_invalid(values):
@@ -274,7 +285,7 @@ cdef void map_entries(
         size *= g.cardinalities[variable]
 
 
-def expand_beliefs(graph, ranks, renamed, const double[::1] beliefs):
+def expand_beliefs(graph, ranks, renamed, beliefs):
     """Turn probabilities over the states that remain into (n, K) marginals."""
     cdef indices starts = integers(graph.state_offsets)
     cdef indices rank = integers(ranks), position = integers(renamed)
@@ -283,10 +294,11 @@ def expand_beliefs(graph, ranks, renamed, const double[::1] beliefs):
         width = max(width, starts[v + 1] - starts[v])
     full = zeros((n, width))
     cdef double* out = doubles(full)
+    cdef const double* remaining = doubles(beliefs)
     for v in range(n):
         for k in range(starts[v + 1] - starts[v]):
             if rank[starts[v] + k] >= 0:
-                out[v * width + k] = beliefs[n_read] if position[v] >= 0 else 1
+                out[v * width + k] = remaining[n_read] if position[v] >= 0 else 1
                 n_read += position[v] >= 0
     return full
 
@@ -330,7 +342,7 @@ def index_edges(cardinalities, scopes, scope_offsets):
 
 
 def find_zeros(log_values, table_offsets):
-    """Flag the factors that hold a zero."""
+    """Flag the factors that hold a zero; None if none does."""
     cdef const double* x = doubles(log_values)
     cdef indices entries = integers(table_offsets)
     cdef Py_ssize_t f, j, n = len(table_offsets) - 1
@@ -341,4 +353,4 @@ def find_zeros(log_values, table_offsets):
             if x[j] == -INFINITY:
                 flags[f] = True
                 break
-    return found
+    return found if memchr(flags, True, n) else None

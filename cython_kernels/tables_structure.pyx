@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """The structure of factor tables: their graph, and what their zeros rule out."""
 
 import numpy as np

@@ -51,28 +51,31 @@ def _(model: ClusterGraph) -> Form:
 @as_form.register
 def _(model: DiscreteBayesianNetwork) -> Form:
     cpds = {cpd.variable: cpd for cpd in model.cpds}
-    for node, parents in model._pred.items():
-        if node not in cpds:
+    parents_of, variables = model._pred, list(model._node)
+    factors, names = [], {}
+    for node in variables:
+        if (cpd := cpds.get(node)) is None:
             raise ValueError(f"Variable {node!r} has no CPD.")
-        if parents.keys() != set(cpds[node].variables[1:]):
+        if parents_of[node].keys() != set(cpd.variables[1:]):
             raise ValueError(
-                f"Variable {node!r} has the parents {list(parents)}, "
-                f"but its CPD is conditioned on {cpds[node].variables[1:]}."
+                f"Variable {node!r} has the parents {list(parents_of[node])}, "
+                f"but its CPD is conditioned on {cpd.variables[1:]}."
             )
-    return _compile(list(model), [cpds[node] for node in model], conditional=True)
+        factors.append(cpd)
+        if states := getattr(cpd, "state_names", {}).get(node):
+            names[node] = states
+    return _compile(variables, factors, names)
 
 
 def _compile(
-    variables: list[Variable], factors: list[DiscreteFactor], conditional: bool = False
+    variables: list[Variable],
+    factors: list[DiscreteFactor],
+    cpd_states: dict[Variable, list[State]] | None = None,
 ) -> FactorTables:
+    """Pack the factors, which are CPDs in the order of `variables` if there are `cpd_states`."""
     positions = {variable: position for position, variable in enumerate(variables)}
     # A variable's own CPD decides the order of its states; elsewhere its first factor does.
-    own = (
-        ((cpd.variable, cpd.state_names.get(cpd.variable)) for cpd in factors)
-        if conditional
-        else ()
-    )
-    names: dict[Variable, list[State]] = {name: states for name, states in own if states}
+    names, conditional = cpd_states or {}, cpd_states is not None
     for kind in set(map(type, factors)):
         if not issubclass(kind, DiscreteFactor):
             culprit = next(factor for factor in factors if type(factor) is kind)
@@ -89,8 +92,7 @@ def _compile(
             f"Variable {bare[0]!r} is in no factor." if bare else "The model is empty."
         )
 
-    state_names = [tuple(names[variable]) for variable in variables]
-    cardinalities = np.fromiter(map(len, state_names), np.intp, len(variables))
+    state_names, cardinalities = tables_forms.list_states(variables, names)
     if (entry := tables_forms.first_invalid(values)) >= 0:
         factor = factors[int(np.searchsorted(table_offsets, entry, side="right")) - 1]
         raise ValueError(

@@ -26,6 +26,8 @@ class FactorGraph:
 
     Attributes
     ----------
+    n_variables, n_states
+        The number of variables, and of their states together.
     state_offsets
         Where each variable starts in an array that has an entry per state.
     edge_factors, strides
@@ -49,6 +51,7 @@ class FactorGraph:
         self.scope_offsets = scope_offsets
         self.log_values = log_values
         self.table_offsets = table_offsets
+        self.n_variables = len(cardinalities)
         (
             self.state_offsets,
             self.message_offsets,
@@ -57,6 +60,7 @@ class FactorGraph:
             self.incident,
             self.incident_offsets,
         ) = tables_forms.index_edges(cardinalities, scopes, scope_offsets)
+        self.n_states: int = self.state_offsets.item(-1)
 
     @classmethod
     def of(cls, tables: FactorTables) -> Self:
@@ -68,16 +72,6 @@ class FactorGraph:
             tables.log_values,
             tables.table_offsets,
         )
-
-    @property
-    def n_variables(self) -> int:
-        """The number of variables."""
-        return len(self.cardinalities)
-
-    @property
-    def n_states(self) -> int:
-        """The number of states of all the variables together."""
-        return int(self.state_offsets[-1])
 
     @cached_property
     def largest_arity(self) -> int:
@@ -103,7 +97,8 @@ class FactorGraph:
     @cached_property
     def has_zeros(self) -> BoolArray:
         """Whether each factor holds a zero."""
-        return tables_forms.find_zeros(self.log_values, self.table_offsets)
+        found = tables_forms.find_zeros(self.log_values, self.table_offsets)
+        return np.zeros(len(self.table_offsets) - 1, dtype=bool) if found is None else found
 
     @cached_property
     def traversal(self) -> Traversal:

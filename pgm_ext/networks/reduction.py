@@ -50,7 +50,7 @@ class Reduction:
             weights = log_likelihood[self.allowed_states(position)]
             first = table_offsets[self.renamed[position]]  # a settled variable's is the constant
             sums[first : first + len(weights)] += weights
-        self.log_constant = float(sums[-1])
+        self.log_constant = float(sums.item(-1))
         self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-1], table_offsets)
 
     @cached_property
@@ -69,7 +69,7 @@ class Reduction:
         """Turn probabilities over the remaining states into the original (n, K) marginals."""
         if len(beliefs) != self.graph.n_states:
             raise ValueError(f"Expected {self.graph.n_states} beliefs, not {len(beliefs)}.")
-        beliefs = np.ascontiguousarray(beliefs, dtype=float)
+        beliefs = np.ascontiguousarray(beliefs, float)
         return tables_forms.expand_beliefs(self._original, self._ranks, self.renamed, beliefs)
 
     def restrict_beliefs(self, full: FloatArray) -> FloatArray:
@@ -97,8 +97,8 @@ def _allowed_states(graph: FactorGraph, evidence: Evidence) -> BoolArray:
     for position, log_likelihood in evidence.log_likelihoods.items():
         first = graph.state_offsets[position]
         allowed[first : first + len(log_likelihood)] &= log_likelihood > -np.inf
-    zeros = graph.has_zeros
-    if np.count_nonzero(zeros) and not tables_structure.Constraints(graph, allowed, zeros).prune():
+    zeros = tables_forms.find_zeros(graph.log_values, graph.table_offsets)
+    if zeros is not None and not tables_structure.Constraints(graph, allowed, zeros).prune():
         raise ImpossibleEvidenceError
     return allowed
 

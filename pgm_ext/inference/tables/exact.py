@@ -11,11 +11,11 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.posterior import Posterior
-from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
-from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.inference.tables.junction_tree import JunctionTree, TreeCache
 from pgm_ext.networks.evidence import FREE, Evidence
+from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
@@ -23,13 +23,14 @@ _PARTS_WORTH_SEEKING = 16  # a tree that costs less than this many parts is left
 
 
 @ExactInference.solves(FactorTables)
-class ExactTables(TableSolver[ExactInference]):
+class ExactTables(Solver[FactorTables, ExactInference]):
     """A junction tree on what remains given the evidence."""
 
     exact = True
 
     def __init__(self, network: FactorTables, engine: ExactInference) -> None:
         super().__init__(network, engine)
+        self.graph = FactorGraph.of(network)
         self.trees = TreeCache(engine.memory_limit)
 
     def infer(self, evidence: Evidence) -> Posterior:

@@ -47,6 +47,8 @@ class JunctionTree:
         The entries of all the cliques. A run takes a few nanoseconds for each.
     n_bytes
         The memory of a run, which holds the factors and the separators but no clique.
+    fits
+        Whether that is within the limit.
 
     Examples
     --------
@@ -72,11 +74,7 @@ class JunctionTree:
         self.elimination = find_elimination(graph, maximised, memory_limit / 8 - n_fixed, quick)
         self.work = self.elimination.work
         self.n_bytes = 8 * (n_fixed + self.elimination.n_entries)
-
-    @property
-    def fits(self) -> bool:
-        """Whether a run is within the memory limit."""
-        return self.n_bytes <= self.memory_limit and self.elimination.cliques is not None
+        self.fits = self.n_bytes <= memory_limit and self.elimination.cliques is not None
 
     def check_size(self) -> None:
         """Raise `TooLargeError` unless the tree `fits`."""
@@ -166,5 +164,8 @@ class TreeCache:
             tree = JunctionTree(
                 graph, memory_limit=self._memory_limit, maximised=maximised, quick=quick
             )
-            self._trees = dict([*self._trees.items(), (key, tree)][-self._SIZE :])
+            trees = self._trees | {key: tree}
+            if len(trees) > self._SIZE:
+                del trees[next(iter(trees))]
+            self._trees = trees
         return tree

@@ -64,11 +64,23 @@ def find_elimination(
     best = _probe(graph) or Eliminator(graph, stages, True, 0, 0)
     if best.work or not best.run(_HOPELESS_WORK):
         return Elimination(None, None, _HOPELESS_WORK, best.n_entries)
+    if not quick and _STEPS_PER_ENTRY * best.work > _TRY_OVERHEAD:
+        best = _improve(best, graph, stages, most_entries)
+    found = Elimination(*best.cliques(), best.work, best.n_entries)
+    if found.n_entries <= most_entries or not graph.n_variables:
+        return found
+    return _checkpointed(found, graph.cardinalities, stages)
+
+
+def _improve(
+    best: Eliminator, graph: FactorGraph, stages: IntArray | None, most_entries: float
+) -> Eliminator:
+    """Try other orders while that is cheap beside the best one's work; return the best."""
     per_try = n_steps = best.n_steps + _TRY_OVERHEAD
     for attempt in itertools.count():
         excess = best.n_entries / max(most_entries, 1)
         most_steps = _MOST_STEPS if excess < _USUAL_GAIN else _MOST_STEPS / 10
-        if quick or n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, most_steps):
+        if n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, most_steps):
             break
         if attempt > 1 and excess > _MOST_GAIN:
             break
@@ -77,10 +89,7 @@ def find_elimination(
         if rival.run(slack * best.work):
             best = min(best, rival, key=lambda e: (max(e.n_entries, most_entries), e.work))
         n_steps += rival.n_steps + _TRY_OVERHEAD
-    found = Elimination(*best.cliques(), best.work, best.n_entries)
-    if found.n_entries <= most_entries or not graph.n_variables:
-        return found
-    return _checkpointed(found, graph.cardinalities, stages)
+    return best
 
 
 def _checkpointed(
@@ -122,9 +131,10 @@ def _rival(graph: FactorGraph, stages: IntArray | None, attempt: int) -> Elimina
 
 def _probe(graph: FactorGraph) -> Eliminator | None:
     """Return a hopeless elimination of a small part of a large graph, if there is one."""
+    n_variables = graph.n_variables
     for size in _PROBE_SIZES:
-        if graph.n_variables > 4 * size:
-            stages = np.full(graph.n_variables, -1, dtype=np.intp)
+        if n_variables > 4 * size:
+            stages = np.full(n_variables, -1, dtype=np.intp)
             stages[graph.traversal.variables[:size]] = 0
             part = Eliminator(graph, stages, True, 0, 0)
             if not part.run(_HOPELESS_WORK):
