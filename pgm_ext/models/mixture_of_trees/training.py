@@ -1,0 +1,159 @@
+"""The steps of EM for a mixture of trees (Meilă and Jordan, 2000)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import xlogy
+
+from pgm_ext._kernels import dependency_trees
+from pgm_ext._utils.frames import MISSING, Codes, Schema
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.inference.solver import Expectations
+from pgm_ext.learning.em import EngineFactory
+from pgm_ext.learning.pair_counts import PairCounter
+from pgm_ext.learning.trees import NO_PARENT, fit_forests
+from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters, as_rows, normalize
+from pgm_ext.models.mixture_of_trees.rows import Rows, subsample
+
+# A component does not count a row for which it is less responsible than this.
+_NEGLIGIBLE = 1e-9
+_CLUSTERING_STEPS = 40
+_HOTTEST = 0.35
+
+
+class Smoothing(NamedTuple):
+    """The imaginary rows in each component: some like the whole table's, and some uniform."""
+
+    shrinkage: float
+    uniform: float
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureTask:
+    """EM for the log-likelihood plus a log prior, which the M-step maximises exactly.
+
+    The prior is the log-likelihood of some imaginary rows under each component, less `penalty` nats
+    for each parameter of each edge.
+
+    Attributes
+    ----------
+    prior
+        The pair counts of the imaginary rows.
+    total_weight
+        The number of rows in all the batches.
+    annealing_rounds
+        How long `initial` anneals.
+    """
+
+    schema: Schema
+    counter: PairCounter
+    n_components: int
+    penalty: float | None
+    shared: bool
+    prior: FloatArray
+    total_weight: float
+    annealing_rounds: int = 0
+
+    def size(self, batch: Rows) -> float:
+        """Count the rows in a batch."""
+        return float(batch.weights.sum())
+
+    def smoothed(self, moments: FloatArray, smoothing: Smoothing) -> Self:
+        """Return the task for rows whose components have these `moments`."""
+        pooled = self.counter.expand(moments.sum(axis=0))
+        total = float(moments[:, 0, 0].sum())
+        prior = smoothing.shrinkage / total * pooled + self.counter.spread(smoothing.uniform)
+        return replace(self, prior=prior, total_weight=total)
+
+    def initial(self, batches: Sequence[Rows], rng: np.random.Generator) -> MixtureParameters:
+        """Grow trees on the clusters of a sample, and anneal them if asked."""
+        sample = subsample(batches, self.counter.n_states, rng)
+        clusters = self.cluster(sample, rng)
+        if not self.annealing_rounds:
+            return self.maximize(None, self.moments(clusters, sample)[0])
+        # A tree fits its own rows too well to let them go, so here it never judges those.
+        folds = sample.folds(rng)
+        parts = np.array([self.moments(clusters, fold)[0] for fold in folds])
+        for beta in np.linspace(_HOTTEST, 1, self.annealing_rounds):
+            for index, fold in enumerate(folds):
+                parts[index] = 0
+                parts[index] = self.moments(self.maximize(None, parts.sum(axis=0)), fold, beta)[0]
+        return self.maximize(None, parts.sum(axis=0))
+
+    def cluster(self, rows: Rows, rng: np.random.Generator) -> MixtureParameters:
+        """Fit components without edges, which finds clusters far more surely than trees do."""
+        counter, n = self.counter, len(self.schema.columns)
+        indicators = (rows.codes[:, counter.column_of] == counter.state_of).astype(float)
+        shares = rng.dirichlet(np.ones(self.n_components), len(indicators))
+        for _ in range(_CLUSTERING_STEPS):
+            shares *= rows.weights[:, None] / min(rows.weights.mean(), 1)
+            counts, sizes = indicators.T @ shares + 0.5, shares.sum(axis=0) + 1
+            tables = counts / counter.sum_states(counts)[counter.column_of]
+            shares = normalize(indicators @ np.log(tables) + np.log(sizes))[0]
+        parents = np.full((self.n_components, n), NO_PARENT)
+        orders = np.tile(np.arange(n), (self.n_components, 1))
+        tables = np.ascontiguousarray(tables.T)[..., None]
+        return MixtureParameters(self.schema, sizes / sizes.sum(), parents, orders, tables)
+
+    def expect(
+        self, parameters: MixtureParameters, batch: Rows, engine: EngineFactory | None, start: Any
+    ) -> Expectations:
+        """Return each component's expected moments, and the batch's part of the objective."""
+        moments, log_likelihood = self.moments(parameters, batch)
+        log_prior = self.log_prior(parameters) * self.size(batch) / self.total_weight
+        return Expectations(moments, log_likelihood + log_prior, "exact")
+
+    def moments(
+        self, parameters: MixtureParameters, batch: Rows, beta: float = 1
+    ) -> tuple[FloatArray, float]:
+        """Return the (K, R, R) moments and the log-likelihood, at inverse temperature `beta`."""
+        moments = np.zeros((self.n_components, self.counter.n_moments, self.counter.n_moments))
+        trees, log_likelihood = parameters.kernel(), 0.0
+        for rows in self.counter.chunks(len(batch.codes)):
+            codes, weights = batch.codes[rows], batch.weights[rows]
+            shares, log_likelihoods = normalize(beta * parameters.log_joint(codes))
+            log_likelihood += weights @ log_likelihoods
+            self._add_moments(trees, np.ascontiguousarray(codes), shares, weights, moments)
+        return moments, log_likelihood
+
+    def maximize(self, parameters: MixtureParameters | None, statistics: Any) -> MixtureParameters:
+        """Fit a tree to each component's moments."""
+        counts = [self.counter.expand(moments) + self.prior for moments in statistics]
+        forests = fit_forests(self.counter, counts, penalty=self.penalty, shared=self.shared)
+        sizes = statistics[:, 0, 0]
+        return MixtureParameters(self.schema, sizes / sizes.sum(), *forests)
+
+    def log_prior(self, parameters: MixtureParameters) -> float:
+        """Return the part of the objective that does not depend on the rows."""
+        counter, parents = self.counter, parameters.parents
+        parent = parents[:, counter.column_of, None]
+        at_root, given = parent == NO_PARENT, np.arange(parameters.tables.shape[2])
+        states = np.arange(counter.n_states)[:, None]
+        in_use = given < np.where(at_root, 1, counter.cardinalities[parent])
+        columns = np.where(at_root | ~in_use, states, counter.offsets[parent] + given)
+        imagined = xlogy(self.prior[states, columns] * in_use, parameters.tables).sum()
+        freedom = counter.cardinalities - 1
+        n_parameters = (freedom * freedom[parents])[parents != NO_PARENT].sum()
+        return float(imagined - (self.penalty or 0) * n_parameters)
+
+    def _add_moments(
+        self,
+        trees: dependency_trees.Trees,
+        codes: Codes,
+        shares: FloatArray,
+        weights: FloatArray,
+        moments: FloatArray,
+    ) -> None:
+        counter, has_gap = self.counter, codes.min(axis=1) == MISSING
+        for component, share in enumerate(np.ascontiguousarray(shares.T)):
+            counted, weight = share > _NEGLIGIBLE, share * weights
+            if len(whole := np.flatnonzero(counted & ~has_gap)):
+                moments[component] += counter.moments(codes[whole], weight[whole])
+            if len(gappy := np.flatnonzero(counted & has_gap)):
+                covariances = np.zeros((counter.n_states, counter.n_states))
+                beliefs = trees.beliefs(
+                    component, as_rows(codes[gappy]), weight[gappy], covariances
+                )
+                moments[component] += counter.expected_moments(beliefs, covariances, weight[gappy])
