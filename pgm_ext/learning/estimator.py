@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pgmpy.models import DiscreteMarkovNetwork
@@ -11,10 +11,12 @@ from pgmpy.parameter_estimator.base import BaseParameterEstimator
 
 from pgm_ext._utils.checks import check_count, check_number
 from pgm_ext._utils.convergence import warn_unconverged
+from pgm_ext._utils.frames import TableLike
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Seed
 from pgm_ext.learning.ascent import BatchSum, Objective, climb_lbfgs, climb_stochastic, random_keys
 from pgm_ext.learning.em import Fit
+from pgm_ext.learning.fields.problem import FieldProblem
 from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
 
 
@@ -63,6 +65,26 @@ class GradientEstimator(BaseParameterEstimator, ABC):
         for name in ("n_epochs", "batch_size"):
             if getattr(self, name) is not None:
                 check_count(getattr(self, name), name)
+
+    def fit(
+        self,
+        model: DiscreteMarkovNetwork,
+        data: TableLike,
+        sample_weight: Any = None,
+        *,
+        seed: Seed = 0,
+    ) -> Self:
+        """Estimate the factors of a Markov network, which is left as it is; return the estimator.
+
+        As in pgmpy, `parameters_` then holds the factors and `state_names_` their states. `weights_`
+        and `trace_` are those of a `MarkovRandomField`.
+        """
+        problem = FieldProblem(model, data, sample_weight)
+        fit = self.run(problem.task, problem.batches, seed)
+        found, schema = problem.parameters(fit.parameters), problem.schema
+        self.parameters_, self.weights_, self.trace_ = found.to_factors(), found.weights, fit.trace
+        self.state_names_ = dict(zip(schema.columns, map(list, schema.states), strict=True))
+        return self
 
     def run(self, task: GradientTask[Batch], batches: Sequence[Batch], seed: Seed) -> Fit[Weights]:
         """Fit a task's weights to the batches."""
@@ -166,3 +188,12 @@ class DeterministicEstimator(GradientEstimator):
         total, keys = BatchSum(objective, self.n_jobs), random_keys(rng)
         parts = dict(enumerate(batches))
         return lambda weights: total(parts, weights, weights, keys)
+
+
+def check_estimator(estimator: object) -> None:
+    """Refuse anything but None or an instance of a gradient estimator."""
+    if not isinstance(estimator, GradientEstimator | None):
+        raise TypeError(
+            "estimator must be an instance such as ContrastiveDivergence(), MaximumLikelihood() "
+            f"or PseudoLikelihood(); got {estimator!r}."
+        )

@@ -1,0 +1,246 @@
+"""Many rows of states on one factor graph, for learning its tables. A missing cell is negative."""
+
+import numpy as np
+
+from libc.math cimport INFINITY
+from libc.stdint cimport uint64_t
+
+from draws cimport pick, uniform
+from factor_graph cimport Graph, entry_at, indices, log_conditional, view
+from interrupt cimport check_interrupt
+from vecmath cimport softmax
+
+
+cdef inline bint is_observed(const Graph* g, Py_ssize_t factor, indices states) noexcept nogil:
+    cdef Py_ssize_t edge
+    for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+        if states[g.scopes[edge]] < 0:
+            return False
+    return True
+
+
+def count(graph, const Py_ssize_t[:, ::1] rows, const double[::1] shares, double[::1] counts):
+    """Add each row's share to the entry that it selects in each factor that it wholly observes."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t row, factor
+    with nogil:
+        for row in range(rows.shape[0]):
+            for factor in range(g.n_factors):
+                if is_observed(&g, factor, &rows[row, 0]):
+                    counts[entry_at(&g, factor, &rows[row, 0])] += shares[row]
+
+
+def log_weights(graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows):
+    """Return the log of the factors' product at each complete row."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t row, factor
+    sums = np.zeros(rows.shape[0])
+    cdef double[::1] out = sums
+    with nogil:
+        for row in range(rows.shape[0]):
+            for factor in range(g.n_factors):
+                out[row] += log_values[entry_at(&g, factor, &rows[row, 0])]
+    return sums
+
+
+def sweep(
+    graph, const double[::1] log_values, Py_ssize_t[:, ::1] rows, const Py_ssize_t[:, ::1] known,
+    Py_ssize_t n_sweeps, uint64_t key,
+):
+    """Redraw each variable of each row in turn; given `known`, only those that it misses."""
+    cdef Graph g = view(graph)
+    cdef double[::1] chances = np.empty(g.state_offsets[g.n_variables])
+    cdef Py_ssize_t row, variable, n_states, _
+    cdef uint64_t counter = 0
+    cdef bint clamped = known is not None
+    g.log_values = &log_values[0]
+    with nogil:
+        for _ in range(n_sweeps):
+            for variable in range(g.n_variables):
+                n_states = g.cardinalities[variable]
+                # Rows are independent, so the processor overlaps their updates.
+                for row in range(rows.shape[0]):
+                    if clamped and known[row, variable] >= 0:
+                        continue
+                    log_conditional(&g, variable, &rows[row, 0], &chances[0])
+                    if softmax(&chances[0], &chances[0], n_states) > -INFINITY:
+                        rows[row, variable] = pick(&chances[0], n_states, uniform(key, counter))
+                    counter += 1
+                    if counter % 65536 == 0:
+                        check_interrupt()
+
+
+cdef inline bint has_blanket(const Graph* g, Py_ssize_t variable, indices states) noexcept nogil:
+    cdef Py_ssize_t slot
+    for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+        if not is_observed(g, g.edge_factors[g.incident[slot]], states):
+            return False
+    return True
+
+
+def exposed_cells(graph, const Py_ssize_t[:, ::1] rows):
+    """Flag the observed cells that have a missing neighbour."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t row, variable
+    flags = np.zeros((rows.shape[0], g.n_variables), dtype=np.uint8)
+    cdef unsigned char[:, ::1] out = flags
+    with nogil:
+        for row in range(rows.shape[0]):
+            for variable in range(g.n_variables):
+                if rows[row, variable] >= 0:
+                    out[row, variable] = not has_blanket(&g, variable, &rows[row, 0])
+    return flags.view(bool)
+
+
+def pseudo_likelihood(
+    graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows, const double[::1] shares,
+    double[::1] gradient,
+):
+    """Return Σ share · log P(cell | its neighbours) where all are observed; add to its gradient."""
+    cdef Graph g = view(graph)
+    cdef double[::1] slopes = np.empty(g.state_offsets[g.n_variables])
+    cdef Py_ssize_t row, variable, slot, edge, first, k, state, n_states
+    cdef indices states
+    cdef double own, objective = 0
+    cdef bint complete
+    g.log_values = &log_values[0]
+    with nogil:
+        for row in range(rows.shape[0]):
+            states, complete = &rows[row, 0], True
+            for variable in range(g.n_variables):
+                complete &= states[variable] >= 0
+            for variable in range(g.n_variables):
+                state, n_states = states[variable], g.cardinalities[variable]
+                if not (complete or (state >= 0 and has_blanket(&g, variable, states))):
+                    continue
+                log_conditional(&g, variable, states, &slopes[0])
+                own = slopes[state]
+                objective += shares[row] * (own - softmax(&slopes[0], &slopes[0], n_states))
+                slopes[state] -= 1
+                for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+                    edge = g.incident[slot]
+                    first = entry_at(&g, g.edge_factors[edge], states) - g.strides[edge] * state
+                    for k in range(n_states):
+                        gradient[first + k * g.strides[edge]] -= shares[row] * slopes[k]
+    return objective
+
+
+cdef class Stacker:
+    """Lays the missing parts of many rows side by side, as one graph.
+
+    It runs twice: to measure its outputs, and then to write them.
+    """
+
+    cdef Graph g
+    cdef object graph
+    cdef bint writing
+    cdef Py_ssize_t n_variables, n_factors, n_edges, n_entries
+    cdef Py_ssize_t[::1] variables, owners, scopes, scope_offsets, places, table_offsets
+    # For the row in hand: each variable's place in the stack or -1, and those that have one.
+    cdef Py_ssize_t[::1] renamed, members, last_seen
+
+    def __init__(self, graph):
+        self.graph, self.g = graph, view(graph)
+        self.renamed = np.full(self.g.n_variables, -1, dtype=np.intp)
+        self.members = np.empty(self.g.n_variables, dtype=np.intp)
+
+    def measure(self, const Py_ssize_t[:, ::1] rows, const Py_ssize_t[:, ::1] items):
+        """Return the table entries that each item needs.
+
+        An item is a row and a focus. With a focus of -1 it covers the row's missing cells, and
+        otherwise that variable and the missing cells that are connected to it.
+        """
+        self.writing = False
+        return self.walk(rows, items)
+
+    def stack(self, const Py_ssize_t[:, ::1] rows, const Py_ssize_t[:, ::1] items):
+        """Return the stack's arrays.
+
+        They are each variable's original and item, the scopes and their offsets, and each entry's
+        place in the original tables and the tables' offsets. An item's focus is its first variable.
+        """
+        self.measure(rows, items)
+        sizes = (self.n_variables, self.n_variables, self.n_edges, self.n_factors + 1,
+                 self.n_entries, self.n_factors + 1)
+        arrays = tuple([np.zeros(size, dtype=np.intp) for size in sizes])
+        self.variables, self.owners, self.scopes, self.scope_offsets = arrays[:4]
+        self.places, self.table_offsets = arrays[4:]
+        self.writing = True
+        self.walk(rows, items)
+        return arrays
+
+    cdef walk(self, const Py_ssize_t[:, ::1] rows, const Py_ssize_t[:, ::1] items):
+        cdef Py_ssize_t item, before
+        cdef Py_ssize_t[::1] sizes = np.empty(items.shape[0], dtype=np.intp)
+        self.last_seen = np.full(self.g.n_factors, -1, dtype=np.intp)
+        self.n_variables = self.n_factors = self.n_edges = self.n_entries = 0
+        with nogil:
+            for item in range(items.shape[0]):
+                before = self.n_entries
+                self.add_item(item, &rows[items[item, 0], 0], items[item, 1])
+                sizes[item] = self.n_entries - before
+                if item % 1024 == 1023:
+                    check_interrupt()
+        return np.asarray(sizes)
+
+    cdef void add_item(self, Py_ssize_t item, indices states, Py_ssize_t focus) noexcept nogil:
+        cdef const Graph* g = &self.g
+        cdef Py_ssize_t variable, slot, edge, factor, first = self.n_variables, done = 0
+        if focus >= 0:
+            self.add_variable(focus, item, first)
+        else:
+            for variable in range(g.n_variables):
+                if states[variable] < 0:
+                    self.add_variable(variable, item, first)
+        while done < self.n_variables - first:
+            variable = self.members[done]
+            done += 1
+            for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+                factor = g.edge_factors[g.incident[slot]]
+                if self.last_seen[factor] == item:
+                    continue
+                self.last_seen[factor] = item
+                for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                    if states[g.scopes[edge]] < 0 and self.renamed[g.scopes[edge]] < 0:
+                        self.add_variable(g.scopes[edge], item, first)
+                self.add_factor(factor, states)
+        for slot in range(done):
+            self.renamed[self.members[slot]] = -1
+
+    cdef void add_variable(
+        self, Py_ssize_t variable, Py_ssize_t item, Py_ssize_t first
+    ) noexcept nogil:
+        self.members[self.n_variables - first] = variable
+        self.renamed[variable] = self.n_variables
+        if self.writing:
+            self.variables[self.n_variables], self.owners[self.n_variables] = variable, item
+        self.n_variables += 1
+
+    cdef void add_factor(self, Py_ssize_t factor, indices states) noexcept nogil:
+        """Append the slice of a factor that the row's other cells select."""
+        cdef const Graph* g = &self.g
+        cdef Py_ssize_t edge, variable, n_states, entry, k, size = 1, shift = 0
+        cdef Py_ssize_t* places = NULL
+        if self.writing:
+            places = &self.places[self.n_entries]
+        for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+            variable = g.scopes[edge]
+            if self.renamed[variable] < 0:
+                shift += g.strides[edge] * states[variable]
+                continue
+            n_states = g.cardinalities[variable]
+            if self.writing:
+                self.scopes[self.n_edges] = self.renamed[variable]
+                # Add a fastest axis in place, from the back.
+                for entry in range(size - 1, -1, -1):
+                    for k in range(n_states - 1, -1, -1):
+                        places[entry * n_states + k] = places[entry] + k * g.strides[edge]
+            self.n_edges += 1
+            size *= n_states
+        self.n_factors += 1
+        self.n_entries += size
+        if self.writing:
+            for entry in range(size):
+                places[entry] += g.table_offsets[factor] + shift
+            self.scope_offsets[self.n_factors] = self.n_edges
+            self.table_offsets[self.n_factors] = self.n_entries

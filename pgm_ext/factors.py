@@ -1,0 +1,126 @@
+"""Factors whose tables are made of weighted features."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import wraps
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+from pgmpy.factors.discrete import DiscreteFactor
+
+from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_number, read_only
+from pgm_ext._utils.types import FloatArray, State, Variable
+
+_LARGEST_LOG = 700.0
+
+
+def _on_table(operation: Callable[..., Any], inplace_at: int) -> Callable[..., Any]:
+    """Wrap an operation after which the features would no longer describe the table."""
+
+    @wraps(operation, assigned=("__name__",))
+    def method(self: "LogLinearFactor", *args: Any, **kwargs: Any) -> Any:
+        """Do as `DiscreteFactor` does. The result is a plain factor, even in place."""
+        inplace = args[inplace_at] if len(args) > inplace_at >= 0 else kwargs.get("inplace", True)
+        table = self.to_factor()
+        result = operation(table, *args, **kwargs)
+        if inplace:
+            self.__class__, self.__dict__ = DiscreteFactor, vars(table)
+        return result
+
+    return method
+
+
+class LogLinearFactor(DiscreteFactor):
+    """The factor exp(Σ_k weights[k] · features[k](states)).
+
+    Features with the same name share one weight, in every factor of a network that is fitted.
+
+    pgmpy's engines refuse a mixture of factor classes, so a `MarkovRandomField` keeps the features
+    aside and holds `to_factor()`. Products, marginals and the like are plain factors too.
+
+    Parameters
+    ----------
+    variables, cardinality, state_names
+        As in `DiscreteFactor`.
+    features
+        By name: a table of shape `cardinality`, or a function of one state name per variable.
+    weights
+        By name, or in the order of `features`. The default is 0.
+
+    Examples
+    --------
+    >>> factor = LogLinearFactor(["a", "b"], [2, 2], {"agree": np.eye(2)}, {"agree": np.log(3)})
+    >>> factor.values.round(6).tolist()
+    [[3.0, 1.0], [1.0, 3.0]]
+    >>> type(factor * factor).__name__
+    'DiscreteFactor'
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        cardinality: Sequence[int],
+        features: Mapping[Hashable, Any],
+        weights: Mapping[Hashable, float] | Sequence[float] | None = None,
+        state_names: Mapping[Variable, Sequence[State]] | None = None,
+    ) -> None:
+        if not isinstance(features, Mapping) or not features:
+            raise TypeError(
+                "features must be a dictionary of tables or functions, such as "
+                "{'agree': np.eye(2)}. Equal names tie weights."
+            )
+        shape = tuple(check_count(size, "Each cardinality") for size in cardinality)
+        check_memory(8 * (len(features) + 1) * np.prod(shape, dtype=float), "The features")
+        given = state_names or {}
+        names = {
+            v: list(given.get(v, range(size))) for v, size in zip(variables, shape, strict=False)
+        }
+        super().__init__(variables, shape, np.ones(shape), names)
+        self.features = {
+            name: _feature_table(name, feature, list(names.values()), shape)
+            for name, feature in features.items()
+        }
+        self.weights = _named_weights(weights, list(features))
+        logs = np.asarray(sum(self.weights[name] * self.features[name] for name in features))
+        if abs(logs.max()) > _LARGEST_LOG:  # a constant factor changes no probability
+            logs -= logs.max()
+        self.values = DiscreteFactor(variables, shape, np.exp(logs)).values
+
+    def to_factor(self) -> DiscreteFactor:
+        """Return the table as a plain factor, which pgmpy can multiply with any other."""
+        table = super().copy()
+        table.__class__ = DiscreteFactor
+        return table
+
+    def copy(self) -> Self:
+        """Return a factor with the same features and weights."""
+        twin = super().copy()
+        twin.features, twin.weights = dict(self.features), dict(self.weights)
+        return twin
+
+    marginalize = _on_table(DiscreteFactor.marginalize, 1)
+    maximize = _on_table(DiscreteFactor.maximize, 1)
+    normalize = _on_table(DiscreteFactor.normalize, 0)
+    reduce = _on_table(DiscreteFactor.reduce, 1)
+    sum = _on_table(DiscreteFactor.sum, 1)
+    product = _on_table(DiscreteFactor.product, 1)
+    divide = _on_table(DiscreteFactor.divide, 1)
+    set_value = _on_table(DiscreteFactor.set_value, -1)
+
+
+def _feature_table(
+    name: Hashable, feature: Any, states: list[list[State]], shape: tuple[int, ...]
+) -> FloatArray:
+    if callable(feature):
+        feature = np.reshape([feature(*joint) for joint in product(*states)], shape)
+    return read_only(as_floats(feature, f"The feature {name!r}", shape))
+
+
+def _named_weights(weights: Any, names: list[Hashable]) -> dict[Hashable, float]:
+    if weights is None:
+        weights = {}
+    elif not isinstance(weights, Mapping):
+        weights = dict(zip(names, as_floats(weights, "weights", (len(names),)), strict=True))
+    if unknown := [name for name in weights if name not in names]:
+        raise ValueError(f"There is a weight for {unknown[0]!r}, but no such feature.")
+    return {name: check_number(weights.get(name, 0), f"The weight of {name!r}") for name in names}

@@ -1,0 +1,326 @@
+"""The Markov random field."""
+
+import copy
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pgmpy.factors.discrete import DiscreteFactor
+from pgmpy.models import DiscreteMarkovNetwork
+from sklearn.exceptions import NotFittedError
+
+from pgm_ext._kernels import fields
+from pgm_ext._utils.checks import check_count, check_memory
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.frames import Schema, TableLike
+from pgm_ext._utils.types import IntArray, Seed, State, Variable
+from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
+from pgm_ext.factors import LogLinearFactor
+from pgm_ext.learning.annealing import LogPartition, warn_estimated
+from pgm_ext.learning.contrastive import ContrastiveDivergence
+from pgm_ext.learning.em import EngineFactory, check_engine
+from pgm_ext.learning.estimator import GradientEstimator, check_estimator
+from pgm_ext.learning.fields.problem import FieldProblem, model_columns
+from pgm_ext.learning.fields.stacks import incomplete_rows
+from pgm_ext.learning.fields.training import collapse
+from pgm_ext.learning.likelihood import MaximumLikelihood
+from pgm_ext.models.markov_field import sums
+from pgm_ext.networks.forms import as_form
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.tables import FactorTables
+
+# What one iteration of the default, exact fit may take: clique entries, and entries of stacks.
+_MOST_EXACT_WORK, _MOST_STACKED_ENTRIES = 3e7, 2e6
+
+
+class MarkovRandomField(DiscreteMarkovNetwork):
+    """A Markov network that learns its factors from a frame, with a column per variable.
+
+    Each edge or clique gets a full table, unless a `LogLinearFactor` over it has been added. Once
+    fitted it is an ordinary pgmpy model, with one plain `DiscreteFactor` per scope.
+
+    Parameters
+    ----------
+    edges
+        Tuples of variables: pairs, or cliques of any size.
+    latents
+        The variables that have no column: a list of binary ones, or their numbers of states by name.
+    state_names
+        The states of some variables, where the data may not show them all.
+    seed
+        The source of the randomness in `fit`, and in estimates of log Z.
+
+    Attributes
+    ----------
+    parameters_, weights_
+        The fitted tables as arrays, and the weight of each named feature.
+    estimator_
+        The estimator that was used.
+    trace_, converged_
+        The objective per row after each iteration of L-BFGS, or the log pseudo-likelihood of some
+        rows after each epoch; and whether any tolerance was met.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"sky": ["sun"] * 6 + ["rain"] * 4, "hat": [1] * 5 + [0] * 5})
+    >>> model = MarkovRandomField([("sky", "hat")]).fit(frame)
+    >>> model.predict(pd.DataFrame({"hat": [0, 1]}))["sky"].tolist()
+    ['rain', 'sun']
+    """
+
+    def __init__(
+        self,
+        edges: Iterable[Sequence[Variable]] | None = None,
+        latents: Iterable[Variable] | Mapping[Variable, int] = (),
+        *,
+        state_names: Mapping[Variable, Sequence[State]] | None = None,
+        seed: Seed = 0,
+    ) -> None:
+        super().__init__(latents=[latents] if isinstance(latents, str) else list(latents))
+        self.seed = seed
+        self.templates: list[DiscreteFactor] = []
+        self.cliques = [_as_clique(edge) for edge in (() if edges is None else edges)]
+        for clique in self.cliques:
+            self._join(clique)
+        self.state_names: dict[Variable, tuple[State, ...]] = {}
+        for variable, size in latents.items() if isinstance(latents, Mapping) else ():
+            n_states = check_count(size, f"The number of states of {variable!r}")
+            self.state_names[variable] = tuple(range(n_states))
+        for variable, states in (state_names or {}).items():
+            if not 0 < len(set(states)) == len(states):
+                raise ValueError(f"The states of {variable!r} must be distinct; got {states!r}.")
+            self.state_names[variable] = tuple(states)
+
+    @classmethod
+    def from_network(cls, network: DiscreteMarkovNetwork, *, seed: Seed = 0) -> Self:
+        """Return a field with a network's graph, latents and factors, whose values `fit` replaces."""
+        if not isinstance(network, DiscreteMarkovNetwork):
+            raise TypeError(f"network must be a DiscreteMarkovNetwork, not {network!r}.")
+        model = cls(latents=network.latents or (), seed=seed)
+        model.add_nodes_from(network.nodes)
+        model.add_edges_from(network.edges)
+        model.add_factors(*(factor.copy() for factor in network.factors))
+        return model
+
+    def _join(self, clique: Sequence[Variable]) -> None:
+        for variable in clique:
+            self.add_node(variable)
+        self.add_edges_from(combinations(clique, 2))
+
+    def add_factors(self, *factors: DiscreteFactor) -> None:
+        """Add factors, with any nodes and edges that they need.
+
+        A `LogLinearFactor` is held as a plain table, and its features are kept for `fit`.
+        """
+        for factor in factors:
+            if not isinstance(factor, DiscreteFactor):
+                raise TypeError(f"A factor must be a DiscreteFactor, not {factor!r}.")
+        for factor in factors:
+            self._join(factor.variables)
+            self.templates.append(factor.copy())
+            self.factors.append(
+                factor.to_factor() if isinstance(factor, LogLinearFactor) else factor
+            )
+
+    def remove_factors(self, *factors: DiscreteFactor) -> None:
+        """Remove factors, and the features of any scope that is left without one."""
+        super().remove_factors(*factors)
+        scopes = {frozenset(factor.variables) for factor in self.factors}
+        self.templates = [t for t in self.templates if frozenset(t.variables) in scopes]
+
+    def copy(self) -> Self:
+        """Return an independent model of the same class."""
+        return copy.deepcopy(self)
+
+    def fit(
+        self, data: TableLike, estimator: GradientEstimator | None = None, sample_weight: Any = None
+    ) -> Self:
+        """Replace the factors by those learned from `data`, and return the model.
+
+        Parameters
+        ----------
+        data
+            A frame of state names. Empty cells are summed out, and other columns are ignored.
+        estimator
+            By default exact `MaximumLikelihood`. Where that would be slow it is persistent
+            `ContrastiveDivergence`, with an `ApproximationWarning`.
+        sample_weight
+            How many times each row counts.
+        """
+        check_estimator(estimator)
+        if unknown := [v for v in (*self.latents, *self.state_names) if v not in self]:
+            raise ValueError(f"{unknown[0]!r} is in latents or state_names, but in no edge.")
+        problem = FieldProblem(self, data, sample_weight)
+        estimator = estimator or _default_estimator(problem)
+        fit = estimator.run(problem.task, problem.batches, self.seed)
+        self.parameters_ = problem.parameters(fit.parameters)
+        self.factors = self.parameters_.to_factors()
+        self.estimator_, self.trace_ = estimator, fit.trace
+        self.converged_ = fit.convergence.converged
+        return self
+
+    @property
+    def weights_(self) -> dict[Hashable, float]:
+        """The fitted weight of each named feature."""
+        return dict(self.parameters_.weights)
+
+    def log_partition(
+        self, *, n_sweeps: int | None = None, n_jobs: int | None = None
+    ) -> LogPartition:
+        """Return log Z as (`value`, `error`, `kind`).
+
+        It is exact if a junction tree is affordable, and otherwise an estimate by annealed
+        importance sampling. `n_sweeps` asks for that estimate, with so many temperatures.
+        """
+        if n_sweeps is not None:
+            check_count(n_sweeps, "n_sweeps")
+        graph = FactorGraph.of(self._tables())
+        return sums.log_partition(graph, n_sweeps, np.random.default_rng(self.seed), n_jobs)
+
+    def score(
+        self, data: TableLike, *, n_sweeps: int | None = None, n_jobs: int | None = None
+    ) -> float:
+        """Return the mean log-likelihood of a row's observed cells, in nats.
+
+        The options are those of `log_partition`. An `ApproximationWarning` gives the error of any
+        estimate.
+        """
+        graph, _, codes = self._read(data, self.latents)
+        if not len(codes):
+            raise ValueError("The data have no rows to score.")
+        rng = np.random.default_rng(self.seed)
+        clamped = sums.clamped_log_partition(collapse(graph, codes), rng, n_jobs)
+        free = self.log_partition(n_sweeps=n_sweeps, n_jobs=n_jobs)
+        if -math.inf in (clamped.value, free.value):
+            return -math.inf
+        inexact = free if clamped.kind == "exact" else clamped
+        warn_estimated(inexact._replace(error=math.hypot(free.error, clamped.error)))
+        return clamped.value - free.value
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        *,
+        seed: Seed = 0,
+        include_latents: bool = False,
+        n_sweeps: int = 500,
+        n_jobs: int | None = None,
+    ) -> pd.DataFrame:
+        """Return independent rows of state names.
+
+        They are exact if log Z is. Otherwise each ends a chain annealed over `n_sweeps` sweeps, and
+        there is an `ApproximationWarning`.
+        """
+        check_count(n_samples, "n_samples")
+        check_count(n_sweeps, "n_sweeps")
+        check_memory(16 * n_samples * len(self), f"{n_samples:,} samples")
+        tables = self._tables()
+        states = sums.draw_states(tables, n_samples, n_sweeps, np.random.default_rng(seed), n_jobs)
+        frame = self._schema(tables).decode(states)
+        return frame.iloc[:, [include_latents or name not in self.latents for name in frame]]
+
+    def predict(
+        self, data: TableLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> pd.DataFrame:
+        """Return the rows with their empty cells and absent columns jointly most probable.
+
+        The result has a column for every variable. `engine` is an engine class, or a
+        `functools.partial` of one. The default, `AutoInference`, warns where it approximates.
+        """
+        check_engine(engine)
+        graph, schema, codes = self._read(data, self)
+        _check_possible(graph, codes)
+        for rows, variables, states in sums.infer_gaps(graph, codes, engine, n_jobs, decode=True):
+            codes[rows, variables] = states
+        return schema.decode(codes, data.index if isinstance(data, pd.DataFrame) else None)
+
+    def predict_probability(
+        self, data: TableLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> pd.DataFrame:
+        """Return the marginals of each variable that any row misses, in columns "variable_state".
+
+        The options are those of `predict`.
+        """
+        check_engine(engine)
+        graph, schema, codes = self._read(data, self)
+        _check_possible(graph, codes)
+        asked = np.flatnonzero((codes < 0).any(axis=0))
+        sizes = graph.cardinalities[asked]
+        states = np.arange(sizes.max(initial=0))
+        check_memory(16 * len(codes) * len(asked) * len(states), "These marginals")
+        beliefs = (codes[:, asked, None] == states).astype(float)
+        for rows, variables, found in sums.infer_gaps(graph, codes, engine, n_jobs, decode=False):
+            beliefs[rows, np.searchsorted(asked, variables), : found.shape[1]] = found
+        names = [f"{schema.columns[i]}_{state}" for i in asked for state in schema.states[i]]
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        return pd.DataFrame(beliefs[:, states < sizes[:, None]], index, names)
+
+    def _tables(self) -> FactorTables:
+        """Return the factors as they are now, which may have been edited since `fit`."""
+        if not self.factors:
+            raise NotFittedError("This MarkovRandomField has no factors yet; call fit.")
+        tables = as_form(self)
+        assert isinstance(tables, FactorTables)
+        return tables
+
+    def _schema(self, tables: FactorTables) -> Schema:
+        domain = tables.domain
+        columns = tuple(domain.variables)
+        states = tuple(tuple(domain.states(i)) for i in range(len(domain)))
+        fitted = self.parameters_.schema if hasattr(self, "parameters_") else None
+        if fitted and (fitted.columns, fitted.states) == (columns, states):
+            return fitted
+        return Schema(columns, states, tuple(str(pd.Series(names).dtype) for names in states))
+
+    def _read(self, data: TableLike, optional: Any) -> tuple[FactorGraph, Schema, IntArray]:
+        tables = self._tables()
+        schema = self._schema(tables)
+        codes = schema.encode(model_columns(data, schema.columns, optional), partial=True)
+        return FactorGraph.of(tables), schema, np.ascontiguousarray(codes, dtype=np.intp)
+
+
+def _as_clique(edge: Any) -> tuple[Variable, ...]:
+    if isinstance(edge, str) or not isinstance(edge, Iterable):
+        raise TypeError(f"Each edge must be a tuple of variables; got {edge!r}.")
+    clique = tuple(edge.tolist() if isinstance(edge, np.ndarray) else edge)
+    if not 0 < len(set(clique)) == len(clique):
+        raise ValueError(f"An edge must join distinct variables; got {edge!r}.")
+    return clique
+
+
+def _check_possible(graph: FactorGraph, codes: IntArray) -> None:
+    """Refuse rows whose observed cells alone select a zero."""
+    if graph.has_zeros.any() and len(codes):
+        if collapse(graph, codes).counts[graph.log_values == -np.inf].any():
+            raise ImpossibleEvidenceError("Some row has probability zero under the model.")
+
+
+def _default_estimator(problem: FieldProblem) -> GradientEstimator:
+    if _is_affordable(problem):
+        return MaximumLikelihood()
+    warn(
+        "Exact inference on this network and its missing cells is too costly to repeat, so the fit "
+        "is an approximation by persistent ContrastiveDivergence.",
+        ApproximationWarning,
+    )
+    return ContrastiveDivergence(fast_weights=True)
+
+
+def _is_affordable(problem: FieldProblem) -> bool:
+    """Say whether one exact evaluation of the likelihood takes well under a second."""
+    tree, stacker = problem.task.network.tree, fields.Stacker(problem.task.graph)
+    if not tree.fits or tree.work > _MOST_EXACT_WORK:
+        return False
+    sizes = (stacker.measure(b.codes, incomplete_rows(b.codes)).sum() for b in problem.batches)
+    if sum(sizes) > _MOST_STACKED_ENTRIES:
+        return False
+    work = tree.work
+    for batch in problem.batches:
+        for stack in batch.gaps:
+            work += stack.network.tree.work
+            if work > _MOST_EXACT_WORK:
+                return False
+    return True

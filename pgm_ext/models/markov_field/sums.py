@@ -1,0 +1,138 @@
+"""Normalising and sampling a network, and filling in rows: exactly where that is affordable."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pgm_ext._kernels import fields
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.inference import AutoInference, Gibbs
+from pgm_ext.inference.sampling import SamplingSolver
+from pgm_ext.inference.tables.junction_tree import JunctionTree
+from pgm_ext.learning.annealing import LogPartition, annealed_samples, estimate_log_partition
+from pgm_ext.learning.em import EngineFactory
+from pgm_ext.learning.fields.stacks import Stack, incomplete_rows, split_items
+from pgm_ext.learning.fields.training import Rows
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.tables import FactorTables
+
+_MOST_WORK = 2e9  # clique entries in one exact run
+_SOFT_ZERO = 20.0  # how far, in nats, a zero lies below the other entries until the last step
+
+
+class FieldPath:
+    """From the uniform distribution to a network's, through powers of its factors."""
+
+    def __init__(self, graph: FactorGraph) -> None:
+        self.graph, logs = graph, graph.log_values
+        self.softened = np.maximum(logs, logs[logs > -np.inf].min(initial=0) - _SOFT_ZERO)
+        self.cost = 8.0 * len(graph.scopes) + 20 * graph.n_variables
+
+    def start(self, n_chains: int, rng: np.random.Generator) -> tuple[IntArray, float]:
+        """Draw uniform states."""
+        sizes = self.graph.cardinalities
+        return rng.integers(sizes, size=(n_chains, len(sizes))), float(np.log(sizes).sum())
+
+    def advance(self, states: IntArray, before: float, beta: float, key: int) -> FloatArray:
+        """Reweigh the states, and sweep them."""
+        logs = self.graph.log_values if beta == 1 else beta * self.softened
+        gain = fields.log_weights(self.graph, logs - before * self.softened, states)
+        fields.sweep(self.graph, logs, states, None, 1, key)
+        return gain
+
+
+def _affordable_tree(graph: FactorGraph) -> JunctionTree | None:
+    tree = JunctionTree(graph)
+    return tree if tree.fits and tree.work <= _MOST_WORK else None
+
+
+def log_partition(
+    graph: FactorGraph, n_sweeps: int | None, rng: np.random.Generator, n_jobs: int | None
+) -> LogPartition:
+    """Return log Z by a junction tree, unless that is too large or `n_sweeps` is given."""
+    if n_sweeps is None and (tree := _affordable_tree(graph)):
+        return LogPartition(tree.log_partition())
+    return estimate_log_partition(FieldPath(graph), n_sweeps, rng, n_jobs)
+
+
+def clamped_log_partition(rows: Rows, rng: np.random.Generator, n_jobs: int | None) -> LogPartition:
+    """Return the mean over the rows of log Z with each observed."""
+    graph, seen = rows.graph, rows.counts > 0
+    groups = split_items(graph, rows.codes, incomplete_rows(rows.codes), rows.shares, held=False)
+    jobs = list(zip(groups, rng.spawn(len(groups)), strict=True))
+    parts = parallel_map(partial(_sum_gaps, graph, rows.codes), jobs, n_jobs, "Incomplete rows")
+    value = rows.counts[seen] @ graph.log_values[seen] + sum(part.value for part in parts)
+    error, n_rows = np.linalg.norm([part.error for part in parts]), rows.shares.sum()
+    exact = all(part.kind == "exact" for part in parts)
+    return LogPartition(
+        float(value / n_rows), float(error / n_rows), "exact" if exact else "estimate"
+    )
+
+
+def _sum_gaps(graph: FactorGraph, codes: IntArray, job: Any) -> LogPartition:
+    (items, share), rng = job
+    stack = Stack.of(graph, codes, items, share)
+    stacked = FactorGraph.of(stack.network.tables(graph.log_values[stack.places]))
+    if len(items) > 1 and not _affordable_tree(stacked):
+        # A row alone may fit, and if not it anneals far better than many together.
+        halves = [
+            _sum_gaps(graph, codes, ((half, share), rng)) for half in np.array_split(items, 2)
+        ]
+        values, errors, kinds = zip(*halves, strict=True)
+        kind = "estimate" if "estimate" in kinds else "exact"
+        return LogPartition(sum(values), float(np.hypot(*errors)), kind)  # type: ignore[arg-type]
+    found = log_partition(stacked, None, rng, 1)
+    return LogPartition(share * found.value, share * found.error, found.kind)
+
+
+def draw_states(
+    tables: FactorTables,
+    n_samples: int,
+    n_sweeps: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> IntArray:
+    """Return (n_samples, n) states: exact, or with a warning from Markov chains."""
+    graph = FactorGraph.of(tables)
+    if tree := _affordable_tree(graph):
+        return tree.sample(n_samples, draw_key(rng))
+    if not graph.has_zeros.any():
+        return annealed_samples(FieldPath(graph), n_samples, n_sweeps, rng, n_jobs)
+    # Zeros can trap a chain that moves one variable at a time; the engine moves blocks.
+    warn("The model is too large to sample exactly; these are Gibbs samples.", ApproximationWarning)
+    solver = Gibbs(tables, burn_in=n_sweeps, seed=rng, n_jobs=n_jobs).solver
+    assert isinstance(solver, SamplingSolver)
+    return solver.sample(n_samples, Evidence.parse(tables.domain))
+
+
+def infer_gaps(
+    graph: FactorGraph,
+    codes: IntArray,
+    engine: EngineFactory | None,
+    n_jobs: int | None,
+    *,
+    decode: bool,
+) -> list[tuple[IntArray, IntArray, Any]]:
+    """Return, in parts, the missing cells' rows and variables, and their states or marginals."""
+    groups = split_items(graph, codes, incomplete_rows(codes), np.ones(len(codes)), held=False)
+    work = partial(_infer_stack, graph, codes, engine or AutoInference, decode)
+    parts = parallel_map(work, [items for items, _ in groups], n_jobs, "Rows")
+    return [piece for part in parts for piece in part]
+
+
+def _infer_stack(
+    graph: FactorGraph, codes: IntArray, engine: EngineFactory, decode: bool, items: IntArray
+) -> list[tuple[IntArray, IntArray, Any]]:
+    stack = Stack.of(graph, codes, items, 1.0)
+    tree = stack.network.tree
+    if len(items) > 1 and not tree.fits and tree.elimination.cliques is not None:
+        halves = np.array_split(items, 2)  # together the rows are too large, but alone may not be
+        return [p for half in halves for p in _infer_stack(graph, codes, engine, decode, half)]
+    solver = engine(stack.network.tables(graph.log_values[stack.places]))
+    return [(stack.rows, stack.variables, solver.decode() if decode else solver.infer().marginals)]

@@ -1,0 +1,199 @@
+"""The parameters of a restricted Boltzmann machine, and the sums over its states."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from pgm_ext._kernels import learning
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.progress import track
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import TooLargeError
+from pgm_ext.networks.domain import Domain
+from pgm_ext.networks.tables import FactorTables
+
+Reals: TypeAlias = NDArray[Any]
+"""An array of float32 or float64."""
+
+_MOST_ENUMERATED_UNITS = 25
+_MOST_TERMS = 2**32  # states of the smaller layer times units of the larger
+_BLOCK_TERMS = 2**16
+
+
+class Moments(NamedTuple):
+    """Sums of v hᵀ, v and h: also the gradient by a machine's three arrays."""
+
+    pairs: Reals
+    visible: Reals
+    hidden: Reals
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """P(v, h) ∝ exp(v · weights · h + visible_bias · v + hidden_bias · h), for binary v and h."""
+
+    weights: Reals
+    visible_bias: Reals
+    hidden_bias: Reals
+
+    def astype(self, dtype: Any) -> "Machine":
+        """Return the machine in another precision."""
+        arrays = (self.weights, self.visible_bias, self.hidden_bias)
+        return Machine(*(array.astype(dtype, copy=False) for array in arrays))
+
+    def mirrored(self) -> "Machine":
+        """Return the machine with its layers swapped."""
+        return Machine(self.weights.T, self.hidden_bias, self.visible_bias)
+
+    def given(self, row: Reals) -> tuple["Machine", float]:
+        """Return the machine over the NaN cells of a row, and the log weight of the rest."""
+        gaps, known = np.isnan(row), np.nan_to_num(row)
+        rest = Machine(
+            self.weights[gaps], self.visible_bias[gaps], self.hidden_bias + known @ self.weights
+        )
+        return rest, float(known @ self.visible_bias)
+
+    def hidden_chances(self, visible: Reals) -> Reals:
+        """Return P(h_j = 1 | v) for each row."""
+        chances = visible @ self.weights
+        learning.to_chances(chances, self.hidden_bias)
+        return chances
+
+    def draw_hidden(self, visible: Reals, key: int) -> Reals:
+        """Return a draw from P(h | v) for each row."""
+        states = visible @ self.weights
+        learning.to_states(states, self.hidden_bias, key)
+        return states
+
+    def log_weights(self, visible: Reals) -> FloatArray:
+        """Return log(Z P(v)) for each row: the negative of its free energy."""
+        experts = learning.softplus_sums(visible @ self.weights, self.hidden_bias)
+        return experts + visible @ self.visible_bias
+
+    def moments_given(self, visible: Reals, shares: Reals) -> Moments:
+        """Return the moments given each row, summed with the weights `shares`."""
+        hidden = self.hidden_chances(visible) * shares[:, None]
+        return Moments(visible.T @ hidden, shares @ visible, hidden.sum(axis=0))
+
+    @property
+    def is_enumerable(self) -> bool:
+        """Whether the states of the smaller layer are few enough to sum over."""
+        small, large = sorted(self.weights.shape)
+        return small <= _MOST_ENUMERATED_UNITS and 2**small * large <= _MOST_TERMS
+
+    def to_tables(self, domain: Domain | None = None) -> FactorTables:
+        """Return the general form, whose variables are the visible units and then the hidden."""
+        n_units = sum(self.weights.shape)
+        domain = domain or Domain(range(n_units), np.full(n_units, 2, dtype=np.intp))
+        return FactorTables.from_groups(domain, self.factor_scopes(), self.log_tables())
+
+    def factor_scopes(self) -> list[IntArray]:
+        """Return the units, and the pairs of them that are coupled."""
+        pairs = np.indices(self.weights.shape).reshape(2, -1).T + np.array([0, len(self.weights)])
+        return [np.arange(sum(self.weights.shape))[:, None], pairs]
+
+    def log_tables(self) -> list[FloatArray]:
+        """Return the tables over `factor_scopes`, which are zero unless all their units are on."""
+        biases = np.concatenate([self.visible_bias, self.hidden_bias])
+        return [np.outer(biases, [0, 1]), np.outer(self.weights, [0, 0, 0, 1]).reshape(-1, 2, 2)]
+
+
+@dataclass(frozen=True, eq=False)
+class Enumeration:
+    """The exact distribution of a machine's smaller layer, which is the visible one of `machine`."""
+
+    machine: Machine
+    mirrored: bool
+    log_partition: float
+    probabilities: FloatArray
+
+    @classmethod
+    def of(cls, machine: Machine) -> Self:
+        """Weigh every state, in O(2^min(V, H) · VH), or raise `TooLargeError`."""
+        n_visible, n_hidden = machine.weights.shape
+        if not machine.is_enumerable:
+            raise TooLargeError(
+                f"Exact sums over {n_visible:,} by {n_hidden:,} units would visit "
+                f"2**{min(n_visible, n_hidden)} states. Fit by ContrastiveDivergence, or give "
+                "MaximumLikelihood an approximate engine."
+            )
+        mirrored = n_hidden < n_visible
+        machine = (machine.mirrored() if mirrored else machine).astype(float)
+        # The low bits repeat in each block, so their product is taken once.
+        weights, bias = machine.weights, machine.visible_bias
+        n_low = _low_bits(machine)
+        low, high = _all_states(n_low), _all_states(len(bias) - n_low)
+        inputs = low @ weights[:n_low]
+        logs = np.add.outer(high @ bias[n_low:], low @ bias[:n_low])
+        for block, bits in zip(logs, track(high, "States"), strict=True):
+            block += learning.softplus_sums(inputs, machine.hidden_bias + bits @ weights[n_low:])
+        peak = logs.max()
+        logs -= peak
+        masses = np.exp(logs, out=logs).ravel()
+        mass = masses.sum()
+        masses /= mass
+        return cls(machine, mirrored, float(peak + np.log(mass)), masses)
+
+    def moments(self) -> Moments:
+        """Return the expectations under the model."""
+        pairs, small, large = (sum(parts) for parts in zip(*self._block_moments(), strict=True))
+        return Moments(pairs.T, large, small) if self.mirrored else Moments(pairs, small, large)
+
+    def _block_moments(self) -> Iterator[Moments]:
+        n_units, n_blocks = len(self.machine.weights), max(len(self.probabilities) >> 14, 1)
+        for numbers in np.arange(len(self.probabilities)).reshape(n_blocks, -1):
+            yield self.machine.moments_given(_bits(numbers, n_units), self.probabilities[numbers])
+
+    def sample(self, n_samples: int, rng: np.random.Generator) -> Reals:
+        """Return independent draws of the original machine's visible layer."""
+        numbers = rng.choice(len(self.probabilities), n_samples, p=self.probabilities)
+        states = _bits(numbers, len(self.machine.weights))
+        return self.machine.draw_hidden(states, draw_key(rng)) if self.mirrored else states
+
+
+def _low_bits(machine: Machine) -> int:
+    n_small, n_large = machine.weights.shape
+    return min(n_small, max((_BLOCK_TERMS // n_large).bit_length() - 1, 0))
+
+
+def _bits(numbers: IntArray, n_units: int) -> FloatArray:
+    return ((numbers[:, None] >> np.arange(n_units)) & 1).astype(float)
+
+
+def _all_states(n_units: int) -> FloatArray:
+    return _bits(np.arange(2**n_units), n_units)
+
+
+class MachinePath:
+    """From independent visible units to a machine, with the hidden layer summed out.
+
+    The path is that of Salakhutdinov and Murray (2008). `base` holds the first biases.
+    """
+
+    def __init__(self, machine: Machine, base: Reals) -> None:
+        self.machine, self.base = machine, base.astype(machine.weights.dtype)
+        self.cost = machine.weights.size / 10 + 2 * sum(machine.weights.shape)
+
+    def start(self, n_chains: int, rng: np.random.Generator) -> tuple[Reals, float]:
+        """Draw the independent units."""
+        states = rng.random((n_chains, len(self.base))) < expit(self.base)
+        log_base = np.logaddexp(0, self.base, dtype=float).sum()
+        return states.astype(self.base.dtype), log_base + len(self.machine.hidden_bias) * np.log(2)
+
+    def advance(self, states: Reals, before: float, beta: float, key: int) -> FloatArray:
+        """Reweigh the visible states, and redraw both layers."""
+        machine, shift = self.machine, self.machine.visible_bias - self.base
+        hidden = states @ machine.weights
+        gain = learning.softplus_sums(hidden, machine.hidden_bias, beta)
+        gain -= learning.softplus_sums(hidden, machine.hidden_bias, before)
+        gain += (beta - before) * (states @ shift)
+        hidden *= beta
+        learning.to_states(hidden, beta * machine.hidden_bias, key)
+        hidden *= beta
+        np.matmul(hidden, machine.weights.T, out=states)
+        learning.to_states(states, self.base + beta * shift, key + 2**63)
+        return gain
