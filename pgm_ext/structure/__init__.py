@@ -1,5 +1,6 @@
 """Edit distance, search over forests, and learning how the columns of a table depend."""
 
+from pgm_ext.structure.best_tree import chow_liu
 from pgm_ext.structure.edit_distance import (
     Edit,
     EditScript,
@@ -13,6 +14,7 @@ __all__ = [
     "Edit",
     "EditScript",
     "TreeMetric",
+    "chow_liu",
     "pairwise_tree_edit_distance",
     "tree_edit_distance",
     "tree_edit_script",
