@@ -1,5 +1,6 @@
 """Edit distance, search over forests, and learning how the columns of a table depend."""
 
+from pgm_ext.structure.bayesian_tree import BayesianTree
 from pgm_ext.structure.best_tree import chow_liu
 from pgm_ext.structure.edit_distance import (
     Edit,
@@ -11,6 +12,7 @@ from pgm_ext.structure.edit_distance import (
 )
 
 __all__ = [
+    "BayesianTree",
     "Edit",
     "EditScript",
     "TreeMetric",
