@@ -22,19 +22,20 @@ ctypedef fused Few:
 
 
 cdef inline void gather(
-    const Lattice* g, const double* unary, const double* inbox, int side, out_ptr out
+    const Lattice* g, const double* unary, const double* inbox, int side, out_ptr out, Py_ssize_t n
 ) noexcept nogil:
     """The unary weights times the messages from every side but one."""
-    cdef Py_ssize_t j, size = g.n_states * g.lanes
+    cdef Py_ssize_t j, k, size = g.n_states * g.lanes
     cdef const double* a = inbox + (side ^ 1) * size
     cdef const double* b = inbox + (side ^ 2) * size
     cdef const double* c = inbox + (side ^ 3) * size
-    if g.ring == SUM_PRODUCT:
-        for j in range(size):
-            out[j] = unary[j] * a[j] * b[j] * c[j]
-    else:
-        for j in range(size):
-            out[j] = unary[j] + a[j] + b[j] + c[j]
+    for k in range(g.n_states):
+        if g.ring == SUM_PRODUCT:
+            for j in range(k * g.lanes, k * g.lanes + n):
+                out[j] = unary[j] * a[j] * b[j] * c[j]
+        else:
+            for j in range(k * g.lanes, k * g.lanes + n):
+                out[j] = unary[j] + a[j] + b[j] + c[j]
 
 
 cdef inline double pass_in_registers(

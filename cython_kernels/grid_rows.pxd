@@ -31,6 +31,9 @@ cdef struct Lattice:
     const double* planes  # (rows, 2, 2, n_planes, lanes): the edges to the right, and down
     const double* table
 
+cdef struct Stretch:  # n lanes of a half-row, starting on a whole vector
+    Py_ssize_t row, parity, first, n
+
 cdef struct Edges:  # those on one side of a half-row
     const double* planes
     Py_ssize_t own_step, other_step  # through a table, by the pixel's state and the neighbour's
@@ -82,6 +85,23 @@ cdef inline Edges edges_of(
         e.own_step, e.other_step, owner, offset = 1, g.n_states, e.half_row, e.shift
     e.planes = g.planes + (2 * owner + side // 2) * g.n_planes * g.lanes + offset
     return e
+
+
+cdef inline Edges edges_within(const Lattice* g, Stretch s, int side) noexcept nogil:
+    """The edges of a stretch, with lanes counted from its start."""
+    cdef Edges e = edges_of(g, s.row, s.parity, side)
+    e.planes, e.shift = e.planes + s.first, e.shift + s.first
+    e.first, e.stop = max(e.first - s.first, 0), max(min(e.stop - s.first, s.n), 0)
+    return e
+
+
+cdef inline void copy_planes(
+    const Lattice* g, const double* x, out_ptr out, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t j, k
+    for k in range(g.n_states):
+        for j in range(k * g.lanes, k * g.lanes + n):
+            out[j] = x[j]
 
 
 cdef inline double times(Ring* ring, double a, double b) noexcept nogil:
@@ -321,49 +341,3 @@ cdef inline double store(
             kept[j] = damping * kept[j] + (1 - damping) * fresh[j]
     absolute.bits = widest
     return log_gap(widest) if relative else absolute.value
-
-
-cdef inline void add_expected(
-    const Lattice* g, const Edges* e, const double* beliefs, out_ptr field, Py_ssize_t n
-) noexcept nogil:
-    """Add the log tables, averaged over the neighbours' beliefs, to `field`."""
-    cdef Py_ssize_t j, k, other, place, lanes = g.lanes
-    cdef const double* q = beliefs + e.half_row * g.n_states * lanes + e.shift
-    cdef const double* planes = e.planes
-    cdef double value
-    for k in range(g.n_states):
-        if g.form == POTTS:
-            for j in range(n):
-                field[k * lanes + j] += planes[j] * q[k * lanes + j]
-            continue
-        for other in range(g.n_states):
-            place = k * e.own_step + other * e.other_step
-            for j in range(n):
-                value = entry(<MaxSum*>NULL, g, g.form == SHARED, planes, place, j)
-                field[k * lanes + j] += value * q[other * lanes + j]
-
-
-cdef inline void add_given(
-    const Lattice* g, const Edges* e, const Py_ssize_t* states, out_ptr field, Py_ssize_t n
-) noexcept nogil:
-    """Add the log tables, at the neighbours' states, to `field`."""
-    cdef Py_ssize_t j, k, place, lanes = g.lanes, step = e.other_step
-    cdef const Py_ssize_t* others = states + e.half_row * lanes + e.shift
-    cdef const double* planes = e.planes
-    cdef bint shared = g.form == SHARED
-    cdef double low, high
-    for k in range(g.n_states):
-        place = k * e.own_step
-        if g.form == POTTS:
-            for j in range(n):
-                high = planes[j]
-                field[k * lanes + j] += high if others[j] == k else 0.0
-        elif g.n_states == 2:  # a choice vectorises, where a look-up does not
-            for j in range(n):
-                low = entry(<MaxSum*>NULL, g, shared, planes, place, j)
-                high = entry(<MaxSum*>NULL, g, shared, planes, place + step, j)
-                field[k * lanes + j] += high if others[j] else low
-        else:
-            for j in range(n):
-                low = entry(<MaxSum*>NULL, g, shared, planes, place + others[j] * step, j)
-                field[k * lanes + j] += low

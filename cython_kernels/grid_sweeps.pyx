@@ -6,19 +6,22 @@ Log tables must be finite, and every pixel must have a state whose unary weight 
 
 import numpy as np
 
-from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from draws cimport uniform
+from grid_fields cimport add_expected, add_given, choose_best
 from grid_messages cimport FEW_STATES, gather, pass_few
 from grid_rows cimport (
-    DOWN, LEFT, RIGHT, SHARED, SUM_PRODUCT, UP, Edges, Lattice, add_expected, add_given, edges_of,
-    exponentiate, half_row, multiply, n_pixels, normalise, rescale_message, send, store,
-    subtract_peaks, to_probabilities, whole_vectors,
+    DOWN, LEFT, RIGHT, SHARED, SUM_PRODUCT, UP, Edges, Lattice, Stretch, copy_planes, edges_of,
+    edges_within, exponentiate, half_row, multiply, n_pixels, normalise, rescale_message, send,
+    store, subtract_peaks, to_probabilities, whole_vectors,
 )
 from interrupt cimport check_interrupt
-from vecmath cimport dot, fill, out_ptr, rescale, total
+from vecmath cimport dot, fill, largest, out_ptr, rescale, total
+
+cdef enum:
+    BLOCK = 16  # lanes
 
 
 cdef Lattice view(couplings):
@@ -52,6 +55,12 @@ cdef class Kernel:
         cdef double[::1] scratch = np.ones(3 * self.size + 2 * self.g.lanes + 8)
         return scratch[(64 - <size_t>&scratch[0] % 64) // 8:]
 
+    cdef void heat(self, double* field, Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t k
+        if self.beta != 1:
+            for k in range(self.g.n_states):
+                rescale(field + k * self.g.lanes, self.beta, n)
+
     cdef int breathe(self, Py_ssize_t row) except -1 nogil:
         return check_interrupt() if (row + 1) % self.rows_per_check == 0 else 0
 
@@ -59,29 +68,49 @@ cdef class Kernel:
 cdef class Checkerboard(Kernel):
     """A sweep over the black pixels, whose row and column add up to an even number, then the white.
 
-    A half-row rests until the changes next to it add up to `threshold`.
+    A block of lanes rests until the changes next to it add up to `threshold`. Blocks rest and wake
+    by whole half-rows, which is faster while most are busy, until `fine` is set.
     """
 
-    cdef double[::1] moved, pending, scratch  # the last for the thread that has the first band
+    cdef double[:, ::1] moved, pending  # by half-row and block, with a spare block at either end
+    cdef Py_ssize_t[::1] counts  # the pixels of each half-row that this sweep has updated
+    cdef double[::1] scratch  # for the thread that has the first band
     cdef public double threshold
+    cdef public bint fine
+    cdef readonly Py_ssize_t n_updated
 
     def __init__(self, couplings, unary):
         super().__init__(couplings, unary)
-        self.scratch = self.new_scratch()
-        self.moved = np.zeros(2 * self.g.height + 4)
-        self.pending = np.full(2 * self.g.height + 4, np.inf)
+        shape = 2 * self.g.height + 4, self.g.lanes // BLOCK + 3
+        self.moved, self.pending = np.zeros(shape), np.full(shape, np.inf)
+        self.counts, self.scratch = np.zeros(shape[0], np.intp), self.new_scratch()
 
-    cdef double update(self, Py_ssize_t row, Py_ssize_t parity, double* scratch) noexcept nogil:
-        """Update a half-row; return the largest change."""
+    cdef double update(self, Stretch s, double* scratch) noexcept nogil:
+        """Update a stretch of pixels; return the largest change."""
         return 0
 
     cdef void visit(self, Py_ssize_t row, Py_ssize_t colour, double* scratch) noexcept nogil:
         cdef Py_ssize_t parity = (row + colour) % 2, at = half_row(row, parity)
-        cdef double* moved = &self.moved[0]
-        self.pending[at] += max(moved[at], moved[at ^ 1], moved[at - 2], moved[at + 2])
-        moved[at] = 0
-        if self.pending[at] >= self.threshold:
-            moved[at], self.pending[at] = self.update(row, parity, scratch), 0
+        cdef Py_ssize_t b, n = n_pixels(&self.g, parity), stop = (n - 1) // BLOCK + 2
+        cdef double* moved = &self.moved[at, 0]
+        cdef double* pending = &self.pending[at, 0]
+        cdef const double* beside = &self.moved[at ^ 1, 0]
+        cdef double near
+        cdef Stretch s = Stretch(row, parity, 0, n)
+        self.counts[at] = 0
+        for b in range(1, stop):
+            near = max(self.moved[at - 2, b], self.moved[at + 2, b], beside[b + 2 * parity - 1])
+            pending[b] += max(near, beside[b], moved[b])
+            moved[b] = 0
+            if self.fine and pending[b] >= self.threshold:
+                s.first = (b - 1) * BLOCK
+                s.n = min(n - s.first, BLOCK)
+                moved[b], pending[b] = self.update(s, scratch), 0
+                self.counts[at] += s.n
+        if not self.fine and largest(pending + 1, stop - 1) >= self.threshold:
+            fill(moved + 1, self.update(s, scratch), stop - 1)
+            fill(pending + 1, 0, stop - 1)
+            self.counts[at] = n
 
     def sweep_band(self, Py_ssize_t first, Py_ssize_t stop):
         """Update some rows, except the white pixels of the outer two, which wait for `finish`.
@@ -99,24 +128,13 @@ cdef class Checkerboard(Kernel):
 
     def finish(self, rows):
         """Update the white pixels of `rows`; return the whole sweep's largest change."""
-        cdef double change = 0
         cdef Py_ssize_t at
         for row in rows:
             self.visit(row, 1, &self.scratch[0])
-        for at in range(self.moved.shape[0]):
-            change = max(change, self.moved[at])
-        return change
-
-
-cdef inline void choose_best(
-    const Lattice* g, const double* field, Py_ssize_t* states, out_ptr peaks, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t j, k
-    fill(peaks, -INFINITY, n)
-    for k in range(g.n_states):
-        for j in range(n):
-            if field[k * g.lanes + j] > peaks[j]:
-                states[j], peaks[j] = k, field[k * g.lanes + j]
+        self.n_updated = 0
+        for at in range(self.counts.shape[0]):
+            self.n_updated += self.counts[at]
+        return largest(&self.moved[0, 0], self.moved.shape[0] * self.moved.shape[1])
 
 
 cdef class Propagation(Checkerboard):
@@ -131,10 +149,10 @@ cdef class Propagation(Checkerboard):
     cdef inline double* inbox(self, Py_ssize_t at, int side) noexcept nogil:
         return &self.messages[0, 0, 0, 0, 0] + (4 * at + side) * self.size
 
-    cdef double update(self, Py_ssize_t row, Py_ssize_t parity, double* scratch) noexcept nogil:
+    cdef double update(self, Stretch s, double* scratch) noexcept nogil:
         cdef const Lattice* g = &self.g
-        cdef const double* unary = &self.unary[row + 1, parity, 0, 0]
-        cdef const double* inbox = self.inbox(half_row(row, parity), 0)
+        cdef const double* unary = &self.unary[s.row + 1, s.parity, 0, s.first]
+        cdef const double* inbox = self.inbox(half_row(s.row, s.parity), 0) + s.first
         cdef double* fresh = scratch + self.size
         cdef double* kept
         cdef double moved, change = 0
@@ -143,14 +161,14 @@ cdef class Propagation(Checkerboard):
         cdef Edges e
         cdef int side
         for side in range(4):
-            e = edges_of(g, row, parity, side)
+            e = edges_within(g, s, side)
             if e.stop <= e.first:
                 continue
             kept = self.inbox(e.half_row, side ^ 1) + e.shift
             if few:
                 moved = pass_few(g, &e, unary, inbox, side, kept, self.damping)
             else:
-                gather(g, unary, inbox, side, scratch)
+                gather(g, unary, inbox, side, scratch, whole_vectors(e.stop))
                 send(g, &e, scratch, fresh, fresh + self.size, whole_vectors(e.stop))
                 rescale_message(g, fresh, fresh + self.size, whole_vectors(e.stop))
                 moved = store(
@@ -164,13 +182,15 @@ cdef class Propagation(Checkerboard):
         cdef const Lattice* g = &self.g
         cdef double[::1] scratch = self.new_scratch(), log_sums = np.zeros(g.lanes)
         cdef Py_ssize_t row, parity, at, n
+        cdef const double* unary
         cdef double* belief
         with nogil:
             for row in range(g.height - 1, -1, -1):
                 for parity in range(2):
                     at, n = half_row(row, parity), n_pixels(g, parity)
                     belief = &beliefs[row + 1, parity, 0, 0]
-                    gather(g, &self.unary[row + 1, parity, 0, 0], self.inbox(at, 0), LEFT, belief)
+                    unary = &self.unary[row + 1, parity, 0, 0]
+                    gather(g, unary, self.inbox(at, 0), LEFT, belief, n)
                     multiply(g, self.inbox(at, LEFT), belief, n)
                     normalise(g, belief, &log_sums[0], &scratch[0], n)
                 belief = &beliefs[0, 0, 0, 0]
@@ -246,23 +266,25 @@ cdef class MeanField(Checkerboard):
         super().__init__(couplings, unary)
         self.beliefs = beliefs
 
-    cdef double update(self, Py_ssize_t row, Py_ssize_t parity, double* field) noexcept nogil:
+    cdef double update(self, Stretch s, double* field) noexcept nogil:
         cdef const Lattice* g = &self.g
-        cdef Py_ssize_t n = n_pixels(g, parity)
+        cdef Py_ssize_t n = s.n
+        cdef double* spare = field + self.size
+        cdef double* kept = &self.beliefs[s.row + 1, s.parity, 0, s.first]
         cdef Edges e
         cdef int side
-        memcpy(field, &self.unary[row + 1, parity, 0, 0], self.size * sizeof(double))
+        copy_planes(g, &self.unary[s.row + 1, s.parity, 0, s.first], field, whole_vectors(n))
         for side in range(4):
-            e = edges_of(g, row, parity, side)
-            add_expected(g, &e, &self.beliefs[0, 0, 0, 0], field, whole_vectors(e.stop))
-        if self.beta != 1:
-            rescale(field, self.beta, self.size)
-        to_probabilities(g, field, field + self.size, whole_vectors(n))
-        return store(g, field, &self.beliefs[row + 1, parity, 0, 0], self.damping, False, n)
+            e = edges_within(g, s, side)
+            add_expected(g, &e, &self.beliefs[0, 0, 0, 0], field, spare, whole_vectors(e.stop))
+        self.heat(field, n)
+        to_probabilities(g, field, spare, whole_vectors(n))
+        return store(g, field, kept, self.damping, False, n)
 
     def coupling(self, bint vertical):
         """Return the expected sum of the log tables along one axis."""
         cdef double[::1] field = self.new_scratch()
+        cdef double* spare = &field[self.size]
         cdef Py_ssize_t row, parity
         cdef double result = 0
         cdef Edges e
@@ -271,7 +293,7 @@ cdef class MeanField(Checkerboard):
                 for parity in range(2):
                     e = edges_of(&self.g, row, parity, DOWN if vertical else RIGHT)
                     fill(&field[0], 0, self.size)
-                    add_expected(&self.g, &e, &self.beliefs[0, 0, 0, 0], &field[0], e.stop)
+                    add_expected(&self.g, &e, &self.beliefs[0, 0, 0, 0], &field[0], spare, e.stop)
                     result += dot(&field[0], &self.beliefs[row + 1, parity, 0, 0], self.size)
                 self.breathe(row)
         return result
@@ -289,17 +311,17 @@ cdef class Sampler(Checkerboard):
         super().__init__(couplings, unary)
         self.states, self.sums = states, None
 
-    cdef double update(self, Py_ssize_t row, Py_ssize_t parity, double* field) noexcept nogil:
+    cdef double update(self, Stretch s, double* field) noexcept nogil:
         cdef const Lattice* g = &self.g
-        cdef Py_ssize_t j, n = n_pixels(g, parity), n_changed = 0
-        cdef Py_ssize_t* states = &self.states[row + 1, parity, 0]
+        cdef Py_ssize_t j, n = s.n, n_changed = 0
+        cdef Py_ssize_t* states = &self.states[s.row + 1, s.parity, s.first]
         cdef double* spare = field + self.size
         cdef Py_ssize_t* best = <Py_ssize_t*>(spare + g.lanes)
         cdef Edges e
         cdef int side
-        memcpy(field, &self.unary[row + 1, parity, 0, 0], self.size * sizeof(double))
+        copy_planes(g, &self.unary[s.row + 1, s.parity, 0, s.first], field, whole_vectors(n))
         for side in range(4):
-            e = edges_of(g, row, parity, side)
+            e = edges_within(g, s, side)
             add_given(g, &e, &self.states[0, 0, 0], field, whole_vectors(e.stop))
         if self.maximise:
             choose_best(g, field, best, spare, n)
@@ -307,10 +329,9 @@ cdef class Sampler(Checkerboard):
                 n_changed += best[j] != states[j]
                 states[j] = best[j]
             return n_changed
-        if self.beta != 1:
-            rescale(field, self.beta, self.size)
+        self.heat(field, n)
         to_probabilities(g, field, spare, whole_vectors(n))
-        self.draw(field, row * g.width + parity, states, spare, n)
+        self.draw(field, s.row * g.width + s.parity + 2 * s.first, states, spare, n)
         return 1
 
     cdef void draw(
@@ -374,11 +395,12 @@ cdef class Columns(Kernel):
     ) noexcept nogil:
         cdef Edges e
         cdef int side
+        cdef double* spare = field + self.size
         fill(field, 0, self.size)
         for side in range(LEFT, RIGHT + 1):
             e = edges_of(&self.across, row, parity, side)
             e.planes += first
-            add_expected(&self.across, &e, &self.beliefs[0, 0, 0, first], field, n)
+            add_expected(&self.across, &e, &self.beliefs[0, 0, 0, first], field, spare, n)
         store(&self.g, field, &self.fields[row + 1, parity, 0, first], self.damping, False, n)
 
     cdef void weigh(

@@ -14,6 +14,9 @@ class Kernel:
 @disjoint_base
 class Checkerboard(Kernel):
     threshold: float
+    fine: bool
+    @property
+    def n_updated(self) -> int: ...
     def sweep_band(self, first: int, stop: int) -> None: ...
     def finish(self, rows: Iterable[int]) -> float: ...
 

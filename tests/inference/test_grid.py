@@ -184,8 +184,8 @@ def test_annealing_and_resuming_reach_the_same_point(engine, kind):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("engine", [*VARIATIONAL, Gibbs])
 def test_threads_change_nothing(engine):
-    model = GridMRF(**random_arguments("weighted potts", (301, 331, 4), 7))
-    options = {"n_samples": 2, "burn_in": 2, "n_chains": 1} if engine is Gibbs else {"max_iter": 4}
+    model = GridMRF(**random_arguments("weighted potts", (221, 231, 8), 7))
+    options = {"n_samples": 2, "burn_in": 2, "n_chains": 1} if engine is Gibbs else {"max_iter": 12}
     one, three = (engine(model, n_jobs=n, **options).infer() for n in (1, 3))
     assert_array_equal(one.marginals, three.marginals)
     assert one.log_partition == three.log_partition

@@ -23,6 +23,8 @@ _SolverClass = TypeVar("_SolverClass", bound=Callable[..., Solver[Any, Any]])
 _Result = TypeVar("_Result")
 
 _STATES_PER_THREAD = 2**17  # about a millisecond of a sweep
+_COARSE_SWEEPS = 10
+_MOST_PASSES = 20
 
 
 def solves_grids(engine_class: type[Engine]) -> Callable[[_SolverClass], _SolverClass]:
@@ -91,6 +93,31 @@ def sweep_checkerboard(kernel: grid_sweeps.Checkerboard, height: int, n_threads:
         return kernel.finish((0, height - 1))
     _, bounds = over_parts(kernel.sweep_band, height, n_threads)
     return kernel.finish({row for first, stop in pairwise(bounds) for row in (first, stop - 1)})
+
+
+class Relaxation:
+    """Sweeps towards a fixed point, which spend their work where it has not been reached.
+
+    Most of an image settles early, and a few ambiguous patches take hundreds of updates. A sweep
+    therefore passes over what still moves until it has made about as many updates as there are
+    pixels.
+    """
+
+    def __init__(self, solver: GridSolver[Any]) -> None:
+        self._height, self._n_pixels = solver.domain.shape[0], len(solver.domain)
+        self._tol, self._n_threads, self._n_sweeps = solver.engine.tol, solver.n_threads(), 0
+
+    def sweep(self, kernel: grid_sweeps.Checkerboard) -> float:
+        """Return the largest change of the last pass."""
+        self._n_sweeps += 1
+        kernel.threshold, kernel.fine = self._tol, self._tol > 0 and self._n_sweeps > _COARSE_SWEEPS
+        n_updated = 0
+        for _ in range(_MOST_PASSES):
+            change = sweep_checkerboard(kernel, self._height, self._n_threads)
+            n_updated += kernel.n_updated
+            if change < self._tol or n_updated >= self._n_pixels:
+                break
+        return change
 
 
 def join_statistics(

@@ -15,9 +15,9 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.grid.base import (
     GridSolver,
+    Relaxation,
     join_statistics,
     solves_grids,
-    sweep_checkerboard,
 )
 from pgm_ext.inference.grid.gibbs import climb
 from pgm_ext.inference.grid.layout import Ring, aligned_zeros, merge, to_ring, unary_planes
@@ -26,7 +26,7 @@ from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
 
 # Damping only slows a run that converges, so by default it starts once a run has stalled.
-_PATIENCE = 30
+_SUM_PRODUCT_PATIENCE, _MAX_PRODUCT_PATIENCE = 100, 30
 _LATE_DAMPING = 0.5
 _SWEEPS_PER_READING = 10
 
@@ -37,7 +37,7 @@ class GridMessages(Run):
     def __init__(
         self, solver: "GridPropagation", evidence: Evidence, *, maximize: bool = False
     ) -> None:
-        self.solver, self.grid, self.n_threads = solver, solver.network, solver.n_threads()
+        self.solver, self.grid, self.relaxation = solver, solver.network, Relaxation(solver)
         self.height, self.width, self.n_states = self.grid.unary.shape
         self.unary, self.log_constant = unary_planes(self.grid, evidence)
         logs = solver.couplings
@@ -50,6 +50,7 @@ class GridMessages(Run):
             self.log_constant += 2 * (self.height + self.width) * math.log(self.n_states)
         self.damping = solver.engine.damping or 0.0
         self.least_change, self.n_stalled = np.inf, 0
+        self.patience = _MAX_PRODUCT_PATIENCE if maximize else _SUM_PRODUCT_PATIENCE
         self.summary: tuple[FloatArray, float] | None = None
         self._heat(1.0)
 
@@ -58,17 +59,17 @@ class GridMessages(Run):
             self.couplings = self.solver.couplings.heated(beta)
         unary = to_ring(self.unary, self.couplings.ring, beta)
         self.kernel = grid_sweeps.Propagation(self.couplings, unary, self.messages)
-        self.kernel.beta, self.kernel.threshold = beta, self.solver.engine.tol
+        self.kernel.beta = beta
 
     def sweep(self, beta: float) -> float:
         """Update every message; return the largest change in the log of one."""
         if beta != self.kernel.beta:
             self._heat(beta)
         self.kernel.damping, self.summary = self.damping, None
-        change = sweep_checkerboard(self.kernel, self.height, self.n_threads)
+        change = self.relaxation.sweep(self.kernel)
         self.n_stalled = self.n_stalled + 1 if change >= self.least_change and beta == 1 else 0
         self.least_change = min(change, self.least_change) if beta == 1 else np.inf
-        if self.n_stalled >= _PATIENCE and self.solver.engine.damping is None:
+        if self.n_stalled >= self.patience and self.solver.engine.damping is None:
             self.damping = _LATE_DAMPING
         return change
 
@@ -112,7 +113,7 @@ class GridMessages(Run):
         """Return the (H, W) states that max-product messages point to, at a local maximum."""
         states = aligned_zeros(self.unary[:, :, 0].shape, np.intp)
         self.kernel.read_off(states)
-        climb(self.solver.couplings, self.unary, states, self.n_threads)
+        climb(self.solver.couplings, self.unary, states, self.solver.n_threads())
         return merge(states, self.width)
 
 

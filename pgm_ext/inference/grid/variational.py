@@ -12,10 +12,10 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.engines.variational import MeanField, StructuredMeanField
 from pgm_ext.inference.grid.base import (
     GridSolver,
+    Relaxation,
     join_statistics,
     over_parts,
     solves_grids,
-    sweep_checkerboard,
 )
 from pgm_ext.inference.grid.layout import (
     Couplings,
@@ -60,25 +60,22 @@ class PixelBeliefs(Run):
     """A distribution per pixel: the black ones are updated together, and then the white."""
 
     def __init__(self, solver: "GridMeanField", evidence: Evidence, state: Any) -> None:
-        self.solver, self.grid, self.n_threads = solver, solver.network, solver.n_threads()
+        self.solver, self.grid, self.relaxation = solver, solver.network, Relaxation(solver)
         self.unary, self.log_constant = unary_planes(self.grid, evidence)
         self.planes = split(_initial_beliefs(solver, self.unary, state))
-        if state is not None:
-            self.planes[np.isneginf(self.unary)] = 0
+        self.damping = 0.0
         self._heat(1.0)
 
     def _heat(self, beta: float) -> None:
         self.kernel = grid_sweeps.MeanField(self.solver.couplings, self.unary, self.planes)
-        self.kernel.beta, self.kernel.threshold = beta, self.solver.engine.tol
+        self.kernel.beta, self.kernel.damping = beta, self.damping
 
     def sweep(self, beta: float) -> float:
         """Update every pixel. The first sweep is undamped, as it may start from anywhere."""
         if beta != self.kernel.beta:
-            damping = self.kernel.damping
             self._heat(beta)
-            self.kernel.damping = damping
-        change = sweep_checkerboard(self.kernel, len(self.grid.unary), self.n_threads)
-        self.kernel.damping = self.solver.engine.damping or 0.0
+        change = self.relaxation.sweep(self.kernel)
+        self.damping = self.kernel.damping = self.solver.engine.damping or 0.0
         return change
 
     def objective(self) -> float:
