@@ -19,6 +19,7 @@ import numpy as np
 
 
 @cython.final
+@cython.internal
 cdef class Memory:
     """Buffers that last from pair to pair: linear ones, and tables that grow on demand."""
 
