@@ -10,11 +10,13 @@ from pgm_ext.structure.edit_distance import (
     tree_edit_distance,
     tree_edit_script,
 )
+from pgm_ext.structure.order_mcmc import OrderMCMC
 
 __all__ = [
     "BayesianTree",
     "Edit",
     "EditScript",
+    "OrderMCMC",
     "TreeMetric",
     "chow_liu",
     "pairwise_tree_edit_distance",
