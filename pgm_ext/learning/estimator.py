@@ -76,8 +76,8 @@ class GradientEstimator(BaseParameterEstimator, ABC):
     ) -> Self:
         """Estimate the factors of a Markov network, which is left as it is; return the estimator.
 
-        As in pgmpy, `parameters_` then holds the factors and `state_names_` their states. `weights_`
-        and `trace_` are those of a `MarkovRandomField`.
+        As in pgmpy, `parameters_` then holds the factors and `state_names_` their states.
+        `weights_` and `trace_` are those of a `MarkovRandomField`.
         """
         problem = FieldProblem(model, data, sample_weight)
         fit = self.run(problem.task, problem.batches, seed)

@@ -23,7 +23,7 @@ class MaximumLikelihood(DeterministicEstimator):
     """Maximise the likelihood, whose gradient is E_data[T] − E_model[T] for the statistics T.
 
     An engine gives both expectations. With an approximate one, the objective is that engine's
-    approximation to the likelihood. With `Gibbs` the gradient is noisy, so the steps are stochastic.
+    approximation to the likelihood. With `Gibbs` the gradient is noisy, so steps are stochastic.
 
     Parameters
     ----------

@@ -78,7 +78,7 @@ class Design:
         return dict(zip(self.names, values.tolist(), strict=True))
 
     def scattered(self, hidden: BoolArray, rng: np.random.Generator) -> FloatArray:
-        """Return weights that are zero, but for those that tell `hidden` variables' states apart."""
+        """Return zeros, but for the weights that tell the states of `hidden` variables apart."""
         graph = self.graph
         touched = np.logical_or.reduceat(hidden[graph.scopes], graph.scope_offsets[:-1])
         entries = touched.repeat(np.diff(graph.table_offsets))

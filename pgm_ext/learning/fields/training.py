@@ -155,7 +155,7 @@ class FieldTask(GradientTask[Rows]):
         )
 
     def pseudo_likelihood(self, weights: Weights, batch: Rows, start: Any) -> Gradient:
-        """Condition each observed cell on the other observed cells, with missing ones summed out."""
+        """Condition each observed cell on the other observed cells, summing out the missing."""
         logs = self.design.log_values(weights)
         gradient = np.zeros(len(logs))
         objective = fields.pseudo_likelihood(self.graph, logs, batch.codes, batch.shares, gradient)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, Self
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
@@ -45,9 +46,9 @@ class MarkovRandomField(DiscreteMarkovNetwork):
     Parameters
     ----------
     edges
-        Tuples of variables: pairs, or cliques of any size.
+        Tuples of variables: pairs, or cliques of any size. Or a networkx graph.
     latents
-        The variables that have no column: a list of binary ones, or their numbers of states by name.
+        The variables with no column: a list of binary ones, or their numbers of states by name.
     state_names
         The states of some variables, where the data may not show them all.
     seed
@@ -82,6 +83,9 @@ class MarkovRandomField(DiscreteMarkovNetwork):
         super().__init__(latents=[latents] if isinstance(latents, str) else list(latents))
         self.seed = seed
         self.templates: list[DiscreteFactor] = []
+        if isinstance(edges, nx.Graph):  # iterating over it would give its nodes
+            self.add_nodes_from(edges)
+            edges = edges.edges()
         self.cliques = [_as_clique(edge) for edge in (() if edges is None else edges)]
         for clique in self.cliques:
             self._join(clique)
@@ -96,7 +100,7 @@ class MarkovRandomField(DiscreteMarkovNetwork):
 
     @classmethod
     def from_network(cls, network: DiscreteMarkovNetwork, *, seed: Seed = 0) -> Self:
-        """Return a field with a network's graph, latents and factors, whose values `fit` replaces."""
+        """Return a field with a network's graph, latents and factors, ready to be fitted."""
         if not isinstance(network, DiscreteMarkovNetwork):
             raise TypeError(f"network must be a DiscreteMarkovNetwork, not {network!r}.")
         model = cls(latents=network.latents or (), seed=seed)
@@ -293,9 +297,9 @@ def _as_clique(edge: Any) -> tuple[Variable, ...]:
 
 def _check_possible(graph: FactorGraph, codes: IntArray) -> None:
     """Refuse rows whose observed cells alone select a zero."""
-    if graph.has_zeros.any() and len(codes):
-        if collapse(graph, codes).counts[graph.log_values == -np.inf].any():
-            raise ImpossibleEvidenceError("Some row has probability zero under the model.")
+    zeros = graph.log_values == -np.inf
+    if zeros.any() and len(codes) and collapse(graph, codes).counts[zeros].any():
+        raise ImpossibleEvidenceError("Some row has probability zero under the model.")
 
 
 def _default_estimator(problem: FieldProblem) -> GradientEstimator:

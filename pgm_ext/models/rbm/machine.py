@@ -104,7 +104,7 @@ class Machine:
 
 @dataclass(frozen=True, eq=False)
 class Enumeration:
-    """The exact distribution of a machine's smaller layer, which is the visible one of `machine`."""
+    """The exact distribution of a machine's smaller layer, the visible one of `machine`."""
 
     machine: Machine
     mirrored: bool
