@@ -3,7 +3,15 @@
 from pgm_ext.models.dynamic_tree import DynamicTree
 from pgm_ext.models.factorial_hmm import FactorialHMM
 from pgm_ext.models.grid import GridMRF
+from pgm_ext.models.markov_field import MarkovRandomField
 from pgm_ext.models.mixture_of_trees import MixtureOfTrees
 from pgm_ext.models.rbm import RestrictedBoltzmannMachine
 
-__all__ = ["DynamicTree", "FactorialHMM", "GridMRF", "MixtureOfTrees", "RestrictedBoltzmannMachine"]
+__all__ = [
+    "DynamicTree",
+    "FactorialHMM",
+    "GridMRF",
+    "MarkovRandomField",
+    "MixtureOfTrees",
+    "RestrictedBoltzmannMachine",
+]
