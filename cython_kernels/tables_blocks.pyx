@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Exact inference inside blocks of variables, given the states or the beliefs of the others.
 
 pgm_ext.inference.tables.blocks.Blocks describes the arrays.
