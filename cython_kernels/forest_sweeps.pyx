@@ -8,6 +8,7 @@ the root prior last, and arrays over the state of the parent are (K + 1, n) to m
 import numpy as np
 
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from draws cimport uniform
 from forest_messages cimport Layer, LogSum, MaxSum, SumProduct, pass_down, pass_up
@@ -27,6 +28,23 @@ cdef double SMALLEST_LOG_ENTRY = -200
 
 cdef double[::1] scratch_rows(Py_ssize_t n_rows):
     return np.empty(n_rows * BLOCK)
+
+
+def softmax(const double[:, ::1] logs):
+    """Return exp(logs), with each node's column normalised."""
+    cdef Py_ssize_t n_rows = logs.shape[0], n_nodes = logs.shape[1], block, first, n, row
+    cdef double[:, ::1] out = np.empty((n_rows, n_nodes))
+    cdef double[::1] scratch = scratch_rows(n_rows)
+    with nogil:
+        for block in range((n_nodes + BLOCK - 1) // BLOCK):
+            first = block * BLOCK
+            n = min(<Py_ssize_t>BLOCK, n_nodes - first)
+            for row in range(n_rows):
+                memcpy(&scratch[row * BLOCK], &logs[row, first], n * sizeof(double))
+            normalise(&scratch[0], n_rows, 1, n)
+            for row in range(n_rows):
+                memcpy(&out[row, first], &scratch[row * BLOCK], n * sizeof(double))
+    return out.base
 
 
 def lift(

@@ -44,15 +44,16 @@ def numpy_sweeps(engine, network, run):
 def speed():
     table = Table(
         "A sweep over a dynamic tree",
-        "512x512 sampled leaves with 4 states and 4 candidates a node. The grid is a Potts `GridMRF` "
-        "of that size under the same engine. NumPy runs the same updates a layer at a time, with "
-        "the nodes innermost and `bincount` to scatter. The last column compares with 162x162.",
+        "512x512 sampled leaves with 4 states and 4 candidates a node. The grid is a Potts "
+        "`GridMRF` of that size under the same engine. NumPy runs the same updates a layer at a "
+        "time, with the nodes innermost and `bincount` to scatter. The last column compares with "
+        "162x162.",
         ["Engine", "Sweep", "Time / grid's", "NumPy", "Speed-up", "Time for 10x the pixels"],
     )
     large, small = image_network(512), image_network(162)
     grid = GridMRF(np.random.default_rng(0).normal(size=(512, 512, 4)), 1.0)
     for engine in ENGINES:
-        runs = [started(engine(network)) for network in (large, small, grid)]
+        runs = [started(engine(network, tol=0)) for network in (large, small, grid)]
         calls = [partial(next, numpy_sweeps(engine, large, runs[0]))]
         calls += [partial(run.sweep, 1.0) for run in runs]
         plain, ours, tenth, potts = (race(call, budget=1)[0] for call in calls)

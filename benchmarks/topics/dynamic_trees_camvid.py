@@ -1,4 +1,4 @@
-"""A dynamic tree against a fixed quadtree, at filling in CamVid's label images (about 2 minutes)."""
+"""A dynamic tree and a fixed quadtree filling in CamVid's label images. It takes minutes."""
 
 import math
 import warnings
@@ -55,11 +55,11 @@ def run():
     train, test = labels("train", 6), labels("test", 1)
     table = Table(
         "Filling in CamVid's label images",
-        f"Labels at 80x60, with void as missing. Both models take up to 15 EM iterations on every "
-        f"sixth training image ({len(train)}). From each of the {len(test)} test images, 30% of the "
-        f"pixels are removed at random, or 20% in {BLOCK}x{BLOCK} blocks, and filled in by up to 30 "
-        "sweeps of belief propagation; log loss is in nats. Bits per pixel are for whole test "
-        "images. The Bethe estimate can flatter, so the structured bound stands beside it.",
+        "Labels at 80x60, with void as missing. Both models take up to 15 EM iterations on every "
+        f"sixth training image ({len(train)}). From each of the {len(test)} test images, 30% of "
+        f"the pixels are removed at random, or 20% in {BLOCK}x{BLOCK} blocks, and filled in by up "
+        "to 30 sweeps of belief propagation; log loss is in nats. Bits per pixel are for whole "
+        "test images. The Bethe estimate can flatter, so the structured bound stands beside it.",
         [
             *("Model", "Log loss, random", "Accuracy, random", "Log loss, blocks"),
             *("Accuracy, blocks", "Bits per pixel", "Bound on bits", "Training"),

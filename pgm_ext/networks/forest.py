@@ -71,7 +71,7 @@ class LayeredForest(ArrayNetwork):
         self, beliefs: Sequence[FloatArray], choices: Sequence[FloatArray]
     ) -> FloatArray:
         """Turn each layer's (K, n) and (C + 1, n) marginals into a padded row per variable."""
-        rows = np.zeros((len(self), self.domain.cardinalities.max()))
+        rows = np.zeros((len(self), self.domain.cardinalities.max()), order="F")  # as the parts are
         spans = [*self.names.nodes, *self.names.choices[1:]]
         for span, part in zip(spans, [*beliefs, *choices[1:]], strict=True):
             rows[span, : len(part)] = part.T

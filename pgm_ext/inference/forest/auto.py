@@ -9,7 +9,7 @@ from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.networks.forest import LayeredForest
 
-_MOST_EXACT_VARIABLES = 2**12
+_MOST_EXACT_VARIABLES = 2**9
 _MOST_EXACT_BYTES = 2**27
 
 

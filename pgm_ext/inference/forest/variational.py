@@ -10,7 +10,6 @@ from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.types import FloatArray
@@ -82,12 +81,9 @@ class _BoundRun(ForestRun):
         return has_zeros(self.layers) and self.objective() == -math.inf
 
     def _from_priors(self, rng: np.random.Generator) -> Beliefs:
-        states = [
-            softmax(layer.log_evidence + _PERTURBATION * rng.random(layer.log_evidence.shape), 0)
-            for layer in self.layers[:-1]
-        ]
-        choices = [softmax(log_prior, 0) for log_prior in self.log_priors]
-        return Beliefs(choices, [*states, softmax(self.layers[-1].log_evidence, 0)])
+        *hidden, leaves = (layer.log_evidence for layer in self.layers)
+        logs = [*(rows + _PERTURBATION * rng.random(rows.shape) for rows in hidden), leaves]
+        return Beliefs(*(list(map(forest_sweeps.softmax, x)) for x in (self.log_priors, logs)))
 
     def _copied(self, start: Beliefs) -> Beliefs:
         wanted = [[rows.shape for rows in part] for part in (self.log_priors, self._support)]

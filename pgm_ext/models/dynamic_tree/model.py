@@ -41,7 +41,7 @@ from pgm_ext.networks.forest_layers import ForestLayer, ForestState, repeat_laye
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import LazyGraph
 
-_EXACT_BYTES_PER_LEAF = 2**17  # that `fit` and `score` will spend on a junction tree
+_EXACT_BYTES_PER_LEAF = 2**15  # that `fit` and `score` will spend on a junction tree
 
 
 class Sample(NamedTuple):
