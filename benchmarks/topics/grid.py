@@ -42,14 +42,15 @@ def beside_pgmax(side, n_states):
     def theirs():
         return jax.block_until_ready(run(arrays))
 
-    def ours():
-        return LoopyBeliefPropagation(model, max_iter=N_SWEEPS, tol=0).infer().beliefs
+    def ours(n_sweeps=N_SWEEPS):
+        return LoopyBeliefPropagation(model, max_iter=n_sweeps, tol=0).infer().beliefs
 
     gap = abs(infer.get_marginals(peer.get_beliefs(theirs()))[pixels] - ours()).max()
     assert gap < 1e-4
-    mine, other = race(ours, theirs, repeats=3, budget=1)
-    times = duration(mine / N_SWEEPS), duration(other / N_SWEEPS), speedup(other, mine)
-    return f"{side}×{side}", n_states, *times, f"{gap:.0e}"
+    first, mine, other = race(lambda: ours(1), ours, theirs, repeats=5, budget=1)
+    sweep, their_sweep = (mine - first) / (N_SWEEPS - 1), other / N_SWEEPS
+    times = duration(sweep), duration(their_sweep), speedup(their_sweep, sweep)
+    return f"{side}×{side}", n_states, *times, speedup(other, mine), f"{gap:.0e}"
 
 
 def beside_thrml(side, n_sweeps):
@@ -86,10 +87,10 @@ def beside_thrml(side, n_sweeps):
 def run():
     yield Table(
         "Belief propagation with a table per edge",
-        f"CPU time per sweep, over {N_SWEEPS} undamped sum-product sweeps. Ours is in float64 and "
-        "includes building the engine and reading the marginals. PGMax's is its jitted float32 "
-        "loop alone. The gap is the largest between the two sets of marginals.",
-        ["Grid", "States", "pgm_ext", "PGMax", "Speed-up", "Gap"],
+        f"CPU time per sweep, over {N_SWEEPS} undamped sum-product sweeps. Ours is in float64; "
+        "PGMax's is its jitted float32 loop. With set-up, ours also builds the engine and reads "
+        "the marginals. The gap is the largest between the two sets of marginals.",
+        ["Grid", "States", "pgm_ext", "PGMax", "Speed-up", "With set-up", "Gap"],
         [beside_pgmax(*case) for case in [(32, 2), (128, 2), (128, 3), (128, 4), (96, 8)]],
     )
     yield Table(
