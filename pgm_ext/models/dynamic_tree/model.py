@@ -163,7 +163,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         images
             An array with a first axis over the images, or a list of them.
         estimator
-            Its E-step is by default belief propagation, or exact where that is as cheap. A mean
+            Its E-step is by default belief propagation, or exact where that is cheap. A mean
             field guarantees progress on a bound, but the bound can prefer a model with no
             dependence at all.
         warm_start
@@ -306,8 +306,8 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     def _forget(self) -> None:
         """Drop whatever was built from the parameters."""
         state = self.__getstate__()
-        vars(self).clear()
-        vars(self).update(state)
+        self.__dict__.clear()
+        self.__dict__.update(state)
 
     def __repr__(self) -> str:
         n_layers = len(self.parameters_.shapes)
