@@ -6,6 +6,7 @@ from pgm_ext.plot.ellipses import plot_ellipses
 from pgm_ext.plot.marginals import plot_marginals
 from pgm_ext.plot.paths import plot_paths
 from pgm_ext.plot.traces import plot_traces
+from pgm_ext.plot.tracks import plot_track
 
 __all__ = [
     "plot_edge_graph",
@@ -15,4 +16,5 @@ __all__ = [
     "plot_marginals",
     "plot_paths",
     "plot_traces",
+    "plot_track",
 ]
