@@ -73,8 +73,10 @@ cdef inline bint read_shift(
     cdef double mass[WIDTH]
     cdef double across[WIDTH]
     cdef double down[WIDTH]
+    cdef double plane[WIDTH]
+    cdef double tilted[WIDTH]
     cdef double pulls[3]
-    cdef double scale, value, offset_a, offset_b
+    cdef double weight, moment, value
     cdef const double* row
     cdef Py_ssize_t a, b, j
     # The margin keeps out of reach the points that did not fit.
@@ -83,15 +85,21 @@ cdef inline bint read_shift(
     for j in range(WIDTH):
         mass[j] = across[j] = down[j] = 0
     for a in range(stencil.extent[0]):
+        for j in range(WIDTH):
+            plane[j] = tilted[j] = 0
         for b in range(stencil.extent[1]):
             row = stencil.corner + (a * grid.shape[1] + b) * grid.shape[2]
-            scale = stencil.weights[a] * stencil.weights[WIDTH + b]
-            offset_a, offset_b = stencil.offsets[a], stencil.offsets[WIDTH + b]
+            weight = stencil.weights[WIDTH + b]
+            moment = weight * stencil.offsets[WIDTH + b]
             for j in range(WIDTH):
-                value = scale * row[j]
-                mass[j] += value
-                across[j] += offset_a * value
-                down[j] += offset_b * value
+                plane[j] += weight * row[j]
+                tilted[j] += moment * row[j]
+        weight = stencil.weights[a]
+        moment = weight * stencil.offsets[a]
+        for j in range(WIDTH):
+            mass[j] += weight * plane[j]
+            across[j] += moment * plane[j]
+            down[j] += weight * tilted[j]
     for j in range(WIDTH):
         mass[j] *= stencil.weights[2 * WIDTH + j]
     value = total(mass, WIDTH)

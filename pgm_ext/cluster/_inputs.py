@@ -1,5 +1,7 @@
 """What the clusterers share in reading their input."""
 
+from copy import copy
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
@@ -14,15 +16,25 @@ RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def read_points(estimator: BaseEstimator, X: ArrayLike, *, fitting: bool = False) -> FloatArray:
-    """Return `X` as C-ordered float64 rows, which may be the caller's own array."""
+    """Return `X` as C-ordered float64 rows, which may be the caller's own array.
+
+    A fit that then succeeds calls `record_features`; one that fails leaves the estimator as it was.
+    """
     if not fitting:
         check_is_fitted(estimator, "parameters_")
     if np.ma.is_masked(X):
         raise ValueError("X has masked entries; drop or impute them first.")
-    points = validate_data(estimator, X, dtype=np.float64, order="C", reset=fitting)
+    reader = copy(estimator) if fitting else estimator
+    points = validate_data(reader, X, dtype=np.float64, order="C", reset=fitting)
     if max(points.max(), -points.min()) > 1e140:  # squares must not overflow
         check_entries(points, abs(points) <= 1e140, "X", "at most 1e140 in size")
     return points
+
+
+def record_features(estimator: BaseEstimator, X: ArrayLike, n_features: int) -> None:
+    """Set `n_features_in_`, and `feature_names_in_` if `X` has names."""
+    validate_data(estimator, X, skip_check_array=True)
+    estimator.n_features_in_ = n_features
 
 
 def read_weights(sample_weight: ArrayLike | None, n_points: int) -> FloatArray:

@@ -16,7 +16,7 @@ from pgm_ext._utils.checks import check_count, check_entries, check_number
 from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.cluster._inputs import middle_of, nearest, read_points, read_weights
+from pgm_ext.cluster._inputs import middle_of, nearest, read_points, read_weights, record_features
 from pgm_ext.cluster.gaussians import per_count
 
 DEFAULT_SIZE = 8
@@ -110,6 +110,7 @@ class LBG(ClusterMixin, BaseEstimator):
         self.distortion_ = float(np.average(errors, weights=read_weights(sample_weight, len(data))))
         self.converged_, self.n_iter_ = n_iter < self.max_iter, max(n_iter, 1)
         warn_unconverged(Convergence(self.converged_, n_iter), self.tol, "LBG")
+        record_features(self, X, data.shape[1])
         return self
 
     def encode(self, X: ArrayLike) -> IntArray:

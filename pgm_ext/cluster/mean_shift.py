@@ -17,6 +17,7 @@ from pgm_ext.cluster._inputs import (
     read_covariance,
     read_points,
     read_weights,
+    record_features,
     whiten,
 )
 from pgm_ext.cluster.bandwidth import automatic_bandwidth
@@ -112,6 +113,7 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
         self.labels_[order] = np.argsort(ranking)[labels]
         if len(order) < len(data):
             self.labels_[self.labels_ < 0] = self._label(data[self.labels_ < 0])
+        record_features(self, X, data.shape[1])
         return self
 
     def predict(self, X: ArrayLike) -> IntArray:

@@ -17,7 +17,13 @@ from pgm_ext._utils.checks import (
     check_number,
 )
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.cluster._inputs import RandomState, read_covariance, read_points, read_seed
+from pgm_ext.cluster._inputs import (
+    RandomState,
+    read_covariance,
+    read_points,
+    read_seed,
+    record_features,
+)
 from pgm_ext.cluster.covariances import COVARIANCE_TYPES, CovarianceModel, local_variances
 from pgm_ext.cluster.gaussians import Choices, in_batches
 from pgm_ext.cluster.mixture_search import Start, prune
@@ -162,6 +168,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.labels_ = self.parameters_.choices().favourites(data)
         self.trace_, self.lower_bound_ = fit.trace, fit.trace[-1] / len(data)
         self.n_iter_, self.converged_ = len(fit.trace), fit.convergence.converged
+        record_features(self, X, data.shape[1])
         return self
 
     def fit_predict(self, X: ArrayLike, y: object = None) -> IntArray:

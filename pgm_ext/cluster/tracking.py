@@ -1,6 +1,7 @@
 """Following an object through video by mean shift on colour histograms."""
 
-from typing import NamedTuple
+from copy import deepcopy
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +16,7 @@ SCALE_GAIN = 3.0
 LEAK_COST = 0.3  # of the object's colours just outside the box, against the similarity inside
 SMALLEST_SIDE = 4.0
 LOST_BELOW = 0.6
-MOMENTUM = 0.8
+MOMENTUM = 0.9  # of the velocity that predicts where to start each frame
 BACKGROUND_RATE = 0.3
 
 
@@ -28,31 +29,32 @@ class Box(NamedTuple):
     height: float
 
 
-def _lattice(n_points: int) -> FloatArray:
-    """Cover the unit square about the origin, each point in a row and a column of its own."""
-    index, golden = np.arange(n_points), (np.sqrt(5) - 1) / 2
-    return np.column_stack([index * golden % 1, (index + 0.5) / n_points]) - 0.5
+def _spiral(n_per_quarter: int, inner: float, outer: float) -> FloatArray:
+    """Cover a ring evenly with rows of (x, y, 1), given its diameters.
+
+    The 4 * `n_per_quarter` points are unchanged by a half turn or by swapping the axes, so a transposed
+    video gives the transposed track.
+    """
+    index = np.arange(n_per_quarter) + 0.5
+    radii = 0.5 * np.sqrt(inner**2 + index / n_per_quarter * (outer**2 - inner**2))
+    angles = np.pi / 2 * (index * (np.sqrt(5) - 1) / 2 % 1 + 0.5)
+    quarter = np.column_stack(
+        [radii * np.cos(angles), radii * np.sin(angles), np.ones(n_per_quarter)]
+    )
+    half = np.vstack([quarter, quarter[:, [1, 0, 2]]])
+    return np.vstack([half, half * [-1, -1, 1]])
 
 
 def _parts() -> FloatArray:
     """Sample the top, bottom, left and right of a box, each under an Epanechnikov kernel."""
-    points = _lattice(121)
-    weights = 1 - 4 * (points**2).sum(axis=1)
-    disc = np.column_stack([points, weights])[weights > 0]
-    disc = np.vstack([disc, disc * [-1, -1, 1]])  # balanced about its centre
-    wide, tall = disc * [1, 0.55, 1], disc * [0.55, 1, 1]
-    down, right = np.array([0, 0.225, 0]), np.array([0.225, 0, 0])
-    return np.stack([wide - down, wide + down, tall - right, tall + right])
+    disc = _spiral(48, 0, 1)
+    disc[:, 2] -= 4 * (disc[:, :2] ** 2).sum(axis=1)
+    wide, down = disc * [1, 0.55, 1], np.array([0, 0.225, 0])
+    halves = np.stack([wide - down, wide + down])
+    return np.ascontiguousarray(np.vstack([halves, halves[..., [1, 0, 2]]]))
 
 
-def _ring(inner: float, outer: float) -> FloatArray:
-    """Sample evenly between two ellipses, whose sizes are given in boxes."""
-    turns, areas = _lattice(324).T + 0.5
-    radii, angles = 0.5 * np.sqrt(inner**2 + areas * (outer**2 - inner**2)), 2 * np.pi * turns
-    return np.column_stack([radii * np.cos(angles), radii * np.sin(angles), radii**0])[None]
-
-
-PARTS, SURROUNDINGS, RIM = _parts(), _ring(1.3, 2.5), _ring(1.0, 1.3)
+PARTS, SURROUNDINGS, RIM = _parts(), _spiral(80, 1.3, 2.5)[None], _spiral(80, 1, 1.3)[None]
 
 
 class MeanShiftTracker:
@@ -121,6 +123,9 @@ class MeanShiftTracker:
             raise ValueError(f"box {box} lies outside the frame, of shape {first.shape}.")
         self._background = _histograms(pixels, self._window, SURROUNDINGS)[0]
         self.boxes, self.similarities = [self.box], [1.0]
+
+    def __copy__(self) -> Self:
+        return deepcopy(self)  # an update must not reach into another tracker's model
 
     @property
     def box(self) -> Box:

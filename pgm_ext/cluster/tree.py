@@ -12,13 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from pgm_ext._utils.checks import as_floats, check_count, check_number
 from pgm_ext._utils.convergence import warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.cluster._inputs import nearest, rank_by_mass, read_points, whiten
+from pgm_ext.cluster._inputs import nearest, rank_by_mass, read_points, record_features, whiten
 from pgm_ext.cluster.bandwidth import automatic_bandwidth
 from pgm_ext.cluster.gaussians import Choices, in_batches
 from pgm_ext.cluster.tree_updates import ForestTask, Nodes, thin
 from pgm_ext.learning.em import ExpectationMaximization
 
-ROOT_VOLUME = 100  # of the roots' default prior, over that of the data
+ROOT_VOLUME = 10  # of the roots' default prior, over that of the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class TreeClustering(ClusterMixin, BaseEstimator):
     bandwidth
         The standard deviation of every link. None chooses it from the data.
     root_width
-        The standard deviation of a root about the data's mean; by default vague, with a hundred
+        The standard deviation of a root about the data's mean; by default vague, with ten
         times the data's volume. The wider it is, the more a root costs, and the longer the links
         that are worth making.
     init
@@ -118,6 +118,7 @@ class TreeClustering(ClusterMixin, BaseEstimator):
         self.labels_, self.cluster_centers_ = trees[self.parents_], origin + width * centres
         self.trace_ = fit.trace - data.size * np.log(width)
         self.converged_, self.n_iter_ = fit.convergence
+        record_features(self, X, data.shape[1])
         return self
 
     def predict(self, X: ArrayLike) -> IntArray:

@@ -1,0 +1,66 @@
+"""Gaussian mean shift beside the flat-kernel mean shifts of scikit-learn and mlpack."""
+
+import tracemalloc
+
+import mlpack
+import numpy as np
+from sklearn.cluster import MeanShift
+from sklearn.datasets import make_blobs
+
+from benchmarks.harness import Table, data_folder, duration, megabytes, race, speedup, timed
+from pgm_ext.cluster import GaussianMeanShift
+from tests.oracles.clustering import mean_shift_ends
+
+SIZES = [(3000, 2), (3000, 5), (10_000, 4), (20_000, 3), (20_000, 5), (100_000, 2), (100_000, 3)]
+
+
+def blobs(n_points, n_features):
+    return make_blobs(n_points, n_features, centers=10, random_state=1)[0]
+
+
+def check_sample(model, points, bandwidth, size):
+    ends = mean_shift_ends(points[:size], points, bandwidth)
+    assert np.allclose(ends, model.cluster_centers_[model.labels_[:size]], 0, 1e-4 * bandwidth)
+
+
+def beside_peers(name, points, bandwidth):
+    model = GaussianMeanShift(bandwidth)
+    ours, flat = race(
+        lambda: model.fit(points),
+        lambda: mlpack.mean_shift(input_=points, radius=2.0 * bandwidth),
+        budget=0.5,
+    )
+    check_sample(model, points, bandwidth, 1_000_000 // len(points))
+    theirs = timed(lambda: MeanShift(bandwidth=2 * bandwidth, bin_seeding=True).fit(points))[1]
+    times = duration(theirs), speedup(theirs, ours), duration(flat), speedup(flat, ours)
+    return name, len(model.cluster_centers_), duration(ours), *times
+
+
+def memory(n_points):
+    points = blobs(n_points, 2)
+    tracemalloc.start()
+    GaussianMeanShift(1).fit(points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{n_points:,}", megabytes(peak)
+
+
+def run():
+    s1 = np.loadtxt(data_folder("clustering") / "s1.csv", delimiter=",", skiprows=1)[:, :2]
+    yield Table(
+        "Mean shift",
+        "s1 at bandwidth 30,000, and ten unit Gaussians at bandwidth 1. The peers use a flat "
+        "kernel of twice that radius, climb from binned seeds only, and give each point the "
+        "nearest mode. A sample of our labels is checked against the plain iteration.",
+        ["Data", "Modes", "pgm_ext", "scikit-learn", "Speed-up", "mlpack", "Speed-up"],
+        [
+            beside_peers("s1", s1, 30_000),
+            *(beside_peers(f"{n:,} x {d}", blobs(n, d), 1) for n, d in SIZES),
+        ],
+    )
+    yield Table(
+        "Memory of mean shift",
+        "The peak of what a fit allocates, in two dimensions.",
+        ["Points", "Memory"],
+        [memory(n_points) for n_points in (10_000, 100_000, 1_000_000)],
+    )

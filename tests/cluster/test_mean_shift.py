@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+
+from pgm_ext.cluster import GaussianMeanShift
+from tests.oracles.clustering import mean_shift_ends, mean_shift_step
+
+pytestmark = pytest.mark.kernel
+
+
+def ends(model):
+    return model.cluster_centers_[model.labels_]
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6), st.integers(1, 100), st.floats(0.2, 2))
+def test_matches_the_plain_iteration(seed, n_features, n_points, bandwidth):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.standard_t(3, (n_points, n_features)), rng.lognormal(0, 2, n_points)
+    model = GaussianMeanShift(bandwidth).fit(X, sample_weight=weights)
+    assert_allclose(ends(model), mean_shift_ends(X, X, bandwidth, weights), atol=1e-4)
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize(("n_points", "n_features"), [(2000, 1), (3000, 2), (8000, 3)])
+def test_shortcuts_change_no_label(n_points, n_features):
+    X = make_blobs(n_points, n_features, centers=8, center_box=(-5, 5), random_state=1)[0]
+    X[:3] *= 30
+    quick, careful = (GaussianMeanShift(0.7, tol=tol).fit(X) for tol in (1e-4, 5e-6))
+    assert_array_equal(quick.labels_, careful.labels_)
+    assert_allclose(ends(quick)[:20], mean_shift_ends(X[:20], X, 0.7), atol=1e-4)
+
+
+def test_a_point_joins_the_mode_it_climbs_to():
+    model = GaussianMeanShift(1).fit([[0]] * 20 + [[2.5]] + [[4]] * 3)
+    assert_allclose(model.cluster_centers_.ravel(), [0.006, 3.789], atol=5e-4)
+    assert model.labels_[20] == 0
+    assert model.predict([[2.5], [-1e3], [1e3], [1e12], [-1e12]]).tolist() == [0, 0, 1, 1, 0]
+
+
+def test_a_flat_top_is_one_mode():
+    assert_allclose(GaussianMeanShift(1).fit([[0], [2]]).cluster_centers_, [[1]], atol=1e-3)
+
+
+@pytest.mark.parametrize("bandwidth", [[0.5, 2], [[1, 0.8], [0.8, 1]]])
+def test_shaped_bandwidths(bandwidth):
+    X = make_blobs(120, centers=5, random_state=3)[0]
+    factor = np.linalg.cholesky(bandwidth) if np.ndim(bandwidth) == 2 else np.diag(bandwidth)
+    white = np.linalg.solve(factor, X.T).T
+    expected = mean_shift_ends(white, white, 1) @ factor.T
+    assert_allclose(ends(GaussianMeanShift(bandwidth).fit(X)), expected, atol=1e-4)
+
+
+def test_paths_are_the_plain_steps():
+    X = make_blobs(100, random_state=0)[0]
+    model = GaussianMeanShift(1).fit(X)
+    for start, path, mode in zip(X, model.paths(X), ends(model), strict=True):
+        assert_array_equal(path[0], start)
+        assert_allclose(path[1:], mean_shift_step(path[:-1], X, 1), atol=1e-6)
+        assert_allclose(path[-1], mode, atol=0.01)
+
+
+def test_running_out_of_steps_warns():
+    with pytest.warns(ConvergenceWarning):
+        assert not GaussianMeanShift(1, max_iter=1).fit([[0], [1.5]]).converged_
+
+
+@pytest.mark.parametrize("bandwidth", [0, -1, np.nan, [1, 2, 3], [[1, 2], [2, 1]], "wide", 1e-200])
+def test_bad_bandwidths(bandwidth):
+    with pytest.raises(ValueError, match="bandwidth"):
+        GaussianMeanShift(bandwidth).fit(np.eye(2))
+
+
+@pytest.mark.parametrize("bandwidth", [30_000, None])
+def test_s1_has_fifteen_modes(shared_data, bandwidth):
+    X = np.loadtxt(shared_data / "clustering" / "s1.csv", delimiter=",", skiprows=1)[:, :2]
+    assert len(GaussianMeanShift(bandwidth).fit(X).cluster_centers_) == 15

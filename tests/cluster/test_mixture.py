@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from sklearn import mixture
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+
+from pgm_ext.cluster import GaussianMixture
+
+pytestmark = pytest.mark.kernel
+TYPES = ["full", "tied", "diag", "spherical"]
+X = make_blobs(700, 3, cluster_std=[1, 2, 3], random_state=2)[0]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("kind", TYPES)
+def test_matches_scikit_learn_from_the_same_start(kind):
+    precisions = [np.eye(3)] * 4, np.eye(3), np.ones((4, 3)), np.ones(4)
+    start = {"weights_init": [0.25] * 4, "means_init": X[:4]}
+    options = {"precisions_init": precisions[TYPES.index(kind)], "max_iter": 10, "tol": 0, **start}
+    ours = GaussianMixture(4, covariance_type=kind, **options).fit(X)
+    theirs = mixture.GaussianMixture(4, covariance_type=kind, reg_covar=0, **options).fit(X)
+    for name in ("weights_", "means_", "covariances_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-8)
+    for name in ("score_samples", "predict_proba", "bic", "aic"):
+        assert_allclose(getattr(ours, name)(X), getattr(theirs, name)(X), atol=1e-8)
+    assert_allclose(ours.trace_[-1], theirs.score(X) * len(X))
+
+
+def test_mean_field_reaches_scikit_learns_posterior():
+    options = {
+        "weight_concentration_prior": 1.0,
+        "mean_precision_prior": 0.5,
+        "degrees_of_freedom_prior": 5,
+        "covariance_prior": 2 * np.eye(3),
+        "tol": 1e-9,
+        "max_iter": 2000,
+        "random_state": 0,
+    }
+    ours = GaussianMixture(3, method="mean_field", **options).fit(X)
+    theirs = mixture.BayesianGaussianMixture(
+        n_components=3, weight_concentration_prior_type="dirichlet_distribution", **options
+    ).fit(X)
+    mine, other = ours.means_[:, 0].argsort(), theirs.means_[:, 0].argsort()
+    assert_allclose(ours.weights_[mine], theirs.weights_[other], atol=1e-4)
+    assert_allclose(ours.covariances_[mine], theirs.covariances_[other], atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_with_one_component_the_bound_is_the_evidence(kind):
+    data = X[:6, :2]
+    model = GaussianMixture(
+        method="mean_field",
+        covariance_type=kind,
+        mean_precision_prior=0.5,
+        degrees_of_freedom_prior=4,
+        covariance_prior=3,
+    ).fit(data)
+    offsets, shape = data - data.mean(axis=0), (np.eye(6) + 1 / 0.5) * 3 / 4
+    if kind == "diag":
+        evidence = stats.multivariate_t(shape=shape, df=4).logpdf(offsets.T).sum()
+    elif kind == "spherical":
+        both = stats.multivariate_t(shape=np.kron(np.eye(2), shape), df=8)
+        evidence = both.logpdf(offsets.T.ravel())
+    else:  # the chain rule, over Student predictives
+        evidence, mean, strength, freedom, scatter = 0, np.zeros(2), 0.5, 3, 3 * np.eye(2)
+        for point in offsets:
+            spread = scatter * (strength + 1) / (strength * freedom)
+            evidence += stats.multivariate_t(mean, spread, df=freedom).logpdf(point)
+            scatter = scatter + np.outer(point - mean, point - mean) * strength / (strength + 1)
+            mean = mean + (point - mean) / (strength + 1)
+            strength, freedom = strength + 1, freedom + 1
+    assert_allclose(model.trace_[-1], evidence)
+
+
+@pytest.mark.parametrize("method", ["em", "mean_field"])
+@given(st.integers(0, 10**6), st.sampled_from(TYPES), st.integers(1, 4), st.sampled_from([None, 1]))
+def test_objectives_never_fall(method, seed, kind, n_features, known):
+    data = np.random.default_rng(seed).standard_t(3, (30, n_features)).round(seed % 3)
+    options = {"covariance_type": kind, "covariance": known, "max_iter": 15, "tol": 0}
+    trace = GaussianMixture(4, method=method, random_state=seed, **options).fit(data).trace_
+    assert len(trace) == 15
+    assert np.diff(trace).min() > -1e-6
+
+
+@pytest.mark.parametrize("options", [{}, {"covariance_type": "diag"}, {"covariance": 1}])
+def test_mean_field_prunes(options):
+    data = make_blobs(1500, centers=[[0, 0], [6, 0], [0, 7]], random_state=0)[0]
+    model = GaussianMixture(10, method="mean_field", random_state=0, **options).fit(data)
+    assert model.n_components_ == 3
+    assert np.diff(model.trace_).min() > -1e-8
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize(("scale", "origin", "gap"), [(1, 1e9, 10), (1e-6, 0, 10), (1, 0, 1e9)])
+def test_floors_are_relative(kind, scale, origin, gap):
+    data = origin + scale * np.array([[0], [1], [gap], [gap + 1]])
+    model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(data)
+    assert_allclose(np.sort(model.means_.ravel() - origin) / scale, [0.5, gap + 0.5], atol=1e-6)
+    assert_allclose(model.covariances_ / scale**2, 0.25, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_collinear_and_constant_columns(kind):
+    data = np.column_stack([X[:, 0], 2 * X[:, 0], np.full(len(X), 7.0)])
+    model = GaussianMixture(3, covariance_type=kind, random_state=0).fit(data)
+    assert np.isfinite(model.score(data))
+    assert np.diff(model.trace_, prepend=-np.inf).min() > -1e-4
+
+
+def test_a_known_covariance_is_kept_and_sampled():
+    known = [[2, 1, 0], [1, 2, 0], [0, 0, 1]]
+    model = GaussianMixture(2, covariance=known, random_state=0).fit(X)
+    points, labels = model.sample(5000)
+    assert_array_equal(model.covariances_, known)
+    assert_allclose(np.cov((points - model.means_[labels]).T), known, atol=0.15)
+
+
+def test_workers_do_not_change_the_fit():
+    data = np.tile(X, (30, 1))
+    one, two = (GaussianMixture(3, n_jobs=n, random_state=0).fit(data).trace_ for n in (1, 2))
+    assert_array_equal(one, two)
+
+
+def test_running_out_of_iterations_warns():
+    with pytest.warns(ConvergenceWarning):
+        assert not GaussianMixture(3, max_iter=1, means_init=X[:3]).fit(X).converged_
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"method": "gibbs"},
+        {"covariance": -1},
+        {"n_components": 701},
+        {"means_init": [[0]]},
+        {"weights_init": [2]},
+        {"precisions_init": [-np.eye(3)]},
+    ],
+)
+def test_bad_options_are_named(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        GaussianMixture(**option).fit(X)
+
+
+def test_annealing_finds_the_best_fit_of_s1(shared_data):
+    data = np.loadtxt(shared_data / "clustering" / "s1.csv", delimiter=",", skiprows=1)[:, :2]
+    fits = [GaussianMixture(15, annealing=True, random_state=seed).fit(data) for seed in range(10)]
+    assert_allclose([fit.lower_bound_ for fit in fits], -25.9996, atol=2e-4)
