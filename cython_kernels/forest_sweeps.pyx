@@ -7,6 +7,7 @@ the root prior last, and arrays over the state of the parent are (K + 1, n) to m
 
 import numpy as np
 
+cimport cython
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -387,6 +388,8 @@ def multiply_into(
                     above[b, candidates[c, i]] *= messages[c, b, i]
 
 
+@cython.auto_pickle(False)
+@cython.final
 cdef class Messages:
     """A layer's part in belief propagation. It works in place on the arrays that it is given.
 

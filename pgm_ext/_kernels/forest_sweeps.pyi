@@ -1,3 +1,5 @@
+from typing import final
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -60,6 +62,7 @@ def multiply_into(
     candidates: NDArray[np.int32], messages: FloatArray, above: FloatArray
 ) -> None: ...
 
+@final
 class Messages:
     def __init__(
         self,
