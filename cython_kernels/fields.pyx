@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY
+cimport cython
+from libc.float cimport DBL_MAX
 from libc.stdint cimport uint64_t
 
-from draws cimport pick, uniform
+from draws cimport random_bits, uniform
 from factor_graph cimport Graph, entry_at, indices, log_conditional, view
 from interrupt cimport check_interrupt
-from vecmath cimport softmax
+from vecmath cimport fill, softmax, vexp
+
+cdef enum:
+    BLOCK = 32  # rows that are redrawn together
 
 
 cdef inline bint is_observed(const Graph* g, Py_ssize_t factor, indices states) noexcept nogil:
@@ -43,31 +47,84 @@ def log_weights(graph, const double[::1] log_values, const Py_ssize_t[:, ::1] ro
     return sums
 
 
+cdef inline void block_conditionals(
+    const Graph* g, Py_ssize_t variable, indices rows, Py_ssize_t n_rows, double* out
+) noexcept nogil:
+    """Write the weight of each state of `variable` in each row, as (n_states, BLOCK), peaking at 1.
+
+    This is `log_conditional` with the rows innermost, which reads the structure once for them all.
+    """
+    cdef Py_ssize_t firsts[BLOCK]
+    cdef double peaks[BLOCK]
+    cdef Py_ssize_t slot, edge, other, factor, row, k, n_states = g.cardinalities[variable]
+    fill(out, 0, n_states * BLOCK)
+    for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+        edge = g.incident[slot]
+        factor = g.edge_factors[edge]
+        for row in range(n_rows):
+            firsts[row] = g.table_offsets[factor]
+        for other in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+            if other != edge:
+                for row in range(n_rows):
+                    firsts[row] += g.strides[other] * rows[row * g.n_variables + g.scopes[other]]
+        for k in range(n_states):
+            for row in range(n_rows):
+                out[k * BLOCK + row] += g.log_values[firsts[row] + k * g.strides[edge]]
+    fill(peaks, -DBL_MAX, BLOCK)
+    for k in range(n_states):
+        for row in range(BLOCK):
+            peaks[row] = max(peaks[row], out[k * BLOCK + row])
+    for k in range(n_states):
+        for row in range(BLOCK):
+            out[k * BLOCK + row] = vexp(out[k * BLOCK + row] - peaks[row])
+
+
+cdef inline void block_draws(
+    double* weights, Py_ssize_t n_states, uint64_t key, Py_ssize_t* drawn
+) noexcept nogil:
+    """Draw a state for each row, or `n_states` where all its weights are zero."""
+    cdef double targets[BLOCK]
+    cdef Py_ssize_t row, k
+    for k in range(1, n_states):
+        for row in range(BLOCK):
+            weights[k * BLOCK + row] += weights[(k - 1) * BLOCK + row]
+    for row in range(BLOCK):
+        targets[row] = uniform(key, row) * weights[(n_states - 1) * BLOCK + row]
+        drawn[row] = 0
+    for k in range(n_states):
+        for row in range(BLOCK):
+            drawn[row] += weights[k * BLOCK + row] <= targets[row]
+
+
 def sweep(
     graph, const double[::1] log_values, Py_ssize_t[:, ::1] rows, const Py_ssize_t[:, ::1] known,
     Py_ssize_t n_sweeps, uint64_t key,
 ):
     """Redraw each variable of each row in turn; given `known`, only those that it misses."""
     cdef Graph g = view(graph)
-    cdef double[::1] chances = np.empty(g.state_offsets[g.n_variables])
-    cdef Py_ssize_t row, variable, n_states, _
+    cdef double[::1] weights = np.empty(graph.cardinalities.max() * BLOCK)
+    cdef Py_ssize_t drawn[BLOCK]
+    cdef Py_ssize_t block, first, n_rows, row, step, variable, n_states
     cdef uint64_t counter = 0
     cdef bint clamped = known is not None
     g.log_values = &log_values[0]
     with nogil:
-        for _ in range(n_sweeps):
-            for variable in range(g.n_variables):
+        for block in range((rows.shape[0] + BLOCK - 1) // BLOCK):
+            first = block * BLOCK
+            n_rows = min(rows.shape[0] - first, BLOCK)
+            for step in range(n_sweeps * g.n_variables):
+                variable = step % g.n_variables
                 n_states = g.cardinalities[variable]
-                # Rows are independent, so the processor overlaps their updates.
-                for row in range(rows.shape[0]):
-                    if clamped and known[row, variable] >= 0:
+                block_conditionals(&g, variable, &rows[first, 0], n_rows, &weights[0])
+                block_draws(&weights[0], n_states, random_bits(key, counter), drawn)
+                for row in range(n_rows):
+                    if clamped and known[first + row, variable] >= 0:
                         continue
-                    log_conditional(&g, variable, &rows[row, 0], &chances[0])
-                    if softmax(&chances[0], &chances[0], n_states) > -INFINITY:
-                        rows[row, variable] = pick(&chances[0], n_states, uniform(key, counter))
-                    counter += 1
-                    if counter % 65536 == 0:
-                        check_interrupt()
+                    if drawn[row] < n_states:
+                        rows[first + row, variable] = drawn[row]
+                counter += 1
+                if counter % 4096 == 0:
+                    check_interrupt()
 
 
 cdef inline bint has_blanket(const Graph* g, Py_ssize_t variable, indices states) noexcept nogil:
@@ -125,6 +182,8 @@ def pseudo_likelihood(
     return objective
 
 
+@cython.final
+@cython.auto_pickle(False)
 cdef class Stacker:
     """Lays the missing parts of many rows side by side, as one graph.
 

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, final
 
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 
@@ -17,6 +17,7 @@ def pseudo_likelihood(
     graph: Any, log_values: FloatArray, rows: IntArray, shares: FloatArray, gradient: FloatArray
 ) -> float: ...
 
+@final
 class Stacker:
     def __init__(self, graph: Any) -> None: ...
     def measure(self, rows: IntArray, items: IntArray) -> IntArray: ...

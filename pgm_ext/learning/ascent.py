@@ -102,7 +102,7 @@ def climb_lbfgs(
         result = total(weights)
         kinds.add(result.kind)
         value = penalty * (weights @ weights) / 2 - result.objective
-        return value / n_observations, (penalty * weights - result.values) / n_observations
+        return float(value) / n_observations, (penalty * weights - result.values) / n_observations
 
     def record(intermediate_result: OptimizeResult) -> None:
         trace.append(-intermediate_result.fun)

@@ -74,7 +74,7 @@ class FieldProblem:
         rows = collapse(graph, codes, as_row_weights(sample_weight, len(codes)))
         states = dict(zip(self.schema.columns, self.schema.states, strict=True))
         design = Design(graph, list(_features(templates, scopes, states)), state_frequencies(rows))
-        self.task = FieldTask(design, (rows.codes < 0).all(axis=0))
+        self.task = FieldTask(design, rows.codes.max(axis=0) < 0)
         self.batches = split_rows(rows)
 
     def parameters(self, weights: FloatArray) -> FieldParameters:

@@ -139,7 +139,7 @@ class FieldTask(GradientTask[Rows]):
         ]
         return Expectations(
             self.design.pull_back(sum((part.statistics for part in found), batch.counts)),
-            batch.counts @ logs + sum(part.log_partition or 0.0 for part in found),
+            float(batch.counts @ logs) + sum(part.log_partition or 0.0 for part in found),
             weakest_kind([part.kind for part in found]),
             [part.state for part in found],
         )

@@ -13,6 +13,7 @@ from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import TooLargeError
+from pgm_ext.learning.em import add_statistics
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.tables import FactorTables
 
@@ -140,7 +141,7 @@ class Enumeration:
 
     def moments(self) -> Moments:
         """Return the expectations under the model."""
-        pairs, small, large = (sum(parts) for parts in zip(*self._block_moments(), strict=True))
+        pairs, small, large = add_statistics(list(self._block_moments()))
         return Moments(pairs.T, large, small) if self.mirrored else Moments(pairs, small, large)
 
     def _block_moments(self) -> Iterator[Moments]:
