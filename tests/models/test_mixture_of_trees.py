@@ -20,7 +20,7 @@ from tests.oracles import dependency as oracle
 pytestmark = pytest.mark.kernel
 
 SIZES = [2, 3, 2, 4, 2, 2]
-QUICK = {"shrinkage": 2, "equivalent_sample_size": 1, "annealing": False}
+QUICK = {"shrinkage": 2, "equivalent_sample_size": 1, "init": "random"}
 ROWS = oracle.dependent_rows(300, SIZES, 0)
 GAPPY = np.where(np.random.default_rng(0).random(ROWS.shape) < 0.5, np.nan, ROWS)
 
@@ -57,7 +57,7 @@ def test_empty_cells_are_summed_out(model, joint):
 def test_expected_counts_are_exact(model, joint):
     posterior = sum(part / part.sum() for part in (restrict(joint, row) for row in GAPPY))
     schema, counter = model.parameters_.schema, PairCounter(np.array(SIZES))
-    task = MixtureTask(schema, counter, 3, None, False, np.zeros(()), 1)
+    task = MixtureTask(schema, counter, 3, None, False)
     moments, _ = task.moments(model.parameters_, Rows(schema.encode(GAPPY), np.ones(300)))
     states = np.array(list(np.ndindex(*SIZES)))
     for k in range(3):
@@ -101,8 +101,14 @@ def test_samples_follow_the_model(model, joint):
 def test_the_objective_never_falls(rows, options):
     model = MixtureOfTrees(3, **QUICK, **options).fit(rows, steps(25))
     assert np.diff(model.trace_).min() > -1e-7
-    structures = {frozenset(tree.edges) for tree in model.trees_}
-    assert (len(structures) == 1) == ("shared_structure" in options)
+
+
+def test_shared_and_sparse_structures(model):
+    shared = MixtureOfTrees(3, shared_structure=True, **QUICK).fit(ROWS, steps(5))
+    sparse = MixtureOfTrees(3, edge_penalty=5, **QUICK).fit(ROWS, steps(5))
+    assert len({frozenset(tree.edges) for tree in model.trees_}) > 1
+    assert len({frozenset(tree.edges) for tree in shared.trees_}) == 1
+    assert max(len(tree.edges) for tree in sparse.trees_) < 5
 
 
 def two_chains(n_rows, seed):
@@ -146,15 +152,15 @@ def test_degenerate_tables(table):
 
 def test_a_hub_with_many_leaves_does_not_underflow():
     rng = np.random.default_rng(0)
-    hub = rng.integers(2, size=(2000, 1))
-    rows = np.c_[hub, hub ^ (rng.random((2000, 600)) < 0.02)]
+    hub = rng.integers(2, size=(600, 1))
+    rows = np.c_[hub, hub ^ (rng.random((600, 600)) < 0.02)]
     model = MixtureOfTrees(1, **QUICK).fit(rows, steps(1))
     evidence = {v: int(v <= 200) for v in range(1, 601)}
     assert_allclose(model.query([0], evidence, joint=False)[0].values, [1, 0], atol=1e-12)
 
 
 def test_fits_depend_on_the_seed_alone():
-    rows = oracle.dependent_rows(10_000, [2] * 30, 0, 0.9)
+    rows = oracle.dependent_rows(9000, [2] * 22, 0, 0.9)
     first, second = (MixtureOfTrees(2, **QUICK).fit(rows, steps(2, n_jobs=n)) for n in (1, 2))
     assert (first.trace_ == second.trace_).all()
 

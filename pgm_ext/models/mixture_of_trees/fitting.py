@@ -1,8 +1,9 @@
-"""The choices around EM that held-out rows make: smoothing, annealing and the mixture's size."""
+"""The choices around EM that held-out rows make: smoothing, the start and the mixture's size."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +14,22 @@ from pgm_ext.learning.em import ExpectationMaximization, Fit
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters
 from pgm_ext.models.mixture_of_trees.rows import N_FOLDS, Rows, distinct_rows, join, subsample
-from pgm_ext.models.mixture_of_trees.training import MixtureTask, Smoothing
+from pgm_ext.models.mixture_of_trees.training import INITS, MixtureTask, Smoothing
 
 AUTO_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 _SHRINKAGES = (0.0, 2.0, 5.0, 12.0, 30.0, 70.0, 150.0, 300.0, 700.0)
 _UNIFORMS = (0.01, 0.1, 1.0, 4.0, 16.0)
 _FIRST_GUESS = Smoothing(12.0, 1.0)
+# EM goes on to fit the rows more closely than trees on fixed clusters do, and so needs more.
+_EM_ALLOWANCE = 1.5
 # A search affords as many M-steps as handle this many pair counts; each has a fixed cost too.
 _SEARCH_BUDGET, _STEP_OVERHEAD = 1.2e8, 1e5
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 30
 _TOL_PER_COLUMN, _SMALLEST_TOL = 2e-5, 1e-4
 _PILOT_ITERATIONS = 30
-_MOST_CELLS_FOR_RESTARTS = 2**22
+_FEW_STARTS, _MANY_STARTS = 3, 16
+_SMALL_FIT, _LARGE_TABLE = 2**19, 2**22  # in indicators over all components, and in cells
 _ROWS_PER_BATCH, _MOST_BATCHES, _MOST_MOMENTS = 4096, 8, 2**22
 
 
@@ -37,7 +41,41 @@ class Settings:
     penalty: float | None
     shrinkage: float | None
     uniform: float | None
-    annealing: bool | None
+    init: str | None
+
+
+class _Trial(NamedTuple):
+    """A split of the rows, the clusters of its training part, and their moments."""
+
+    train: Rows
+    held: Rows
+    clusters: MixtureParameters
+    moments: FloatArray
+
+
+class _Effort(NamedTuple):
+    """How much searching a fit can afford. Without `thorough`, only smoothing is tried, once."""
+
+    thorough: bool
+    trial_rounds: int  # of annealing; a start that is kept gets twice as many
+    n_starts: int
+    n_batches: int
+    tol: float
+
+    @classmethod
+    def of(cls, counter: PairCounter, n_components: int, rows: Rows) -> "_Effort":
+        n_rows, n_columns = rows.codes.shape
+        n_steps = _SEARCH_BUDGET / (n_components * counter.n_states**2 + _STEP_OVERHEAD)
+        thorough = n_steps >= N_FOLDS * _FEWEST_ROUNDS
+        n_rounds = np.clip(min(n_steps / N_FOLDS, n_columns / 2), _FEWEST_ROUNDS, _MOST_ROUNDS)
+        n_starts = 1
+        if thorough and n_components > 1 and rows.codes.size <= _LARGE_TABLE:
+            is_small = n_components * counter.n_states * (counter.n_states + n_rows) <= _SMALL_FIT
+            n_starts = _MANY_STARTS if is_small else _FEW_STARTS
+        affordable = _MOST_MOMENTS // (n_components * counter.n_moments**2)
+        n_batches = max(min(n_rows // _ROWS_PER_BATCH, _MOST_BATCHES, affordable), 1)
+        tol = max(_TOL_PER_COLUMN * n_columns, _SMALLEST_TOL)
+        return cls(thorough, int(n_rounds), n_starts, n_batches, tol)
 
 
 def fit_mixture(
@@ -50,37 +88,19 @@ def fit_mixture(
 ) -> tuple[Fit[MixtureParameters], Smoothing]:
     """Settle what `settings` leave open on a sample of the rows, and then run EM on them all."""
     counter = PairCounter.of(schema, 2 * n_components)
+    effort = _Effort.of(counter, n_components, rows)
     task = MixtureTask(
-        schema, counter, n_components, settings.penalty, settings.shared, np.zeros(()), 1.0
+        schema,
+        counter,
+        n_components,
+        settings.penalty,
+        settings.shared,
+        annealing_rounds=2 * effort.trial_rounds,
     )
-    n_steps = _SEARCH_BUDGET / (n_components * counter.n_states**2 + _STEP_OVERHEAD)
-    n_rounds = int(np.clip(n_steps / N_FOLDS, _FEWEST_ROUNDS, _MOST_ROUNDS))
-    is_cheap = n_steps >= N_FOLDS * _FEWEST_ROUNDS
-    tol = max(_TOL_PER_COLUMN * len(schema.columns), _SMALLEST_TOL)
-
-    sample = subsample([rows], counter.n_states, rng)
-    folds, clusters = sample.folds(rng), task.cluster(sample, rng)
-    if not is_cheap and len(folds) > 1:
-        folds = [folds[0], join(folds[1:])]
-    parts = np.array([task.moments(clusters, fold)[0] for fold in folds])
-    smoothing = _choose_smoothing(task, parts, folds if is_cheap else folds[:1], settings)
-    can_anneal = n_components > 1 and len(folds) > 1 and sample.weights.sum() >= 10 * N_FOLDS
-    annealing = settings.annealing
-    if can_anneal and annealing is None and is_cheap:
-        pilot = task.smoothed(parts[1:].sum(axis=0), smoothing)
-        annealing = _annealing_helps(pilot, folds, n_rounds, tol, rng)
-    task = replace(
-        task.smoothed(parts.sum(axis=0), smoothing),
-        total_weight=task.size(rows),
-        annealing_rounds=n_rounds if annealing and can_anneal else 0,
-    )
-    del parts
-
-    restart = n_components > 1 and is_cheap and rows.codes.size <= _MOST_CELLS_FOR_RESTARTS
-    estimator = estimator or ExpectationMaximization(tol=tol, n_init=3 if restart else 1)
-    affordable = _MOST_MOMENTS // (n_components * counter.n_moments**2)
-    n_batches = max(min(len(rows.codes) // _ROWS_PER_BATCH, _MOST_BATCHES, affordable), 1)
-    return estimator.run(task, rows.batches(n_batches), rng), smoothing
+    task, smoothing = _tune(task, subsample([rows], counter.n_states, rng), settings, effort, rng)
+    estimator = estimator or ExpectationMaximization(tol=effort.tol, n_init=effort.n_starts)
+    task = replace(task, total_weight=task.size(rows))
+    return estimator.run(task, rows.batches(effort.n_batches), rng), smoothing
 
 
 def score_sizes(
@@ -109,27 +129,48 @@ def _log_likelihood(parameters: MixtureParameters, rows: Rows) -> float:
     return float(rows.weights @ parameters.log_likelihoods(rows.codes))
 
 
-def _choose_smoothing(
-    task: MixtureTask, parts: FloatArray, held: list[Rows], settings: Settings
-) -> Smoothing:
-    """Cross-validate trees on fixed clusters, whose moments in each fold are `parts`."""
+def _tune(
+    task: MixtureTask, sample: Rows, settings: Settings, effort: _Effort, rng: np.random.Generator
+) -> tuple[MixtureTask, Smoothing]:
+    """Return the task with its prior and its kind of start, and the smoothing behind that prior."""
+    folds = sample.folds(rng)
+    can_hold_out = len(folds) > 1
+    n_trials = (
+        len(folds) if effort.thorough and None in (settings.shrinkage, settings.uniform) else 1
+    )
+    trials = [_trial(task, folds, index, rng) for index in range(n_trials)]
+    smoothing = _choose_smoothing(task, trials if can_hold_out else [], settings)
+    init, first = settings.init, trials[0]
+    if init is None and task.n_components > 1 and can_hold_out and effort.thorough:
+        init = _choose_init(task.smoothed(first.moments, smoothing), first, effort, rng)
+    moments = first.moments + task.moments(first.clusters, first.held)[0]
+    return replace(task.smoothed(moments, smoothing), init=init or "clusters"), smoothing
+
+
+def _trial(task: MixtureTask, folds: list[Rows], index: int, rng: np.random.Generator) -> _Trial:
+    train = distinct_rows(*join(folds[:index] + folds[index + 1 :] or folds))
+    clusters = task.cluster(train, rng)
+    return _Trial(train, folds[index], clusters, task.moments(clusters, train)[0])
+
+
+def _choose_smoothing(task: MixtureTask, trials: list[_Trial], settings: Settings) -> Smoothing:
+    """Cross-validate trees that are grown on fixed clusters."""
 
     @cache
     def score(shrinkage: float, uniform: float) -> float:
         total = 0.0
-        for index, fold in enumerate(held):
-            rest = np.delete(parts, index, axis=0).sum(axis=0)
-            trial = task.smoothed(rest, Smoothing(shrinkage, uniform))
-            total += _log_likelihood(trial.maximize(None, rest), fold)
+        for trial in trials:
+            smoothed = task.smoothed(trial.moments, Smoothing(shrinkage, uniform))
+            total += _log_likelihood(smoothed.maximize(None, trial.moments), trial.held)
         return total
 
     shrinkage = _FIRST_GUESS.shrinkage if settings.shrinkage is None else settings.shrinkage
     uniform = settings.uniform or _FIRST_GUESS.uniform
-    if len(parts) > 1 and settings.shrinkage is None:
+    if settings.shrinkage is None:
         shrinkage = _climb(_SHRINKAGES, shrinkage, lambda value: score(value, uniform))
-    if len(parts) > 1 and settings.uniform is None:
+    if settings.uniform is None:
         uniform = _climb(_UNIFORMS, uniform, lambda value: score(shrinkage, value))
-    return Smoothing(shrinkage, uniform)
+    return Smoothing(shrinkage * (_EM_ALLOWANCE if settings.shrinkage is None else 1), uniform)
 
 
 def _climb(ladder: tuple[float, ...], start: float, score: Callable[[float], float]) -> float:
@@ -143,14 +184,18 @@ def _climb(ladder: tuple[float, ...], start: float, score: Callable[[float], flo
     return ladder[place]
 
 
-def _annealing_helps(
-    task: MixtureTask, folds: list[Rows], n_rounds: int, tol: float, rng: np.random.Generator
-) -> bool:
-    """Fit all folds but the first from the same clusters both ways, and compare on the first."""
-    batches, seed = [distinct_rows(*join(folds[1:]))], rng.integers(2**63)
-    estimator = ExpectationMaximization(max_iter=_PILOT_ITERATIONS, tol=tol)
-    scores = []
-    for rounds in (0, n_rounds):
-        start = replace(task, annealing_rounds=rounds).initial(batches, np.random.default_rng(seed))
-        scores.append(_log_likelihood(estimator.climb(task, batches, start).parameters, folds[0]))
-    return scores[1] >= scores[0]
+def _choose_init(
+    task: MixtureTask, trial: _Trial, effort: _Effort, rng: np.random.Generator
+) -> str:
+    """Run EM briefly from each kind of start, and compare on the trial's held-out rows."""
+    estimator = ExpectationMaximization(max_iter=_PILOT_ITERATIONS, tol=effort.tol)
+
+    def score(init: str) -> float:
+        # Random starts vary the most, so where they are cheap the best of several competes.
+        n_starts = effort.n_starts if init == "random" and effort.n_starts == _MANY_STARTS else 1
+        grow = replace(task, init=init, annealing_rounds=effort.trial_rounds).grow
+        starts = (grow(trial.clusters, trial.train, rng) for _ in range(n_starts))
+        fits = (estimator.climb(task, [trial.train], start) for start in starts)
+        return _log_likelihood(max(fits, key=lambda fit: fit.trace[-1]).parameters, trial.held)
+
+    return max(INITS, key=score)

@@ -21,6 +21,7 @@ from pgm_ext.models.mixture_of_trees.fitting import Settings, fit_mixture, score
 from pgm_ext.models.mixture_of_trees.network import MixtureNetwork
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters, normalize
 from pgm_ext.models.mixture_of_trees.rows import distinct_rows
+from pgm_ext.models.mixture_of_trees.training import INITS
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
 
@@ -45,9 +46,9 @@ class MixtureOfTrees:
     edge_penalty
         Leave out edges that gain less than this many nats per parameter, so that trees may be
         forests.
-    annealing
-        Anneal each start, which helps where rows are few for the columns. By default a trial on
-        held-out rows decides.
+    init
+        How EM starts: from a tree on each of some "clusters" of rows; from those, "annealed"; or
+        from "random" trees. By default a trial on held-out rows decides.
     seed
         The source of the starts and of the held-out rows.
 
@@ -78,7 +79,7 @@ class MixtureOfTrees:
         shrinkage: float | None = None,
         equivalent_sample_size: float | None = None,
         edge_penalty: float | None = None,
-        annealing: bool | None = None,
+        init: Literal["annealed", "clusters", "random"] | None = None,
         seed: Seed = 0,
     ) -> None:
         self.n_components = _check_sizes(n_components)
@@ -86,7 +87,7 @@ class MixtureOfTrees:
         self.shrinkage = shrinkage
         self.equivalent_sample_size = equivalent_sample_size
         self.edge_penalty = edge_penalty
-        self.annealing = annealing
+        self.init = init
         self.seed = seed
         self._settings()
 
@@ -104,8 +105,8 @@ class MixtureOfTrees:
         frame
             Discrete columns, which may have empty cells.
         estimator
-            Sets the restarts, stopping and workers. By default, the best of three starts, or one
-            start on a large table.
+            Sets the restarts, stopping and workers. By default, the best of 16 starts on a
+            small table, three on a larger one, and one on a very large one.
         sample_weight
             How many times each row counts.
         """
@@ -193,7 +194,7 @@ class MixtureOfTrees:
 
     def _settings(self) -> Settings:
         check_choice(self.shared_structure, "shared_structure", (False, True))
-        check_choice(self.annealing, "annealing", (None, False, True))
+        check_choice(self.init, "init", (None, *INITS))
         for name in ("shrinkage", "edge_penalty"):
             if getattr(self, name) is not None:
                 check_number(getattr(self, name), name, minimum=0)
@@ -201,7 +202,7 @@ class MixtureOfTrees:
         if uniform is not None:
             check_number(uniform, "equivalent_sample_size", above=0)
         return Settings(
-            self.shared_structure, self.edge_penalty, self.shrinkage, uniform, self.annealing
+            self.shared_structure, self.edge_penalty, self.shrinkage, uniform, self.init
         )
 
 

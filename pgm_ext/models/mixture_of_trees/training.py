@@ -1,7 +1,7 @@
 """The steps of EM for a mixture of trees (Meilă and Jordan, 2000)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,14 +13,22 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.learning.pair_counts import PairCounter
-from pgm_ext.learning.trees import NO_PARENT, fit_forests
+from pgm_ext.learning.trees import (
+    NO_PARENT,
+    conditional_tables,
+    edge_gains,
+    fit_forests,
+    maximum_forests,
+)
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters, as_rows, normalize
 from pgm_ext.models.mixture_of_trees.rows import Rows, subsample
+
+INITS = ("annealed", "clusters", "random")
 
 # A component does not count a row for which it is less responsible than this.
 _NEGLIGIBLE = 1e-9
 _CLUSTERING_STEPS = 40
-_HOTTEST = 0.35
+_HOTTEST, _COLDEST = 0.33, 0.75  # inverse temperatures; any hotter, and the clusters melt
 
 
 class Smoothing(NamedTuple):
@@ -43,8 +51,8 @@ class MixtureTask:
         The pair counts of the imaginary rows.
     total_weight
         The number of rows in all the batches.
-    annealing_rounds
-        How long `initial` anneals.
+    init, annealing_rounds
+        Which of `INITS` gives a start, and how long annealing lasts.
     """
 
     schema: Schema
@@ -52,9 +60,10 @@ class MixtureTask:
     n_components: int
     penalty: float | None
     shared: bool
-    prior: FloatArray
-    total_weight: float
-    annealing_rounds: int = 0
+    prior: FloatArray = field(default_factory=lambda: np.zeros(()))
+    total_weight: float = 1.0
+    init: str = "clusters"
+    annealing_rounds: int = 1
 
     def size(self, batch: Rows) -> float:
         """Count the rows in a batch."""
@@ -68,15 +77,40 @@ class MixtureTask:
         return replace(self, prior=prior, total_weight=total)
 
     def initial(self, batches: Sequence[Rows], rng: np.random.Generator) -> MixtureParameters:
-        """Grow trees on the clusters of a sample, and anneal them if asked."""
+        """Find a start on a sample of the rows."""
         sample = subsample(batches, self.counter.n_states, rng)
-        clusters = self.cluster(sample, rng)
-        if not self.annealing_rounds:
-            return self.maximize(None, self.moments(clusters, sample)[0])
+        return self.grow(self.cluster(sample, rng), sample, rng)
+
+    def grow(
+        self, clusters: MixtureParameters, sample: Rows, rng: np.random.Generator
+    ) -> MixtureParameters:
+        """Turn clusters into trees, in the way that `init` names."""
+        if self.init == "annealed":
+            return self._anneal(clusters, sample, rng)
+        moments, _ = self.moments(clusters, sample)
+        if self.init == "random":
+            moments, _ = self.moments(self._random_trees(moments.sum(axis=0), rng), sample)
+        return self.maximize(None, moments)
+
+    def _random_trees(self, pooled: FloatArray, rng: np.random.Generator) -> MixtureParameters:
+        """Fit all the rows with each of some trees that take strong edges at random."""
+        counter, n_trees = self.counter, self.n_components
+        counts = counter.expand(pooled) + self.prior
+        gains = edge_gains(counter, counts)
+        parents, orders = maximum_forests(gains * rng.exponential(size=(n_trees, *gains.shape)))
+        tables = np.array([conditional_tables(counter, counts, tree) for tree in parents])
+        weights = np.full(n_trees, 1 / n_trees)
+        return MixtureParameters(self.schema, weights, parents, orders, tables)
+
+    def _anneal(
+        self, clusters: MixtureParameters, sample: Rows, rng: np.random.Generator
+    ) -> MixtureParameters:
         # A tree fits its own rows too well to let them go, so here it never judges those.
         folds = sample.folds(rng)
         parts = np.array([self.moments(clusters, fold)[0] for fold in folds])
-        for beta in np.linspace(_HOTTEST, 1, self.annealing_rounds):
+        for beta in np.geomspace(
+            _HOTTEST, _COLDEST, self.annealing_rounds if len(folds) > 1 else 0
+        ):
             for index, fold in enumerate(folds):
                 parts[index] = 0
                 parts[index] = self.moments(self.maximize(None, parts.sum(axis=0)), fold, beta)[0]
