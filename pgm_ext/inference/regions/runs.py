@@ -1,0 +1,165 @@
+"""The single and the double loop on a region graph."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgm_ext._kernels import regions_sweeps
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.regions.layout import Regions
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.networks.reduction import Reduction
+
+# Damping only slows a run that converges, so by default it starts once a run has failed to.
+_UNDAMPED_SWEEPS = 30
+_LATE_DAMPING = 0.5
+
+_INNER_SHARE = 1e-3  # the disagreement that the inner loop may leave, as a share of the last step
+_TIGHTEST = 1e-12
+_MOST_INNER_SWEEPS = 2000
+_GROWTH_WEIGHT = 1e-3  # a tiny probability that is growing has not converged
+
+
+class State(NamedTuple):
+    """The messages and inner beliefs of a finished run, and the regions that they belong to."""
+
+    members: IntArray
+    message_starts: IntArray
+    messages: FloatArray
+    logs: FloatArray
+
+
+class RegionMessages(Run):
+    """Generalised belief propagation: each inner region in turn agrees with all its parents.
+
+    On a junction tree a sweep goes both ways, undamped, and is exact.
+    """
+
+    def __init__(
+        self,
+        reduction: Reduction,
+        regions: Regions,
+        damping: float | None,
+        *,
+        maximize: bool = False,
+        start: State | None = None,
+    ) -> None:
+        regions.check_size()
+        self.reduction, self.regions, self.damping = reduction, regions, damping
+        self.graph = graph = reduction.graph
+        self.n_sweeps = 0
+        peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
+        self.centred = graph.log_values - peaks.repeat(np.diff(graph.table_offsets))
+        self.log_constant = reduction.log_constant + peaks.sum()
+        # Round a loop of zeros a belief can run away. No true one goes below the total spread.
+        floor = self.centred.sum(where=self.centred > -np.inf) - graph.n_states - 1000
+
+        self.messages = np.zeros(regions.message_starts[-1])
+        self.logs = -np.log(regions.inner.sizes).repeat(np.diff(regions.inner.starts))
+        if start is not None and self._fits(start):
+            self.messages[:] = start.messages
+            np.copyto(self.logs, start.logs, where=start.logs > -np.inf)  # the zeros may differ
+        tables = np.empty(regions.outer.starts[-1])
+        self.kernel = regions_sweeps.Beliefs(
+            regions, tables, self.logs, self.messages, floor, maximize
+        )
+        self._heat(1.0)
+
+    def _fits(self, state: State) -> bool:
+        return np.array_equal(state.members, self.regions.inner.members) and np.array_equal(
+            state.message_starts, self.regions.message_starts
+        )
+
+    def _heat(self, beta: float) -> None:
+        self.beta = beta
+        self.log_normaliser = self.kernel.load(beta * self.centred)
+        if self.log_normaliser == -np.inf:
+            raise ImpossibleEvidenceError
+
+    def _pass(
+        self, kept: FloatArray, anchors: FloatArray | None, n_sweeps: int, tolerance: float = 0
+    ) -> float:
+        change = self.kernel.sweep(kept, anchors, n_sweeps, tolerance)
+        if change == np.inf:
+            raise ImpossibleEvidenceError
+        return change
+
+    def _damped(self, kept: FloatArray, damping: float) -> FloatArray:
+        """Raise the multiples of entropy so that an update keeps that share of the old belief."""
+        return kept + damping / (1 - damping) * (self.regions.n_parents + kept)
+
+    def sweep(self, beta: float) -> float:
+        """Update every inner region."""
+        if beta != self.beta:
+            self._heat(beta)
+        regions = self.regions
+        if regions.is_tree:
+            self._pass(regions.counts, None, 2)
+            return 0.0
+        late = _LATE_DAMPING if self.n_sweeps >= _UNDAMPED_SWEEPS else 0.0
+        self.n_sweeps += 1
+        # Where inner regions nest, the plain update overshoots even on weak couplings.
+        kept = regions.counts if regions.is_bethe_like else np.maximum(regions.counts, 0)
+        return self._pass(
+            self._damped(kept, late if self.damping is None else self.damping), None, 1
+        )
+
+    def objective(self) -> float:
+        """Return minus the Kikuchi free energy."""
+        return float(self.log_constant + self.log_normaliser + self.kernel.correction())
+
+    def beliefs(self) -> FloatArray:
+        """Return the variables' beliefs."""
+        return self.reduction.expand_beliefs(self.kernel.factor_marginals(self.graph.n_variables))
+
+    def statistics(self) -> FloatArray:
+        """Return the factors' beliefs."""
+        marginals = self.kernel.factor_marginals(len(self.regions.factors))
+        return self.reduction.expand_factor_marginals(marginals)
+
+    def state(self) -> State:
+        """Return the messages and the inner beliefs."""
+        regions = self.regions
+        return State(regions.inner.members, regions.message_starts, self.messages, self.logs)
+
+
+class DoubleLoop(RegionMessages):
+    """CCCP: a sweep minimises the convex bound that tangents to the concave entropies give.
+
+    A tangent anywhere gives a bound, so it is first taken ahead of the beliefs, along their last
+    step. If that raises the free energy, it is taken at the beliefs, which cannot.
+    """
+
+    value = -np.inf
+    step = 1e-2
+    streak = 0
+    velocity: FloatArray | float = 0.0
+
+    def sweep(self, beta: float) -> float:
+        """Take one step of the outer loop."""
+        if self.regions.is_tree:
+            return super().sweep(beta)
+        if beta != self.beta:
+            self._heat(beta)
+            self.value, self.streak = -np.inf, 0
+        before = self.logs.copy()
+        tolerance = max(_INNER_SHARE * self.step, _TIGHTEST)
+        momentum = max(self.streak - 1, 0) / (self.streak + 2)
+        value, gap = self._minimise(before + momentum * self.velocity, tolerance)
+        self.streak += 1
+        while value < self.value and (momentum or tolerance > _TIGHTEST):
+            value, gap = self._minimise(before, tolerance := max(tolerance / 100, _TIGHTEST))
+            self.streak, momentum = 0, 0
+        self.value = value
+        possible = self.logs > -np.inf
+        self.velocity = np.subtract(self.logs, before, where=possible, out=np.zeros(len(before)))
+        moves = abs(np.exp(self.logs) - np.exp(before))
+        self.step = np.add.reduceat(moves, self.regions.inner.starts[:-1]).max() / 2
+        return max(self.step, gap, _GROWTH_WEIGHT * self.velocity.max())
+
+    def _minimise(self, anchors: FloatArray, tolerance: float) -> tuple[float, float]:
+        """Run the inner loop; return the objective, and the disagreement that remains."""
+        kept = self._damped(np.maximum(self.regions.counts, 0), self.damping or 0.0)
+        gap = self._pass(kept, anchors, _MOST_INNER_SWEEPS, tolerance)
+        return self.objective(), gap
