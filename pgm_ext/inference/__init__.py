@@ -7,6 +7,7 @@ from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation
 from pgm_ext.inference.engines.variational import (
     LoopyBeliefPropagation,
     MeanField,
@@ -16,11 +17,13 @@ from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
 
 __all__ = [
+    "CCCP",
     "AutoInference",
     "BeamSearch",
     "Engine",
     "ExactInference",
     "ForestPosterior",
+    "GeneralizedBeliefPropagation",
     "Gibbs",
     "LoopyBeliefPropagation",
     "MeanField",
