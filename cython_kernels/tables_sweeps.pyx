@@ -7,6 +7,7 @@ that no message is ever zero.
 import numpy as np
 
 from libc.math cimport INFINITY, exp, fabs, log, log1p
+from libc.stdint cimport uint8_t
 
 from factor_graph cimport Graph, log_conditional, table_size, view
 from vecmath cimport fill, largest, softmax, vexp
@@ -137,11 +138,13 @@ def propagate(
     double[::1] totals,
     double damping,
     double floor,
+    const double[::1] weights=None,
 ):
     """Update the messages of the factors in `order`; return the largest change before damping.
 
     `values` is exp(log_values), or None for max-product. `totals` holds each state's sum of
-    messages. Messages peak at 0, and are kept above `floor`.
+    messages, each times its factor's weight if there are `weights`. Messages peak at 0, and are
+    kept above `floor`.
     """
     cdef Graph g = view(graph)
     cdef Py_ssize_t widest = graph.widest_scope
@@ -150,14 +153,14 @@ def propagate(
     cdef double* outgoing = cavities + widest
     cdef double* scratch = outgoing + widest
     cdef Py_ssize_t step, factor, first, end, edge, at, k, n_states
-    cdef double peak, old, new, change = 0
-    cdef bint maximize = values is None
+    cdef double peak, old, new, weight, change = 0
+    cdef bint maximize = values is None, weighted = weights is not None
     cdef double* fresh
     with nogil:
         for step in range(order.shape[0]):
             factor = order[step]
             first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
-            at = g.table_offsets[factor]
+            at, weight = g.table_offsets[factor], weights[factor] if weighted else 1
             gather_cavities(&g, factor, &totals[0], &messages[0], cavities)
             if maximize:
                 contract(MAX_SUM, &g, factor, &log_values[at], cavities, outgoing, scratch)
@@ -176,9 +179,104 @@ def propagate(
                         change = max(change, fabs(vexp(new) - vexp(old)))
                     new += damping * (old - new)
                     messages[g.message_offsets[edge] + k] = new
-                    totals[g.state_offsets[g.scopes[edge]] + k] += new - old
+                    totals[g.state_offsets[g.scopes[edge]] + k] += weight * (new - old)
                 fresh += n_states
     return change
+
+
+def forest_log_partition(
+    graph, const Py_ssize_t[::1] links, const double[::1] log_values, const double[::1] unary
+):
+    """Return log Z of `unary`, an array over states, and a forest of the tables in `log_values`.
+
+    `links` are the edges from the forest's factors to their parent variables, the leaves first.
+    """
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t widest = graph.widest_scope
+    cdef double[::1] buffer = np.empty(2 * widest + 2 * graph.largest_table), below = np.array(unary)
+    cdef uint8_t[::1] is_root = np.ones(g.n_variables, dtype=np.uint8)
+    cdef double* incoming = &buffer[0]
+    cdef double* outgoing = incoming + widest
+    cdef double* own
+    cdef Py_ssize_t step, link, factor, base, edge, variable, k
+    cdef double result = 0
+    with nogil:
+        for step in range(links.shape[0]):
+            link = links[step]
+            factor = g.edge_factors[link]
+            base = g.message_offsets[g.scope_offsets[factor]]
+            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                variable = g.scopes[edge]
+                is_root[variable] = edge == link
+                for k in range(g.cardinalities[variable]):
+                    incoming[g.message_offsets[edge] - base + k] = below[
+                        g.state_offsets[variable] + k
+                    ]
+            contract(
+                LOG_SUM, &g, factor, &log_values[g.table_offsets[factor]],
+                incoming, outgoing, outgoing + widest,
+            )
+            own = &below[g.state_offsets[g.scopes[link]]]
+            for k in range(g.cardinalities[g.scopes[link]]):
+                own[k] += outgoing[g.message_offsets[link] - base + k]
+        for variable in range(g.n_variables):
+            if is_root[variable]:
+                own = &below[g.state_offsets[variable]]
+                result += softmax(own, own, g.cardinalities[variable])
+    return result
+
+
+cdef inline Py_ssize_t leader_of(Py_ssize_t* leaders, Py_ssize_t variable) noexcept nogil:
+    while leaders[variable] != variable:
+        leaders[variable] = leaders[leaders[variable]]
+        variable = leaders[variable]
+    return variable
+
+
+def spanning_forest(graph, const Py_ssize_t[::1] order):
+    """Take each factor in `order` that closes no loop; return `forest_log_partition`'s links."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t[::1] leaders = np.arange(g.n_variables), met_by = np.full(g.n_variables, -1)
+    # A variable's edges in the forest: how many, and their XOR, which is the edge once one is left.
+    cdef Py_ssize_t[::1] degrees = np.zeros_like(leaders), edges = np.zeros_like(leaders)
+    cdef Py_ssize_t step, factor, first, end, edge, leader
+    with nogil:
+        for step in range(order.shape[0]):
+            factor = order[step]
+            first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
+            for edge in range(first, end):
+                leader = leader_of(&leaders[0], g.scopes[edge])
+                if met_by[leader] == factor:
+                    break
+                met_by[leader] = factor
+            else:
+                for edge in range(first, end):
+                    leaders[leader_of(&leaders[0], g.scopes[edge])] = leader
+                    degrees[g.scopes[edge]] += 1
+                    edges[g.scopes[edge]] ^= edge
+    return peel(&g, degrees, edges, np.diff(graph.scope_offsets))
+
+
+cdef peel(const Graph* g, Py_ssize_t[::1] degrees, Py_ssize_t[::1] edges, Py_ssize_t[::1] arities):
+    """Strip a forest's leaves in turn; return the edge that each factor was left with."""
+    result = np.empty(g.n_variables, dtype=np.intp)
+    cdef Py_ssize_t[::1] links = result
+    cdef Py_ssize_t start, variable, factor, edge, n_links = 0
+    for start in range(g.n_variables):
+        variable = start
+        while degrees[variable] == 1:
+            degrees[variable], factor = 0, g.edge_factors[edges[variable]]
+            arities[factor] -= 1
+            if arities[factor] > 1:
+                break
+            edge = g.scope_offsets[factor]
+            while degrees[g.scopes[edge]] == 0:
+                edge += 1
+            links[n_links], variable = edge, g.scopes[edge]
+            n_links += 1
+            degrees[variable] -= 1
+            edges[variable] ^= edge
+    return result[:n_links]
 
 
 def normalise(const Py_ssize_t[::1] offsets, const double[::1] logs, double[::1] out):

@@ -1,7 +1,8 @@
 """The loop that every sweeping solver shares: annealing, convergence and the trace."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, ClassVar, TypeVar
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import FloatArray, Kind
+from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import VariationalEngine
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.inference.solver import Expectations, FormT, Solver
@@ -18,6 +20,8 @@ from pgm_ext.networks.evidence import Evidence
 VariationalEngineT = TypeVar("VariationalEngineT", bound=VariationalEngine)
 
 ANNEALING_SWEEPS = 50
+_COLDEST = 100.0  # the inverse temperature at which decoding ends
+_N_READINGS = 8
 
 
 class Run(ABC):
@@ -43,6 +47,9 @@ class Run(ABC):
         """Return what `SweepSolver.start` needs to resume from here."""
         return None
 
+    def shake(self, rng: np.random.Generator) -> None:  # noqa: B027
+        """Perturb the beliefs slightly, if heat would leave them on a symmetric saddle."""
+
 
 class SweepSolver(Solver[FormT, VariationalEngineT]):
     """A solver that repeats a sweep until nothing moves."""
@@ -65,6 +72,22 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
     def posterior(self, run: Run, **summary: Any) -> Posterior:
         """Wrap up a finished run."""
         return Posterior(beliefs=run.beliefs(), **summary)
+
+    def search(self, evidence: Evidence) -> IntArray:
+        """Return the most probable joint state that the method finds without annealing for it."""
+        return super().decode(evidence)
+
+    def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray:
+        """Return a joint state near (n, K) beliefs."""
+        return beliefs.argmax(axis=1)
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the state from `search`, unless annealing is asked for and finds a better one."""
+        found = self.search(evidence)
+        if not self.engine.annealing:
+            return found
+        distinct = {states.tobytes(): states for states in (found, *self._freeze(evidence))}
+        return max(distinct.values(), key=partial(self._weigh, evidence))
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Sweep to convergence, and warn if `max_iter` comes first."""
@@ -92,8 +115,11 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         """Anneal, unless resuming from `state`, then sweep at the true temperature."""
         run = self.start(evidence, state)
         if state is None:
-            for beta in track(self._annealing_schedule(), "Annealing"):
-                run.sweep(beta)
+            self._cool(run, self._annealing_schedule())
+        return run, self.settle(run, trace)
+
+    def settle(self, run: Run, trace: list[float] | None = None) -> Convergence:
+        """Sweep at the true temperature, adding each sweep's objective to `trace`."""
 
         def step() -> float:
             change = run.sweep(1.0)
@@ -101,7 +127,36 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
                 trace.append(run.objective())
             return change
 
-        return run, iterate(step, self.engine.max_iter, self.engine.tol, self.method)
+        return iterate(step, self.engine.max_iter, self.engine.tol, self.method)
+
+    def _cool(self, run: Run, betas: list[float]) -> None:
+        if not betas:
+            return
+        rng = np.random.default_rng(self.engine.seed)
+        for beta in track(betas, "Annealing"):
+            run.shake(rng)
+            run.sweep(beta)
+
+    def _freeze(self, evidence: Evidence) -> Iterator[IntArray]:
+        """Anneal to temperature 1 and on below it, where beliefs gather on a probable state.
+
+        Messages may oscillate in the cold, so states are read off along the way.
+        """
+        run, warm = self.start(evidence), self._annealing_schedule()
+        self._cool(run, warm)
+        cold = np.geomspace(1, _COLDEST, max(len(warm), _N_READINGS))
+        for betas in np.array_split(cold, _N_READINGS):
+            self._cool(run, betas.tolist())
+            yield self.round_off(run.beliefs(), evidence)
+
+    def _weigh(self, evidence: Evidence, states: IntArray) -> float:
+        """Return a joint state's log weight, which is log Z with every variable observed."""
+        try:
+            run = self.start(evidence.observing(range(len(states)), states.tolist()))
+            run.sweep(1.0)
+        except ImpossibleEvidenceError:
+            return -math.inf
+        return run.objective()
 
     def _annealing_schedule(self) -> list[float]:
         wanted = self.anneals_by_default if self.engine.annealing is None else self.engine.annealing

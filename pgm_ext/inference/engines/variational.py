@@ -25,7 +25,8 @@ class VariationalEngine(Engine):
     annealing
         Whether to cool from a high temperature first, which helps to avoid poor optima; or the
         number of sweeps to cool over (True is 50). They do not count towards `max_iter`. None
-        anneals where the kind of network is known to need it.
+        anneals where the kind of network is known to need it. If it is asked for, decoding on
+        factor tables also cools below temperature 1, and keeps that state if it is more probable.
     """
 
     max_iter: int = 1000

@@ -10,7 +10,7 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.engines.variational import MeanField
 from pgm_ext.inference.sweeps import FactorisedSolver, Run
-from pgm_ext.inference.tables.base import TableSolver
+from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.reduction import Reduction
@@ -32,6 +32,11 @@ class IndependentBeliefs(Run):
         """Update every variable."""
         order, self.order = self.order, self.order[::-1]
         return tables_sweeps.mean_field(self.graph, order, self.probabilities, beta, self.damping)
+
+    def shake(self, rng: np.random.Generator) -> None:
+        """Jitter the beliefs."""
+        logs = safe_log(jittered(self.probabilities, rng))
+        tables_sweeps.normalise(self.graph.state_offsets, logs, self.probabilities)
 
     def _factor_beliefs(self) -> FloatArray:
         logs = safe_log(self.probabilities)[self.graph.message_states]
@@ -56,6 +61,11 @@ class IndependentBeliefs(Run):
         return self.beliefs()
 
 
+def jittered(probabilities: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """Return the probabilities with a little noise, which keeps their zeros but not their sum."""
+    return probabilities * rng.uniform(1 - _JITTER, 1 + _JITTER, len(probabilities))
+
+
 def initial_beliefs(reduction: Reduction, rng: np.random.Generator) -> FloatArray:
     """Return beliefs with a finite bound: nearly uniform, or given zeros, on one good state."""
     graph = reduction.graph
@@ -70,7 +80,7 @@ def initial_beliefs(reduction: Reduction, rng: np.random.Generator) -> FloatArra
 
 
 @MeanField.solves(FactorTables)
-class TableMeanField(TableSolver[MeanField], FactorisedSolver[FactorTables, MeanField]):
+class TableMeanField(TableSweeps[MeanField], FactorisedSolver[FactorTables, MeanField]):
     """Coordinate ascent over the variables."""
 
     def start(self, evidence: Evidence, state: Any = None) -> Run:

@@ -8,10 +8,10 @@ from pgm_ext._kernels import tables_sweeps
 from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
-from pgm_ext.inference.sweeps import Run, SweepSolver
-from pgm_ext.inference.tables.base import TableSolver, require_possible_state
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.annealing import TableSweeps, polish
+from pgm_ext.inference.tables.base import require_possible_state
 from pgm_ext.networks.evidence import Evidence
-from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
@@ -24,7 +24,8 @@ class Messages(Run):
     """Log messages from factors to variables, updated one factor at a time.
 
     Sweeps alternate in direction, so that evidence crosses a long path at once. On a tree a sweep
-    goes both ways, undamped, and is exact.
+    goes both ways, undamped, and is exact. With `weights`, one for each factor, a table is raised
+    to the inverse of its weight and a message counts in a belief to the power of it.
     """
 
     def __init__(
@@ -34,15 +35,20 @@ class Messages(Run):
         *,
         maximize: bool = False,
         start: FloatArray | None = None,
+        weights: FloatArray | None = None,
     ) -> None:
         self.reduction, self.damping, self.maximize = reduction, damping, maximize
         self.graph = graph = reduction.graph
         factors = graph.traversal.factors
         self.order = factors[factors >= graph.n_variables]  # the unary messages never change
-        self.n_sweeps = 0
+        self.n_sweeps, self.weights = 0, weights
 
         peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
         self.centred = graph.log_values - peaks.repeat(np.diff(graph.table_offsets))
+        self.shares = None  # the weight of each entry of the messages
+        if weights is not None:
+            self.centred /= weights.repeat(np.diff(graph.table_offsets))
+            self.shares = weights[graph.edge_factors].repeat(np.diff(graph.message_offsets))
         # Round a loop of zeros a message can run away. No true one goes below the total spread.
         spread = -self.centred.sum(where=self.centred > -np.inf)
         self.floor = -(spread + graph.n_states + 1000)
@@ -62,9 +68,8 @@ class Messages(Run):
 
     def _add_up(self) -> float:
         """Sum the messages afresh, so that rounding does not build up; return the beliefs' move."""
-        self.totals = np.bincount(self.graph.message_states, self.messages).astype(
-            float, copy=False
-        )
+        terms = self.messages if self.shares is None else self.shares * self.messages
+        self.totals = np.bincount(self.graph.message_states, terms).astype(float, copy=False)
         before, self.probabilities = self.probabilities, np.empty(len(self.totals))
         self.normalisers = tables_sweeps.normalise(
             self.graph.state_offsets, self.totals, self.probabilities
@@ -90,16 +95,23 @@ class Messages(Run):
             self.messages,
             self.totals,
             damping,
-            self.floor,
+            self.floor * max(beta, 1),
+            self.weights,
         )
         return max(change, self._add_up())
+
+    def _tables(self) -> FloatArray:
+        """Return the log tables, each over its factor's weight."""
+        if self.weights is None:
+            return self.graph.log_values
+        return self.graph.log_values / self.weights.repeat(np.diff(self.graph.table_offsets))
 
     def _factor_beliefs(self) -> tuple[FloatArray, FloatArray]:
         """Return the factors' beliefs, and the log of what normalised each."""
         graph = self.graph
         log_beliefs = self.totals - self.normalisers.repeat(graph.cardinalities)
         cavities = log_beliefs[graph.message_states] - self.messages
-        logs = graph.log_values + tables_sweeps.outer_sums(graph, cavities)
+        logs = self._tables() + tables_sweeps.outer_sums(graph, cavities)
         return logs, tables_sweeps.normalise(graph.table_offsets, logs, logs)
 
     def objective(self) -> float:
@@ -149,16 +161,8 @@ def max_product(
     return best, outcome
 
 
-def polish(graph: FactorGraph, states: IntArray) -> float:
-    """Change single variables of `states` while that helps; return the log weight reached."""
-    iterate(lambda: tables_sweeps.climb(graph, states), 100, 0.5, "Polishing")
-    return graph.log_weight(states)
-
-
 @LoopyBeliefPropagation.solves(FactorTables)
-class TablePropagation(
-    TableSolver[LoopyBeliefPropagation], SweepSolver[FactorTables, LoopyBeliefPropagation]
-):
+class TablePropagation(TableSweeps[LoopyBeliefPropagation]):
     """Sum-product and max-product on the factor graph."""
 
     kind = "estimate"
@@ -172,7 +176,7 @@ class TablePropagation(
         assert isinstance(run, Messages)
         return "exact" if run.graph.traversal.is_forest else "estimate"
 
-    def decode(self, evidence: Evidence) -> IntArray:
+    def search(self, evidence: Evidence) -> IntArray:
         """Run max-product."""
         engine, reduction = self.engine, self.reduce(evidence)
         states, outcome = max_product(reduction, engine.max_iter, engine.tol, engine.damping)
