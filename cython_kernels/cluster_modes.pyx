@@ -14,6 +14,8 @@ cdef enum:
     MAX_RADIUS = 4  # of a trap
     CORNERS = 8  # the cells that a trap can touch, since at most three axes are hashed
     MAX_CELL_DIMS = 5
+    N_GLANCES = 3  # at the sketch, from the first points of a path
+    LEAST_SKETCH_MASS = 8  # in sampled points
     MAX_NEWTON_STEPS = 40
     WORK_BETWEEN_CHECKS = 200000
 
@@ -52,7 +54,7 @@ cdef class Density:
     cdef double tol, cutoff, least_grid_mass
     cdef double log_density  # at the last point, which is a fair guess for the next
     cdef Grid grid
-    cdef object grid_arrays
+    cdef readonly object grid_arrays
 
     def __init__(self, leaves, leaf_boxes, branch_boxes, double tol):
         self.leaves, self.leaf_boxes, self.branch_boxes = leaves, leaf_boxes, branch_boxes
@@ -250,9 +252,12 @@ cdef class Climber:
 
     Paths also merge in busy cubes of side `cell_side` (0 for never). Probes climb from just outside
     such a cube's corners; if all reach one mode, so does every later path that enters it.
+
+    A `sketch` is the density of a sample. It settles a path that it takes briskly into a wide trap,
+    through places where the sample is dense: one near a border would slow down and speed up again.
     """
 
-    cdef Density density
+    cdef Density density, sketch
     cdef double[:, ::1] centres
     cdef double[::1] radii, point, trial
     cdef Py_ssize_t[::1] heads, links, n_arrivals
@@ -262,7 +267,15 @@ cdef class Climber:
     cdef Py_ssize_t n_dims, n_modes, n_spare_modes, max_iter
     cdef readonly Py_ssize_t n_unconverged, most_steps
 
-    def __init__(self, Density density, Py_ssize_t n_paths, Py_ssize_t max_iter, double cell_side):
+    def __init__(
+        self,
+        Density density,
+        Py_ssize_t n_paths,
+        Py_ssize_t max_iter,
+        double cell_side,
+        Density sketch=None,
+    ):
+        self.sketch = sketch
         self.n_spare_modes = n_paths // 4  # for those that only probes reach
         capacity = n_paths + self.n_spare_modes
         self.density, self.n_dims, self.max_iter = density, density.n_dims, max_iter
@@ -303,6 +316,10 @@ cdef class Climber:
             mode = self.trap_at(point)
             if mode >= 0:
                 return self.arrive(mode)
+            if self.sketch is not None and n_steps <= N_GLANCES:
+                mode = self.glance(point)
+                if mode >= 0:
+                    return mode
             self.most_steps = max(self.most_steps, 0 if probing else n_steps)
             length = self.density.move(point, length < tol)
             if length < 1e-6 * tol:
@@ -315,6 +332,19 @@ cdef class Climber:
                     return self.settle(&self.trial[0])
         self.n_unconverged += not probing and self.trap_at(point) < 0
         return self.settle(point)
+
+    cdef Py_ssize_t glance(self, const double* point) except -2 nogil:
+        """Return the mode that the sketch leads to beyond doubt, or -1."""
+        cdef double length, longest = INFINITY
+        cdef Py_ssize_t axis, mode = -1
+        for axis in range(self.n_dims):
+            self.trial[axis] = point[axis]
+        while mode < 0:
+            length = self.sketch.move(&self.trial[0], True)
+            if not 0.1 < length < longest or self.sketch.log_density < log(LEAST_SKETCH_MASS):
+                return -1
+            mode, longest = self.trap_at(&self.trial[0]), 0.7 * length
+        return mode if self.radii[mode] > 0.3 else -1
 
     cdef Py_ssize_t visit(self, const double* point, uint64_t key, bint probing) except -1 nogil:
         """Return the state of the cube at `point`, probing it once its visits would repay that."""

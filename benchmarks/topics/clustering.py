@@ -62,8 +62,8 @@ def run():
         "Clusterers on public sets",
         "Adjusted Rand index, clusters found and time, under default options. (k) marks a method "
         "that is told the true number of clusters: 15, 7, 2, 2, and 2 for faithful, which has no "
-        "labels and is standardised. The flat-kernel mean shifts get twice our automatic bandwidth. "
-        "The default `root_width` of `TreeClustering` was chosen with these sets in view.",
+        "labels and is standardised. The flat-kernel mean shifts get twice our bandwidth. "
+        "These sets were in view while our default widths and priors were chosen.",
         ["Method", *SETS],
         [[name, *(cells[name] for cells in columns)] for name in columns[0]],
     )

@@ -8,6 +8,7 @@ BLOCK_SIZE: int
 
 @disjoint_base
 class Density:
+    grid_arrays: object
     def __init__(
         self, leaves: FloatArray, leaf_boxes: FloatArray, branch_boxes: FloatArray, tol: float
     ) -> None: ...
@@ -25,6 +26,13 @@ class Density:
 class Climber:
     n_unconverged: int
     most_steps: int
-    def __init__(self, density: Density, n_paths: int, max_iter: int, cell_side: float) -> None: ...
+    def __init__(
+        self,
+        density: Density,
+        n_paths: int,
+        max_iter: int,
+        cell_side: float,
+        sketch: Density | None = None,
+    ) -> None: ...
     def modes(self) -> FloatArray: ...
     def climb(self, points: FloatArray) -> IntArray: ...

@@ -82,7 +82,7 @@ def nearest(points: FloatArray, centres: FloatArray) -> IntArray:
     return KDTree(centres).query(points)[1]
 
 
-def rank_by_mass(centres: FloatArray, masses: FloatArray) -> IntArray:
+def rank_by_mass(centres: FloatArray, masses: FloatArray | IntArray) -> IntArray:
     """Order clusters from the heaviest down, and from left to right where they tie."""
     return np.lexsort((*centres.T[::-1].round(3), -masses))
 

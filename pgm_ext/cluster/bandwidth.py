@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.cluster.density import spaced_evenly
 
 N_PROBES, N_NEIGHBOURS = 200, 4000
 
@@ -13,7 +14,8 @@ def automatic_bandwidth(points: FloatArray, weights: FloatArray) -> float:
 
     The first is the best width for estimating the gradient of a Gaussian with the data's variance.
     It blurs separate clusters together, which the second does not: the median distance from a
-    point to its n**0.6-th neighbour.
+    point to its n**0.6-th neighbour. In many dimensions the first would leave every point on its
+    own, so the result is never far below the second.
     """
     order = np.lexsort(points.T)
     points, weights = points[order], weights[order]
@@ -25,13 +27,8 @@ def automatic_bandwidth(points: FloatArray, weights: FloatArray) -> float:
     deviation = np.sqrt(np.average(offsets**2, axis=0, weights=weights).mean())
     normal = deviation * (4 / (n_points * (n_features + 4))) ** (1 / (n_features + 6))
 
-    probes = _spaced_evenly(points, weights, N_PROBES)
-    neighbours = _spaced_evenly(points, weights, min(N_NEIGHBOURS, round(n_points)))
+    probes = spaced_evenly(points, weights, N_PROBES)
+    neighbours = spaced_evenly(points, weights, min(N_NEIGHBOURS, round(n_points)))
     rank = min(int(len(neighbours) * n_points**-0.4) + 1, len(neighbours) - 1)
     local = np.median(np.partition(cdist(probes, neighbours), rank, axis=1)[:, rank])
-    return float(min(normal, local) or normal)
-
-
-def _spaced_evenly(points: FloatArray, weights: FloatArray, size: int) -> FloatArray:
-    ends = np.cumsum(weights)
-    return points[np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size))]
+    return float(np.clip(normal, 0.3 * local, local) or normal)

@@ -11,8 +11,9 @@ from pgm_ext._utils.types import FloatArray, IntArray
 BLOCK = cluster_modes.BLOCK_SIZE
 GRID_SPACING = 0.56  # balances aliasing against truncation; steps are right to about 1e-6
 GRID_MARGIN = 24  # nodes beyond the bulk of the points
-FINEST_SHORTCUT_TOL = 1e-5  # below it, neither the lattice nor the merging cubes are used
+FINEST_SHORTCUT_TOL = 1e-5  # below it, no lattice, merging cubes or sketch are used
 CELL_SIDE = 0.3
+SKETCH_STRIDE, LEAST_SKETCH_SIZE = 20, 2500
 NODES_PER_PATH = 200  # how much lattice one path repays
 LEAST_POINTS_FOR_GRID = {1: 300, 2: 500, 3: 8000}
 
@@ -50,13 +51,28 @@ def climb(
 ) -> tuple[FloatArray, IntArray, Convergence]:
     """Return the modes that `starts` climb to, and the index of each start's mode."""
     density = index_density(points, weights, tol, len(starts))
-    cell_side = CELL_SIDE if tol >= FINEST_SHORTCUT_TOL else 0
-    climber = cluster_modes.Climber(density, len(starts), max_iter, cell_side)
+    shortcuts = tol >= FINEST_SHORTCUT_TOL
+    sketch = _sketch(points, weights) if shortcuts and density.grid_arrays is None else None
+    climber = cluster_modes.Climber(density, len(starts), max_iter, shortcuts * CELL_SIDE, sketch)
     labels = climber.climb(starts)
     outcome = Convergence(climber.n_unconverged == 0, max(climber.most_steps, 1))
     warn_unconverged(outcome, tol, "Mean shift")
     reached = np.bincount(labels) > 0
     return climber.modes()[np.flatnonzero(reached)], (reached.cumsum() - 1)[labels], outcome
+
+
+def _sketch(points: FloatArray, weights: FloatArray) -> cluster_modes.Density | None:
+    """Index a sample, which the spatial order stratifies, if it would be much the smaller."""
+    size = max(LEAST_SKETCH_SIZE, len(points) // SKETCH_STRIDE)
+    if 3 * size > len(points):
+        return None
+    return index_density(spaced_evenly(points, weights, size), np.ones(size), tol=1e-2)
+
+
+def spaced_evenly(points: FloatArray, weights: FloatArray, size: int) -> FloatArray:
+    """Sample the points at equal intervals of their cumulative weight."""
+    ends = np.cumsum(weights)
+    return points[np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size))]
 
 
 def _in_blocks(rows: FloatArray, weights: FloatArray) -> FloatArray:

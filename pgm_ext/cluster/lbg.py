@@ -158,7 +158,7 @@ class _Cells:
         self.points, self.weights = points, weights
         self.labels = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
         self.members = csr_array((weights, self.labels, offsets_of(np.ones_like(labels)))).T
-        self.masses = np.bincount(self.labels, weights)
+        self.masses = np.bincount(self.labels, weights).astype(float)
         # Measuring from a member makes the centre of identical points exact.
         anchors = np.empty((len(self.masses), points.shape[1]))
         anchors[self.labels] = points

@@ -156,4 +156,4 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
 def _kernel_factor(bandwidth: ArrayLike, n_features: int) -> FloatArray:
     """Return the Cholesky factor of the kernel's covariance."""
     matrix = read_covariance(bandwidth, "bandwidth", n_features)
-    return np.linalg.cholesky(matrix) if np.ndim(bandwidth) == 2 else matrix
+    return np.linalg.cholesky(matrix).astype(float) if np.ndim(bandwidth) == 2 else matrix

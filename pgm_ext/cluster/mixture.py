@@ -74,8 +74,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         Parts of the start, in scikit-learn's shapes.
     weight_concentration_prior, mean_precision_prior, degrees_of_freedom_prior, covariance_prior
         Mean field's prior, as in scikit-learn's `BayesianGaussianMixture` with a Dirichlet
-        distribution. By default the degrees of freedom are n_features, and the expected precision
-        is that of a typical cluster.
+        distribution. By default the degrees of freedom are n_features, and the covariance prior
+        follows the variances within a typical cluster.
     random_state
         Seeds the starts.
 
@@ -262,12 +262,15 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             "degrees_of_freedom_prior",
             above=n_features - 1 if model.full else 0,
         )
-        scatter = freedom * np.diag(variances)
+        # Wide enough to discourage slivers of a cluster, yet it fades as the clusters fill.
+        overall = (data - data[0]).var(axis=0)
+        wide = 2 * np.sqrt(len(data) / self.n_components - 1) * variances
+        scatter = np.diag(np.maximum(freedom * variances, np.minimum(wide, overall)))
         if self.covariance_prior is not None:
             scatter = read_covariance(self.covariance_prior, "covariance_prior", n_features)
         if strength is None:  # lets a mean lie anywhere in the data without widening its cluster
             widths = variances if model.known is None else model.known.diagonal()
-            strength = 0.1 / max(1, ((data - data[0]).var(axis=0) / widths).max())
+            strength = 0.1 / max(1, (overall / widths).max())
         return Prior(
             check_number(self.weight_concentration_prior, "weight_concentration_prior", above=0),
             data[0] + (data - data[0]).mean(axis=0),

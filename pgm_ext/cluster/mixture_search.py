@@ -12,7 +12,7 @@ from pgm_ext.cluster.annealing import FixedTemperature, anneal
 from pgm_ext.cluster.updates import LEAST_COUNT, MaximumLikelihoodTask, Mixture
 from pgm_ext.learning.em import ExpectationMaximization, Fit, add_statistics
 
-SEEDING_ROWS = 5000
+SEEDING_ROWS, N_SEEDING_TRIALS = 5000, 12
 LLOYD = ExpectationMaximization(max_iter=10, tol=0)
 TRIAL_ITERATIONS = 20
 
@@ -64,9 +64,11 @@ class Start:
         sample = points
         if len(points) > size:
             sample = _sample_with_outliers(points, size, rng)
-        seed = int(rng.integers(2**31))
         _, chosen = kmeans_plusplus(
-            sample - middle_of(sample), self.n_components, random_state=seed
+            sample - middle_of(sample),
+            self.n_components,
+            n_local_trials=N_SEEDING_TRIALS,
+            random_state=int(rng.integers(2**31)),
         )
         mixture = cold.mixture(np.ones(self.n_components), sample[chosen])
         return LLOYD.climb(cold, [sample], mixture).parameters

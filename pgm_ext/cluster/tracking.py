@@ -32,7 +32,7 @@ class Box(NamedTuple):
 def _spiral(n_per_quarter: int, inner: float, outer: float) -> FloatArray:
     """Cover a ring evenly with rows of (x, y, 1), given its diameters.
 
-    The 4 * `n_per_quarter` points are unchanged by a half turn or by swapping the axes, so a transposed
+    The points are unchanged by a half turn or by swapping the axes, so a transposed
     video gives the transposed track.
     """
     index = np.arange(n_per_quarter) + 0.5
@@ -120,7 +120,7 @@ class MeanShiftTracker:
         self._window, self._velocity = _read_box(box, pixels.shape), np.zeros(2)
         self._model = _histograms(pixels, self._window, PARTS)
         if not self._model.any():
-            raise ValueError(f"box {box} lies outside the frame, of shape {first.shape}.")
+            raise ValueError(f"box {box!r} lies outside the frame, of shape {first.shape}.")
         self._background = _histograms(pixels, self._window, SURROUNDINGS)[0]
         self.boxes, self.similarities = [self.box], [1.0]
 
@@ -209,7 +209,7 @@ class MeanShiftTracker:
         check_shape(frame, "frame", self._shape)
         pixels = frame.reshape(*frame.shape[:2], -1)[..., :3]
         if pixels.dtype == np.uint8 and self._white == 255:
-            return pixels
+            return pixels.view(np.uint8)
         levels = np.multiply(pixels, 255 / self._white, dtype=np.float32)
         # Resampled frames overshoot a little.
         if not (levels.min() >= -64 and levels.max() <= 320):

@@ -18,7 +18,9 @@ from pgm_ext.cluster.gaussians import Choices, in_batches
 from pgm_ext.cluster.tree_updates import ForestTask, Nodes, thin
 from pgm_ext.learning.em import ExpectationMaximization
 
-ROOT_VOLUME = 10  # of the roots' default prior, over that of the data
+# Of the roots' default prior, over that of the data. Much less, and a root is cheaper than the
+# links along an unbroken curve.
+ROOT_VOLUME = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +45,9 @@ class TreeClustering(ClusterMixin, BaseEstimator):
     Parameters
     ----------
     bandwidth
-        The standard deviation of every link. None chooses it from the data.
+        The standard deviation of every link. None takes half of what mean shift would choose.
     root_width
-        The standard deviation of a root about the data's mean; by default vague, with ten
+        The standard deviation of a root about the data's mean; by default vague, with 300
         times the data's volume. The wider it is, the more a root costs, and the longer the links
         that are worth making.
     init
@@ -98,7 +100,7 @@ class TreeClustering(ClusterMixin, BaseEstimator):
         em = ExpectationMaximization(max_iter=self.max_iter, tol=self.tol, n_jobs=self.n_jobs)
         data = read_points(self, X, fitting=True)
         if self.bandwidth is None:
-            width = automatic_bandwidth(data, np.ones(len(data))) / np.sqrt(data.shape[1])
+            width = automatic_bandwidth(data, np.ones(len(data))) / 2
         else:
             width = check_number(self.bandwidth, "bandwidth", above=0)
         origin, factor = data[0] + (data - data[0]).mean(axis=0), width * np.eye(data.shape[1])

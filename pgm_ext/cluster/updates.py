@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from pgm_ext._utils.numerics import safe_log
-from pgm_ext._utils.types import BoolArray, FloatArray
+from pgm_ext._utils.types import BoolArray, FloatArray, Kind
 from pgm_ext.cluster.covariances import CovarianceModel
 from pgm_ext.cluster.gaussians import Choices, ChoosingTask, Moments, log_determinants, outer
 
@@ -37,7 +37,7 @@ class Mixture:
 class MaximumLikelihoodTask(ChoosingTask):
     """EM's updates. `start` draws the first mixture from the task, the batches and a generator."""
 
-    kind = "exact"
+    kind: Kind = "exact"
 
     def __init__(self, model: CovarianceModel, start: Callable[..., Mixture]) -> None:
         self.model, self.full, self.start = model, model.full, start

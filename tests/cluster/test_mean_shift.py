@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 
 from pgm_ext.cluster import GaussianMeanShift
 from tests.oracles.clustering import mean_shift_ends, mean_shift_step
@@ -25,13 +26,13 @@ def test_matches_the_plain_iteration(seed, n_features, n_points, bandwidth):
     assert_array_equal(model.predict(X), model.labels_)
 
 
-@pytest.mark.parametrize(("n_points", "n_features"), [(2000, 1), (3000, 2), (8000, 3)])
+@pytest.mark.parametrize(("n_points", "n_features"), [(600, 1), (1500, 2), (8000, 3), (7500, 4)])
 def test_shortcuts_change_no_label(n_points, n_features):
-    X = make_blobs(n_points, n_features, centers=8, center_box=(-5, 5), random_state=1)[0]
+    X = make_blobs(n_points, n_features, centers=6, center_box=(-7, 7), random_state=1)[0]
     X[:3] *= 30
-    quick, careful = (GaussianMeanShift(0.7, tol=tol).fit(X) for tol in (1e-4, 5e-6))
+    quick, careful = (GaussianMeanShift(1, tol=tol).fit(X) for tol in (1e-4, 5e-6))
     assert_array_equal(quick.labels_, careful.labels_)
-    assert_allclose(ends(quick)[:20], mean_shift_ends(X[:20], X, 0.7), atol=1e-4)
+    assert_allclose(ends(quick)[:20], mean_shift_ends(X[:20], X, 1), atol=1e-4)
 
 
 def test_a_point_joins_the_mode_it_climbs_to():
@@ -39,6 +40,11 @@ def test_a_point_joins_the_mode_it_climbs_to():
     assert_allclose(model.cluster_centers_.ravel(), [0.006, 3.789], atol=5e-4)
     assert model.labels_[20] == 0
     assert model.predict([[2.5], [-1e3], [1e3], [1e12], [-1e12]]).tolist() == [0, 0, 1, 1, 0]
+
+
+def test_the_automatic_bandwidth_joins_points_in_many_dimensions():
+    X, truth = make_blobs(200, 60, centers=4, cluster_std=4, random_state=0)
+    assert adjusted_rand_score(truth, GaussianMeanShift().fit_predict(X)) > 0.95
 
 
 def test_a_flat_top_is_one_mode():

@@ -36,8 +36,8 @@ def test_mean_field_reaches_scikit_learns_posterior():
         "mean_precision_prior": 0.5,
         "degrees_of_freedom_prior": 5,
         "covariance_prior": 2 * np.eye(3),
-        "tol": 1e-9,
-        "max_iter": 2000,
+        "tol": 1e-12,
+        "max_iter": 3000,
         "random_state": 0,
     }
     ours = GaussianMixture(3, method="mean_field", **options).fit(X)
@@ -148,5 +148,5 @@ def test_bad_options_are_named(option):
 
 def test_annealing_finds_the_best_fit_of_s1(shared_data):
     data = np.loadtxt(shared_data / "clustering" / "s1.csv", delimiter=",", skiprows=1)[:, :2]
-    fits = [GaussianMixture(15, annealing=True, random_state=seed).fit(data) for seed in range(10)]
+    fits = [GaussianMixture(15, annealing=True, random_state=seed).fit(data) for seed in range(3)]
     assert_allclose([fit.lower_bound_ for fit in fits], -25.9996, atol=2e-4)

@@ -61,7 +61,7 @@ def test_the_bound_is_just_below_the_enumerated_evidence():
 
 def test_trees_follow_long_clusters():
     data, truth = make_circles(1000, factor=0.3, noise=0.04, random_state=0)
-    model = TreeClustering(0.11).fit(data)
+    model = TreeClustering().fit(data)
     assert adjusted_rand_score(truth, model.labels_) == 1
     forest = model.forest()
     assert nx.is_branching(forest)
