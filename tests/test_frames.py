@@ -54,6 +54,7 @@ def test_a_column_that_is_not_discrete_is_named(column):
         (pd.DataFrame({"a": [0], "b": [0], "c": [0]}), "no column 'c'"),
         (pd.DataFrame([[0, 0]], columns=["a", "a"]), "more than one column named 'a'"),
         (np.zeros((1, 3)), "2 columns, not 3"),
+        (np.zeros((0, 2)), "no rows"),
         ([0, 1], "two-dimensional"),
     ],
 )

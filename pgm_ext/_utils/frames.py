@@ -80,6 +80,8 @@ class Schema:
                     f"The table must have {len(self.columns)} columns, not {frame.shape[1]}."
                 )
             frame.columns = self.labels
+        if not len(frame):
+            raise ValueError("The table has no rows.")
         positions = {name: position for position, name in enumerate(self.columns)}
         if unknown := [name for name in frame if name not in positions]:
             raise ValueError(f"The model has no column {reprlib.repr(unknown)[1:-1]}.")
@@ -194,7 +196,7 @@ def _discover(
     indices, values = _factorize(name, column)
     if not values:
         raise ValueError(f"Column {name!r} is empty, so its states are unknown.")
-    _check_discrete(name, values, np.count_nonzero(indices >= 0))
+    _check_discrete(name, values, int(np.count_nonzero(indices >= 0)))
     try:
         states = sorted(values)  # type: ignore[type-var]
     except TypeError:

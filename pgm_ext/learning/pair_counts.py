@@ -132,7 +132,7 @@ def _gram(indicators: NDArray[np.bool_] | FloatArray, weights: FloatArray | None
         products = scaled @ scaled.T
         return _bordered(products, products.diagonal(), indicators.shape[1])
     roots = np.sqrt(weights)
-    weighted = indicators * roots
+    weighted: FloatArray = np.multiply(indicators, roots)
     return _bordered(weighted @ weighted.T, weighted @ roots, weights.sum())
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from pgm_ext._utils.checks import as_floats, check_entries, check_number
 from pgm_ext._utils.types import FloatArray, Variable
-from pgm_ext.plot._axes import Axes, axes_or_new, literal
+from pgm_ext.plot._axes import axes_or_new, literal
 
 _MOST_LABELS = 60
 _ROUNDING = 1e-9
@@ -71,7 +72,7 @@ def plot_edge_graph(
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": "0.6"}
     size = float(np.clip(200 / len(names), 5, 10))
     labels = [
-        ax.text(*positions[name], literal(name), ha="center", va="center", size=size, bbox=box)
+        ax.annotate(literal(name), positions[name], ha="center", va="center", size=size, bbox=box)
         for name in names
     ]
     for parent, child in np.argwhere(np.triu(shown) if undirected else shown):

@@ -195,7 +195,7 @@ def _log_prior(prior: Any, schema: Schema) -> FloatArray:
         weights = as_floats(prior, "edge_prior", (n, n))
     check_entries(weights, weights >= 0, "edge_prior", "non-negative")
     check_entries(weights, np.isclose(weights, weights.T, atol=0), "edge_prior", "symmetric")
-    n_pieces, pieces = connected_components(weights > 0) if not weights.all() else (1, None)
+    n_pieces, pieces = connected_components(weights > 0)
     if n_pieces > 1:
         apart = schema.columns[np.argmax(pieces != pieces[0])]
         raise ValueError(

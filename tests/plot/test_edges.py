@@ -24,12 +24,12 @@ def test_the_matrix_is_aligned_by_name(ax):
 
 
 def test_the_graph_has_an_arrow_for_each_probable_edge(ax):
-    assert sum(hasattr(text, "arrow_patch") for text in plot_edge_graph(DIRECTED, ax).texts) == 3
+    assert sum(bool(text.arrow_patch) for text in plot_edge_graph(DIRECTED, ax).texts) == 3
 
 
 def test_a_tree_posterior_has_one_line_to_a_pair(ax):
     plot_edge_graph(BayesianTree().fit([[0, 1], [1, 0]]), ax)
-    assert sum(hasattr(text, "arrow_patch") for text in ax.texts) == 1
+    assert sum(bool(text.arrow_patch) for text in ax.texts) == 1
 
 
 def test_other_numbers_are_refused():

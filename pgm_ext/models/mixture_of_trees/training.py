@@ -28,7 +28,7 @@ INITS = ("annealed", "clusters", "random")
 # A component does not count a row for which it is less responsible than this.
 _NEGLIGIBLE = 1e-9
 _CLUSTERING_STEPS = 40
-_HOTTEST, _COLDEST = 0.33, 0.75  # inverse temperatures; any hotter, and the clusters melt
+_HOTTEST, _COLDEST = 0.33, 0.75  # inverse temperatures
 
 
 class Smoothing(NamedTuple):
@@ -148,7 +148,7 @@ class MixtureTask:
         for rows in self.counter.chunks(len(batch.codes)):
             codes, weights = batch.codes[rows], batch.weights[rows]
             shares, log_likelihoods = normalize(beta * parameters.log_joint(codes))
-            log_likelihood += weights @ log_likelihoods
+            log_likelihood += float(weights @ log_likelihoods)
             self._add_moments(trees, np.ascontiguousarray(codes), shares, weights, moments)
         return moments, log_likelihood
 
