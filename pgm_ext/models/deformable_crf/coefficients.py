@@ -1,0 +1,95 @@
+"""The numbers that a deformable CRF learns, and where learning starts."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.models.deformable_crf.palette import N_VOTES
+
+N_TRAITS = 8  # of a region, besides its classes and its neighbours'
+
+
+class Coefficients(NamedTuple):
+    """The coefficients for K classes and L layers, which are counted from the pixels up.
+
+    The first five are shared by all classes. The rest adjust them class by class.
+
+    Attributes
+    ----------
+    affinities
+        (L, 8): of the six edge features, of the distance between class probabilities, and last
+        the log weight of having no parent.
+    loyalty
+        (L,): the logit that a node adds for its parent's class.
+    trust
+        (1,): of the classifier's log probabilities.
+    votes
+        (N_VOTES,): of the palette's votes.
+    consensus
+        (L,): of the square roots of a region's mean class probabilities.
+    tables
+        (L, K + 1, K): further logits, as [parent, child], with those of a root last.
+    calibration
+        (K, K + 1): from the log probability of every class, and last a bias.
+    class_votes
+        (N_VOTES, K): of the palette's votes.
+    context
+        (L, K, 4K + N_TRAITS): from the classes in, above, below and beside a region, and from its
+        colour, position and mass.
+    """
+
+    affinities: FloatArray
+    loyalty: FloatArray
+    trust: FloatArray
+    votes: FloatArray
+    consensus: FloatArray
+    tables: FloatArray
+    calibration: FloatArray
+    class_votes: FloatArray
+    context: FloatArray
+
+    @classmethod
+    def zeros(cls, n_layers: int, n_classes: int) -> Self:
+        """Return coefficients that are all zero."""
+        shapes = [
+            *((n_layers, 8), n_layers, 1, N_VOTES, n_layers),
+            *((n_layers, n_classes + 1, n_classes), (n_classes, n_classes + 1)),
+            *((N_VOTES, n_classes), (n_layers, n_classes, 4 * n_classes + N_TRAITS)),
+        ]
+        return cls(*map(np.zeros, shapes))
+
+    def flatten(self) -> FloatArray:
+        """Return all the coefficients in one array."""
+        return np.concatenate(self, axis=None)
+
+    def refilled(self, flat: FloatArray) -> Self:
+        """Return coefficients of these shapes, from the result of `flatten`."""
+        pieces = np.split(flat, np.cumsum([part.size for part in self[:-1]]))
+        return self._make(new.reshape(old.shape) for new, old in zip(pieces, self, strict=True))
+
+
+def starting_point(n_layers: int, n_classes: int) -> Coefficients:
+    """Return coefficients that treat all classes alike, and smooth within regions of one colour."""
+    start = Coefficients.zeros(n_layers, n_classes)
+    start.affinities[:] = -1.0, -1.0, -0.4, -1.0, -1.0, 0.5, -2.0, -4.0
+    start.loyalty[:] = 4.0
+    start.trust[:] = 0.4
+    start.votes[:] = 0.3, 0.1, 0.0, 0.0, 0.0
+    return start
+
+
+def spreads(n_layers: int, n_classes: int, *, fixed_trust: bool) -> Coefficients:
+    """Return the scale of each coefficient's prior around the start, and so of its steps.
+
+    With `fixed_trust` the pixels' evidence keeps its strength. The likelihood would trade it for
+    agreement between neighbours, which labels poorly.
+    """
+    free = 0.0 if fixed_trust else 1.0
+    scales = Coefficients.zeros(n_layers, n_classes)
+    values = 1.0, 1.0, 0.2 * free, 0.3 * free, 1.0, 0.4, 0.02 * free, 0.05 * free, 0.3
+    for part, value in zip(scales, values, strict=True):
+        part[:] = value
+    scales.affinities[:, 2] = 0.3
+    scales.calibration[:, -1] = 0.1
+    return scales

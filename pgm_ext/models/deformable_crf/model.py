@@ -1,0 +1,250 @@
+"""The deformable-structure conditional random field."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+
+from pgm_ext._utils.checks import check_count, check_memory, check_number, read_only
+from pgm_ext._utils.types import FloatArray, Seed
+from pgm_ext.inference.engines.variational import StructuredMeanField
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.learning.estimator import GradientEstimator, check_estimator
+from pgm_ext.learning.marginal_loss import MarginalLoss
+from pgm_ext.models.deformable_crf import inputs
+from pgm_ext.models.deformable_crf.classifier import PixelClassifier, fit_classifier
+from pgm_ext.models.deformable_crf.coefficients import Coefficients, spreads, starting_point
+from pgm_ext.models.deformable_crf.inputs import Array
+from pgm_ext.models.deformable_crf.scene import Scene
+from pgm_ext.models.deformable_crf.training import Example, Training, default_penalty
+from pgm_ext.models.deformable_crf.unrolled import Unrolled
+from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.forest_layers import ForestLayer
+
+_TOP_SIDE = 6  # the most nodes along the top layer of a typical training image, by default
+_MOST_CLASSES = 256
+_MEMORY_LIMIT = 8 * 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class CRFParameters:
+    """What a `DeformableCRF` has learned."""
+
+    classes: Array
+    coefficients: Coefficients
+    n_sweeps: int
+    classifier: PixelClassifier | None
+
+
+class DeformableCRF:
+    """A conditional random field that reshapes its graph to the image as it labels the pixels.
+
+    The pixels are the leaves of a forest. Each layer above has half the rows and columns, and every
+    node has a class x and chooses a parent z among the four nearest nodes above, or none:
+
+        P(x, z | image) ∝ Π_i affinity_i(z_i) · table(x_i | x_{z_i}) · evidence_i(x_i).
+
+    Affinities favour parents of like colour. Evidence comes from a pixel classifier, from what that
+    says of the same colour elsewhere in the image, and from each region's surroundings. Prediction
+    is approximate: a fixed number of sweeps of structured mean field, in O(pixels · K²) time.
+
+    Parameters
+    ----------
+    classes
+        The label of each column of the probabilities. By default they are the training labels in
+        sorted order, or 0 to K - 1 if some of those never occur.
+    n_layers
+        The number of layers, with the pixels. By default it suits the size of the training images.
+    balance
+        From 0 to 1. `MarginalLoss` weights a pixel by its class's frequency to the power of
+        ``-balance``, which keeps rare classes from being smoothed away. With 0, `predict_proba`
+        aims at calibrated probabilities.
+    seed
+        Decides the order of the training images, and any sampling.
+
+    Attributes
+    ----------
+    parameters_
+        A `CRFParameters`.
+    trace_
+        The estimator's objective per labelled pixel, averaged over each epoch.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> labels = np.where(np.arange(24) < 10, 7, 40) * np.ones((16, 1), dtype=int)
+    >>> image = labels + rng.normal(0, 3, labels.shape)
+    >>> right = rng.random(labels.shape) < 0.8
+    >>> probabilities = np.where(((labels == 7) == right)[..., None], [0.8, 0.2], [0.2, 0.8])
+    >>> model = DeformableCRF().fit(image, labels, probabilities)
+    >>> bool((model.predict(image, probabilities) == labels).all())
+    True
+    """
+
+    parameters_: CRFParameters
+    trace_: FloatArray
+
+    def __init__(
+        self,
+        *,
+        classes: ArrayLike | None = None,
+        n_layers: int | None = None,
+        balance: float = 0.25,
+        seed: Seed = 0,
+    ) -> None:
+        self.classes = None if classes is None else np.array(classes)
+        if self.classes is not None and self.classes.shape != np.unique(self.classes).shape:
+            raise ValueError(f"classes must be a list of distinct labels; got {classes!r}.")
+        self.n_layers = None if n_layers is None else check_count(n_layers, "n_layers", minimum=2)
+        self.balance = check_number(balance, "balance", minimum=0, maximum=1)
+        self.seed = seed
+
+    @property
+    def classes_(self) -> Array:
+        """The label of each column of `predict_proba`."""
+        return self._fitted().classes
+
+    def fit(
+        self,
+        images: Any,
+        labels: Any,
+        probabilities: Any = None,
+        ignore_label: object = None,
+        estimator: GradientEstimator | None = None,
+    ) -> Self:
+        """Learn from one labelled image, or from a sequence of images of any sizes.
+
+        Parameters
+        ----------
+        images
+            Each (H, W) or (H, W, 3), of any numeric type.
+        labels
+            Each (H, W), of any values that can be sorted.
+        probabilities
+            Each (H, W, K), from a pixel classifier that was not fitted to that image. Without them
+            the model fits a classifier of its own, which needs scikit-image.
+        ignore_label
+            The label of pixels whose class is unknown. NaN and masked labels are also ignored.
+        estimator
+            `MarginalLoss` (the default), `MaximumLikelihood` or `ContrastiveDivergence`.
+        """
+        check_estimator(estimator)
+        estimator = estimator or MarginalLoss()
+        rng = np.random.default_rng(self.seed)
+        pictures, given, targets, classes = self._read(images, labels, probabilities, ignore_label)
+        classifier = None
+        if given is None:
+            classifier, given = fit_classifier(
+                pictures, targets, len(classes), rng, estimator.n_jobs
+            )
+        examples = [
+            example
+            for example in map(Example, pictures, given, targets)
+            if example.targets.max() >= 0
+        ]
+        n_sweeps = estimator.n_sweeps if isinstance(estimator, MarginalLoss) else None
+        task = self._task(examples, len(classes), fixed_trust=n_sweeps is None)
+        fit = estimator.run(task, examples, rng)
+        coefficients = Coefficients(*map(read_only, task.coefficients(fit.parameters)))
+        self.parameters_ = CRFParameters(classes, coefficients, n_sweeps or 1, classifier)
+        self.trace_ = fit.trace
+        return self
+
+    def given(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> LayeredForest:
+        """Return the network over the classes and the parents of all nodes, for any engine."""
+        return LayeredForest(self._layers(image, probabilities), self.classes_.tolist())
+
+    def infer(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> Posterior:
+        """Return the posterior over labels and structure whose marginals `predict_proba` gives.
+
+        It is that of ``StructuredMeanField(given(...), max_iter=n_sweeps, tol=0)``.
+        """
+        network = self.given(image, probabilities)
+        return StructuredMeanField(network, max_iter=self.parameters_.n_sweeps, tol=0).infer()
+
+    def predict_proba(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> FloatArray:
+        """Return each pixel's approximate marginal over `classes_`, as (H, W, K)."""
+        layers = self._layers(image, probabilities)
+        marginals = Unrolled(layers, self.parameters_.n_sweeps).marginals
+        return marginals.T.reshape(*layers[-1].shape, -1)
+
+    def predict(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> Array:
+        """Return each pixel's most probable label, as (H, W)."""
+        labels: Array = self.classes_[self.predict_proba(image, probabilities).argmax(axis=2)]
+        return labels
+
+    def copy(self) -> Self:
+        """Return an independent copy."""
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "parameters_"):
+            return "<DeformableCRF, not fitted>"
+        n_layers, _, n_classes = self.parameters_.coefficients.tables.shape
+        return f"<DeformableCRF of {n_layers} layers with {n_classes} classes>"
+
+    def _fitted(self) -> CRFParameters:
+        if not hasattr(self, "parameters_"):
+            raise NotFittedError("This DeformableCRF is not fitted; call fit first.")
+        return self.parameters_
+
+    def _read(
+        self, images: Any, labels: Any, probabilities: Any, ignore_label: object
+    ) -> tuple[list[Array], list[Array] | None, list[Array], Array]:
+        """Return the checked images, probabilities and targets, and the classes."""
+        n_columns = None if self.classes is None else len(self.classes)
+        pictures, given, found = [], [], []
+        items = zip(*inputs.as_lists(images, labels, probabilities), strict=True)
+        for index, (image, label, columns) in enumerate(items):
+            pictures.append(picture := inputs.read_image(image, f"images[{index}]"))
+            found.append(inputs.read_labels(label, f"labels[{index}]", picture, ignore_label))
+            if probabilities is not None:
+                name = f"probabilities[{index}]"
+                given.append(inputs.read_probabilities(columns, name, picture, n_columns))
+                n_columns = given[-1].shape[2]
+        classes = inputs.find_classes([values for values, _ in found], n_columns, self.classes)
+        if len(classes) > _MOST_CLASSES:
+            raise ValueError(f"There are {len(classes)} classes; the limit is {_MOST_CLASSES}.")
+        for picture in pictures:
+            _check_size(picture, len(classes), n_arrays=30)
+        targets = [inputs.encode(*pair, classes) for pair in found]
+        return pictures, given or None, targets, read_only(classes.copy())
+
+    def _task(self, examples: list[Example], n_classes: int, *, fixed_trust: bool) -> Training:
+        side = float(np.median([max(example.image.shape[:2]) for example in examples]))
+        n_layers = self.n_layers or max(1 + math.ceil(math.log2(side / _TOP_SIDE)), 2)
+        counts = sum(np.bincount(x.labelled()[0], minlength=n_classes) for x in examples)
+        shares = counts / np.sum(counts)
+        # The floor keeps a handful of pixels from outweighing the rest.
+        weights = (shares > 0) * np.maximum(shares, 0.02 / n_classes) ** -self.balance
+        return Training(
+            starting_point(n_layers, n_classes),
+            spreads(n_layers, n_classes, fixed_trust=fixed_trust).flatten(),
+            weights / (weights @ shares),
+            default_penalty(examples),
+        )
+
+    def _layers(self, image: ArrayLike, probabilities: ArrayLike | None) -> list[ForestLayer]:
+        parameters = self._fitted()
+        picture, n_classes = inputs.read_image(image, "image"), len(parameters.classes)
+        _check_size(picture, n_classes, n_arrays=12)
+        if probabilities is not None:
+            columns = inputs.read_probabilities(probabilities, "probabilities", picture, n_classes)
+        elif parameters.classifier is not None:
+            columns = parameters.classifier.probabilities(picture)
+        else:
+            raise ValueError("This model was fitted to given probabilities, so it needs them here.")
+        coefficients = parameters.coefficients
+        return Scene(picture, columns, len(coefficients.loyalty)).layers(coefficients)
+
+
+def _check_size(image: Array, n_classes: int, n_arrays: int) -> None:
+    """Refuse an image for which `n_arrays` arrays over pixels and classes would not fit."""
+    rows, columns, _ = image.shape
+    n_bytes = 8 * rows * columns * n_arrays * (n_classes + 4)
+    what = f"An image of {rows}×{columns} pixels with {n_classes} classes"
+    check_memory(n_bytes, what, _MEMORY_LIMIT, "Reduce it, or cut it into tiles.")

@@ -1,0 +1,101 @@
+"""What the classifier says about each colour across an image, on a sparse lattice.
+
+This is the long-range information that a fully connected CRF draws on, gathered once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgm_ext._kernels import crf_edges
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.models.deformable_crf.pyramid import COLOUR, Level
+from pgm_ext.networks.forest_layers import Candidates
+
+N_VOTES = 5
+
+_BIN_WIDTH = 0.25  # in standard deviations of the image's colour
+_N_BINS = 24  # per channel, of which the outermost stay empty
+_N_TILES = 8  # along the longer side of the image
+_SMOOTHING = 0.01  # added to a share of the votes before its log is taken
+
+
+class Palette(NamedTuple):
+    """The m occupied cells of a lattice over colour and position.
+
+    Attributes
+    ----------
+    cells
+        (1, n): each pixel's cell.
+    votes
+        (N_VOTES, K, m): the mean class probabilities of similar colours nearby, and their logs;
+        the same for similar colours anywhere; and the log of the mean over the image.
+    """
+
+    cells: Candidates
+    votes: FloatArray
+
+
+def build_palette(pixels: Level) -> Palette:
+    """Pool the pixels' class probabilities by colour and by tile."""
+    colours, colour_neighbours = _occupy_colours(pixels.nodes[COLOUR])
+    tiles, side = _tiles(pixels.layout.shape), _N_TILES + 2
+    n_colours = colour_neighbours.shape[-1]
+    cells, keys, slots = _occupy(colours * side**2 + tiles, (n_colours + 1) * side**2)
+    colour_of, tile_of = np.divmod(keys, side**2)
+    by_colour = colour_neighbours[..., colour_of] * side**2 + tile_of
+    neighbours = slots[np.concatenate([by_colour, _steps(keys, [side, 1])])]
+
+    sums = _splat(cells, pixels.layout.ones, pixels.classes, len(keys))
+    totals = _splat(colour_of.astype(np.int32), np.ones((1, len(keys))), sums, n_colours)
+    near, anywhere = _shares(neighbours, sums), _shares(colour_neighbours, totals)
+    votes = np.empty((N_VOTES, *near.shape))
+    votes[0] = near
+    np.log(near + _SMOOTHING, out=votes[1])
+    np.take([anywhere, np.log(anywhere + _SMOOTHING)], colour_of, 2, votes[2:4], "clip")
+    votes[4] = np.log(totals.sum(axis=1, keepdims=True) / totals.sum() + _SMOOTHING)
+    return Palette(cells[None], votes)
+
+
+def _occupy_colours(colours: FloatArray) -> tuple[Candidates, Candidates]:
+    """Return each pixel's number among the m occupied colours, and their (3, 2, m) neighbours."""
+    scaled = colours * (1 / _BIN_WIDTH) + (_N_BINS + 1) / 2
+    bins = np.clip(scaled, 1, _N_BINS - 2, out=scaled).astype(np.int32)
+    numbers, keys, slots = _occupy((bins[0] * _N_BINS + bins[1]) * _N_BINS + bins[2], _N_BINS**3)
+    return numbers, slots[_steps(keys, [_N_BINS**2, _N_BINS, 1])]
+
+
+def _tiles(shape: tuple[int, int]) -> IntArray:
+    """Return each pixel's tile, in a square grid that has an empty border."""
+    rows, columns = (np.arange(side) * _N_TILES // max(shape) + 1 for side in shape)
+    return np.add.outer(rows * (_N_TILES + 2), columns).ravel()
+
+
+def _occupy(keys: NDArray[np.integer], n_keys: int) -> tuple[Candidates, IntArray, Candidates]:
+    """Number the m distinct keys; return the numbers, those keys, and every key's number or m."""
+    present = np.zeros(n_keys, dtype=bool)
+    present[keys] = True
+    distinct = np.flatnonzero(present)
+    slots = np.full(n_keys, len(distinct), dtype=np.int32)
+    slots[distinct] = np.arange(len(distinct))
+    return slots.take(keys), distinct, slots
+
+
+def _steps(keys: IntArray, strides: list[int]) -> IntArray:
+    return keys + np.multiply.outer(strides, [-1, 1])[..., None]
+
+
+def _splat(cells: Candidates, ones: FloatArray, values: FloatArray, n_cells: int) -> FloatArray:
+    sums = np.zeros((len(values), n_cells))
+    crf_edges.contract(cells[None], ones, None, values, to_above=sums)
+    return sums
+
+
+def _shares(neighbours: Candidates, sums: FloatArray) -> FloatArray:
+    """Blur the (K, m) sums, and normalise each cell's."""
+    rows = np.zeros((sums.shape[1] + 1, len(sums)))
+    rows[:-1] = sums.T
+    shares = crf_edges.blur(np.ascontiguousarray(neighbours), rows)[:-1].T.copy()
+    shares *= 1 / shares.sum(axis=0)
+    return shares

@@ -1,0 +1,146 @@
+"""From an image and coefficients to the layers of a forest, and back for gradients."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgm_ext._kernels import crf_edges
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.models.deformable_crf.coefficients import N_TRAITS, Coefficients
+from pgm_ext.models.deformable_crf.palette import build_palette
+from pgm_ext.models.deformable_crf.pyramid import COLOUR, LOG_MASS, POSITION, Level, build_pyramid
+from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics
+
+_FLOOR = 1e-3  # added to the classifier's probabilities, so that a zero can be overruled
+_LOWEST_CONTEXT = 2  # the height of the first layer of regions that has evidence of its own
+
+
+class Scene:
+    """The features of one image, which depend on neither labels nor coefficients.
+
+    Parameters
+    ----------
+    image, probabilities
+        (H, W, 1 or 3) and (H, W, K), already checked.
+    n_layers
+        The number of layers, with the pixels.
+    """
+
+    def __init__(self, image: NDArray[Any], probabilities: NDArray[Any], n_layers: int) -> None:
+        self.levels = build_pyramid(image, probabilities, n_layers)
+        pixels = self.levels[0]
+        self.palette = build_palette(pixels)
+        self.logs = pixels.classes  # which nothing needs any longer
+        np.log(np.add(self.logs, _FLOOR, out=self.logs), out=self.logs)
+        roots = {h: np.sqrt(self.levels[h].classes) for h in range(1, n_layers)}
+        self.parents = [level.as_parents() for level in self.levels[1:]]
+        self.distances = {
+            h: _distances(self.levels[h], roots[h], roots[h + 1]) for h in range(1, n_layers - 1)
+        }
+        self.contexts = {
+            h: _context(self.levels[h], roots[h]) for h in range(_LOWEST_CONTEXT, n_layers)
+        }
+
+    def layers(self, coefficients: Coefficients) -> list[ForestLayer]:
+        """Return the layers of the forest, top first."""
+        tables, layers = _log_tables(coefficients), []
+        for height, level in enumerate(self.levels):
+            log_prior = self._log_prior(height, coefficients.affinities[height])
+            candidates = level.layout.candidates[: len(log_prior) - 1]
+            evidence = self._log_evidence(height, coefficients)
+            layers.append(
+                ForestLayer(level.layout.shape, candidates, log_prior, tables[height], evidence)
+            )
+        return layers[::-1]
+
+    def gradient(self, coefficients: Coefficients, slopes: ForestStatistics) -> Coefficients:
+        """Apply the chain rule to the `slopes` of a function by the arrays of `layers`.
+
+        Those of log Z by the log tables, priors and evidence are the expected statistics.
+        """
+        counts, choices, beliefs = (part[::-1] for part in slopes)
+        n_classes = len(self.logs)
+        result = Coefficients.zeros(len(self.levels), n_classes)
+        tables = np.exp(_log_tables(coefficients))
+        result.tables[:] = counts - tables * np.sum(counts, axis=2, keepdims=True)
+        result.loyalty[:] = np.trace(result.tables, axis1=1, axis2=2)
+        for height, parents in enumerate(self.parents):
+            level, shares = self.levels[height], np.ascontiguousarray(choices[height])
+            row = result.affinities[height]
+            row[:6] = crf_edges.sum_features(level.layout.candidates, parents, level.nodes, shares)
+            row[6] = np.vdot(shares[:-1], self.distances[height]) if height else 0.0
+            row[7] = shares[-1].sum()
+        for height, context in self.contexts.items():
+            result.context[height] = beliefs[height] @ context.T
+        result.consensus[:] = np.trace(result.context, axis1=1, axis2=2)
+
+        leaves, (cells, votes) = np.ascontiguousarray(beliefs[0]), self.palette
+        result.calibration[:] = np.column_stack([leaves @ self.logs.T, leaves.sum(axis=1)])
+        result.trust[:] = np.trace(result.calibration)
+        by_cell = np.zeros(votes.shape[1:])
+        crf_edges.contract(cells, self.levels[0].layout.ones, None, leaves, to_above=by_cell)
+        result.class_votes[:] = np.einsum("vkm,km->vk", votes, by_cell)
+        result.votes[:] = result.class_votes.sum(axis=1)
+        return result
+
+    def _log_prior(self, height: int, weights: FloatArray) -> FloatArray:
+        layout, nodes, _ = self.levels[height]
+        if height == len(self.parents):
+            return np.zeros(layout.ones.shape)
+        logs = np.empty((len(layout.candidates) + 1, layout.ones.size))
+        logs[:-1], logs[-1] = layout.barriers, weights[7]
+        if height:
+            logs[:-1] += weights[6] * self.distances[height]
+        crf_edges.add_affinities(layout.candidates, self.parents[height], nodes, weights, logs)
+        return logs
+
+    def _log_evidence(self, height: int, coefficients: Coefficients) -> FloatArray:
+        if height in self.contexts:
+            weights = coefficients.context[height]
+            shared = coefficients.consensus[height] * np.eye(*weights.shape)
+            return (weights + shared) @ self.contexts[height]
+        if height:
+            return np.zeros(self.levels[height].classes.shape)
+        mixing = coefficients.calibration[:, :-1] + coefficients.trust * np.eye(len(self.logs))
+        evidence: FloatArray = mixing @ self.logs
+        cells, votes = self.palette
+        weights = coefficients.class_votes + coefficients.votes[:, None]
+        by_cell = np.einsum("vk,vkm->km", weights, votes, order="C")
+        by_cell += coefficients.calibration[:, -1:]
+        crf_edges.contract(cells, self.levels[0].layout.ones, by_cell, None, to_below=evidence)
+        return evidence
+
+
+def _log_tables(coefficients: Coefficients) -> FloatArray:
+    identity = np.eye(*coefficients.tables.shape[1:])
+    logits = coefficients.tables + np.multiply.outer(coefficients.loyalty, identity)
+    tables: FloatArray = logits - np.logaddexp.reduce(logits, axis=2, keepdims=True)
+    return tables
+
+
+def _distances(level: Level, roots: FloatArray, roots_above: FloatArray) -> FloatArray:
+    """Return the squared Hellinger distance along each edge, from the probabilities' roots."""
+    overlaps = np.zeros(level.layout.candidates.shape)
+    crf_edges.contract(level.layout.candidates, None, roots_above, roots, to_weights=overlaps)
+    return 1 - overlaps
+
+
+def _context(level: Level, roots: FloatArray) -> FloatArray:
+    """Return the (4K + N_TRAITS, n) features from which regions get evidence."""
+    shape, n_classes = level.layout.shape, len(roots)
+    features = np.zeros((4 * n_classes + N_TRAITS, roots.shape[1]))
+    own, above, below, beside = features[:-N_TRAITS].reshape(4, n_classes, *shape)
+    own[:] = roots.reshape(own.shape)
+    # Differences from the region itself vanish inside an object, and at the image's border.
+    np.subtract(own[:, :-1], own[:, 1:], out=above[:, 1:])
+    np.negative(above[:, 1:], out=below[:, :-1])
+    steps = own[..., 1:] - own[..., :-1]
+    beside[..., :-1] = steps
+    beside[..., 1:] -= steps
+    traits = features[-N_TRAITS:]
+    traits[:3] = level.nodes[COLOUR]
+    position = level.nodes[POSITION] * (4 / np.array(shape))[:, None] - 1
+    traits[3], traits[4:6] = position[0], position**2 - 1 / 3
+    traits[6], traits[7] = level.nodes[LOG_MASS].clip(-2) / 2, 1
+    return features
