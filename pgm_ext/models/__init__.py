@@ -1,5 +1,6 @@
 """Models, which hold parameters and turn data into networks."""
 
+from pgm_ext.models.deformable_crf import DeformableCRF
 from pgm_ext.models.dynamic_tree import DynamicTree
 from pgm_ext.models.factorial_hmm import FactorialHMM
 from pgm_ext.models.grid import GridMRF
@@ -8,6 +9,7 @@ from pgm_ext.models.mixture_of_trees import MixtureOfTrees
 from pgm_ext.models.rbm import RestrictedBoltzmannMachine
 
 __all__ = [
+    "DeformableCRF",
     "DynamicTree",
     "FactorialHMM",
     "GridMRF",
