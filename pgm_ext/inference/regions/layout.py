@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -11,7 +12,6 @@ from scipy.sparse.csgraph import connected_components
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.networks.graph import FactorGraph
 
 Sets = list[frozenset[int]]
 
@@ -34,9 +34,17 @@ class Family:
     """
 
     def __init__(self, members: IntArray, offsets: IntArray, cardinalities: IntArray) -> None:
-        self.members, self.offsets = members, offsets
+        self.members, self.offsets, self.cardinalities = members, offsets, cardinalities
         with np.errstate(over="ignore"):
             self.sizes = np.multiply.reduceat(cardinalities[members].astype(float), offsets[:-1])
+
+    @classmethod
+    def of(cls, sets: Sets, cardinalities: IntArray, ranks: IntArray | None = None) -> Self:
+        """Order each set's axes by `ranks`, or else by the variables' numbers."""
+        members, offsets = flatten(sets)
+        owners = np.arange(len(sets)).repeat(np.diff(offsets))
+        keys = owners * len(cardinalities) + (members if ranks is None else ranks[members])
+        return cls(members[np.argsort(keys, kind="stable")], offsets, cardinalities)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -63,8 +71,7 @@ class Regions:
     Attributes
     ----------
     outer, inner, factors
-        The families of sets. Axes are ordered by `ranks`, by default the variables' numbers. In a
-        junction tree the inner regions run from the leaves to the root.
+        The families of sets. In a junction tree the inner regions run from the leaves to the root.
     counts
         The inner regions' counting numbers. Those of the outer ones are 1.
     parents, parent_offsets
@@ -75,27 +82,19 @@ class Regions:
 
     def __init__(
         self,
-        graph: FactorGraph,
-        outer: Sets,
-        inner: Sets,
+        factors: Family,
+        hosts: Sequence[int],
+        outer: Family,
+        inner: Family,
         parents: Sequence[Collection[int]],
         counts: Sequence[int],
-        hosts: Sequence[int],
-        ranks: IntArray | None = None,
     ) -> None:
-        self.cardinalities = graph.cardinalities
-        self.factors = Family(graph.scopes, graph.scope_offsets, graph.cardinalities)
-        self.outer, self.inner = self._family(outer, ranks), self._family(inner, ranks)
+        self.cardinalities = factors.cardinalities
+        self.factors, self.outer, self.inner = factors, outer, inner
         self.parents, self.parent_offsets = flatten(parents)
         self.n_parents = np.diff(self.parent_offsets)
         self.counts: FloatArray = np.array(counts, dtype=float)
         self.hosts = np.array(hosts, dtype=np.intp)
-
-    def _family(self, sets: Sets, ranks: IntArray | None) -> Family:
-        members, offsets = flatten(sets)
-        owners = np.arange(len(sets)).repeat(np.diff(offsets))
-        keys = owners * len(self.cardinalities) + (members if ranks is None else ranks[members])
-        return Family(members[np.argsort(keys, kind="stable")], offsets, self.cardinalities)
 
     @cached_property
     def message_starts(self) -> IntArray:

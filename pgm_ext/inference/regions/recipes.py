@@ -1,6 +1,6 @@
 """The ways of choosing regions for a factor graph."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -28,16 +28,25 @@ def locate(domain: Domain, regions: RegionsLike) -> Choice:
     return [[domain.index(variable) for variable in region] for region in regions]
 
 
-def choose_regions(graph: FactorGraph, choice: Choice, max_size: int | None = None) -> Regions:
-    """Build the region graph of a graph whose first factors are one over each variable."""
+def choose_regions(
+    graph: FactorGraph, choice: Choice, max_size: int | None = None, *, closed: bool = False
+) -> Regions:
+    """Build the region graph of a graph whose first factors are one over each variable.
+
+    Sets that form a junction tree keep only its separators, which gives the same free energy,
+    unless `closed` asks for every intersection.
+    """
     scopes = Family(graph.scopes, graph.scope_offsets, graph.cardinalities).sets()
     if choice is None or choice == "join_graph":
         return _join_graph(graph, scopes, max_size)
     if choice == "bethe":
         return _bethe(graph, scopes)
     if isinstance(choice, str):
-        return _kikuchi(graph, scopes, _loops(graph, scopes, chordless=choice == "plaquettes"))
-    return _kikuchi(graph, scopes, map(frozenset, choice))
+        outer = _maximal(_loops(graph, scopes, chordless=choice == "plaquettes") + scopes)
+    else:
+        outer = _maximal([*map(frozenset, choice), *scopes])
+    edges = None if closed else regions_sets.join_tree(outer)
+    return _kikuchi(graph, scopes, outer) if edges is None else _joined(graph, scopes, outer, edges)
 
 
 def _bethe(graph: FactorGraph, scopes: Sets) -> Regions:
@@ -49,7 +58,7 @@ def _bethe(graph: FactorGraph, scopes: Sets) -> Regions:
     shared = order[degrees[order] > 1].tolist()
     hosts = [found[0] for found in holders] + list(range(len(scopes) - n_variables))
     inner, parents = [scopes[v] for v in shared], [holders[v] for v in shared]
-    return Regions(graph, outer, inner, parents, (1 - degrees[shared]).tolist(), hosts)
+    return _assemble(graph, hosts, outer, inner, parents, (1 - degrees[shared]).tolist())
 
 
 def _loops(graph: FactorGraph, scopes: Sets, *, chordless: bool) -> Sets:
@@ -60,14 +69,15 @@ def _loops(graph: FactorGraph, scopes: Sets, *, chordless: bool) -> Sets:
     return loops
 
 
-def _kikuchi(graph: FactorGraph, scopes: Sets, wanted: Iterable[frozenset[int]]) -> Regions:
-    """Close the largest of the wanted sets and the scopes under intersection."""
-    candidates = [region for region in dict.fromkeys([*wanted, *scopes]) if region]
-    around = regions_sets.supersets(candidates, candidates)
-    outer = [region for region, found in zip(candidates, around, strict=True) if len(found) == 1]
-    edges = regions_sets.join_tree(outer)
-    if edges is not None:
-        return _joined(graph, scopes, outer, edges)
+def _maximal(sets: Sets) -> Sets:
+    """Return the sets that lie in no other."""
+    distinct = [region for region in dict.fromkeys(sets) if region]
+    around = regions_sets.supersets(distinct, distinct)
+    return [region for region, found in zip(distinct, around, strict=True) if len(found) == 1]
+
+
+def _kikuchi(graph: FactorGraph, scopes: Sets, outer: Sets) -> Regions:
+    """Close the outer regions under intersection."""
     most = _STEPS_PER_REGION * len(outer) + _SPARE_STEPS
     overlaps = regions_sets.intersections(outer, most)
     if overlaps is None:
@@ -75,19 +85,13 @@ def _kikuchi(graph: FactorGraph, scopes: Sets, wanted: Iterable[frozenset[int]])
             f"Closing {len(outer):,} regions under intersection would take over {most:,} steps. "
             'Choose regions that overlap less, or regions="join_graph".'
         )
-    # A variable that is not itself an intersection gets the number 0, and goes with the others.
-    inner = sorted([*overlaps, *scopes[: graph.n_variables]], key=sorted)
+    for found in regions_sets.supersets(scopes[: graph.n_variables], outer):
+        if len(found) > 1:
+            overlaps.add(frozenset.intersection(*map(outer.__getitem__, found)))
+    inner = sorted(overlaps, key=sorted)
     parents = regions_sets.supersets(inner, outer)
     counts = regions_sets.counting_numbers(inner, parents)
-    needed = [i for i, region in enumerate(inner) if counts[i] or len(region) > 1]
-    return Regions(
-        graph,
-        outer,
-        [inner[i] for i in needed],
-        [parents[i] for i in needed],
-        [counts[i] for i in needed],
-        _hosts(scopes, outer),
-    )
+    return _assemble(graph, first_supersets(scopes, outer), outer, inner, parents, counts)
 
 
 def _join_graph(graph: FactorGraph, scopes: Sets, max_size: int | None) -> Regions:
@@ -116,9 +120,25 @@ def _joined(
     ranks: IntArray | None = None,
 ) -> Regions:
     """Make each edge's separator an inner region."""
-    inner, counts = list(edges.values()), [-1] * len(edges)
-    return Regions(graph, outer, inner, list(edges), counts, _hosts(scopes, outer), ranks)
+    hosts, inner = first_supersets(scopes, outer), list(edges.values())
+    return _assemble(graph, hosts, outer, inner, list(edges), [-1] * len(edges), ranks)
 
 
-def _hosts(scopes: Sets, outer: Sets) -> list[int]:
-    return [found[0] for found in regions_sets.supersets(scopes, outer)]
+def _assemble(
+    graph: FactorGraph,
+    hosts: list[int],
+    outer: Sets,
+    inner: Sets,
+    parents: Sequence[Collection[int]],
+    counts: list[int],
+    ranks: IntArray | None = None,
+) -> Regions:
+    sizes = graph.cardinalities
+    factors = Family(graph.scopes, graph.scope_offsets, sizes)
+    tables = Family.of(outer, sizes, ranks), Family.of(inner, sizes, ranks)
+    return Regions(factors, hosts, *tables, parents, counts)
+
+
+def first_supersets(parts: Sets, wholes: Sets) -> list[int]:
+    """Return the first whole that contains each part, or -1."""
+    return [found[0] if found else -1 for found in regions_sets.supersets(parts, wholes)]
