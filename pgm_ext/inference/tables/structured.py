@@ -12,10 +12,10 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray, Kind, Variable
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import StructuredMeanField
-from pgm_ext.inference.sweeps import Run, SweepSolver
-from pgm_ext.inference.tables.base import TableSolver
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.blocks import Blocks, climb
-from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs
+from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs, jittered
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import Messages, max_product
 from pgm_ext.networks.evidence import Evidence
@@ -54,6 +54,10 @@ class ClusterBeliefs(Run):
         self.backwards, self.probabilities = not self.backwards, np.zeros(self.graph.n_states)
         arrays = self.blocks.places, self.masses, self.potentials, self.probabilities
         return self.passes.mean_field(*arrays, beta, self.damping, self.backwards)
+
+    def shake(self, rng: np.random.Generator) -> None:
+        """Jitter the masses, which the next sweep reads and replaces."""
+        self.masses = jittered(self.masses, rng)
 
     def _factor_beliefs(self) -> FloatArray:
         logs = safe_log(self.masses)[self.blocks.places]
@@ -100,9 +104,7 @@ def _independent_masses(blocks: Blocks, probabilities: FloatArray) -> FloatArray
 
 
 @StructuredMeanField.solves(FactorTables)
-class TableClusters(
-    TableSolver[StructuredMeanField], SweepSolver[FactorTables, StructuredMeanField]
-):
+class TableClusters(TableSweeps[StructuredMeanField]):
     """Coordinate ascent over clusters of variables, with exact inference inside each."""
 
     kind = "lower_bound"
@@ -187,7 +189,7 @@ class TableClusters(
         exact = run.blocks.independent and run.graph.traversal.is_forest
         return "exact" if exact else "lower_bound"
 
-    def decode(self, evidence: Evidence) -> IntArray:
+    def search(self, evidence: Evidence) -> IntArray:
         """Improve max-product's state a cluster at a time."""
         reduction = self.reduce(evidence)
         graph, blocks = reduction.graph, self._blocks(reduction)
