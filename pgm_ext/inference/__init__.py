@@ -15,6 +15,7 @@ from pgm_ext.inference.engines.variational import (
 )
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.regions.graph import RegionGraph
 
 __all__ = [
     "CCCP",
@@ -28,5 +29,6 @@ __all__ = [
     "LoopyBeliefPropagation",
     "MeanField",
     "Posterior",
+    "RegionGraph",
     "StructuredMeanField",
 ]
