@@ -32,6 +32,7 @@ notebooks: .venv/installed .venv/group-test
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --timeout=300 tutorials/*.ipynb
 
 benchmarks: .venv/installed .venv/group-test .venv/group-peers
+	$(BIN)/python -m pip install --quiet --no-deps pgmax
 	$(BIN)/python -m benchmarks $(TOPICS)
 
 .venv/created:

@@ -1,7 +1,7 @@
 """Build each module in `cython_kernels` once for every SIMD variant of the platform.
 
 For a quick rebuild, `PGM_EXT_KERNELS` names the modules to build (separated by commas) and
-`PGM_EXT_SIMD` the one variant.
+`PGM_EXT_SIMD` the one variant. `PGM_EXT_CHECKED=1` turns Cython's bounds checks on.
 """
 
 import hashlib
@@ -14,24 +14,27 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-# Never -ffast-math: it flushes subnormals process-wide and turns NaNs into numbers.
-FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
-AVX2 = ["-mavx2", "-mfma", "-mpopcnt"]
-AVX512 = [
-    *AVX2,
-    *("-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"),
-    "-mprefer-vector-width=512",
-]
-VARIANTS = {"baseline": []}
-if sysconfig.get_platform().endswith("x86_64"):
-    VARIANTS |= {"avx2": AVX2, "avx512": AVX512}
+PLATFORM = sysconfig.get_platform()
+if PLATFORM.startswith("win"):  # MSVC
+    FLAGS = ["/O2", "/fp:precise"]
+    X86_VARIANTS = {"avx2": ["/arch:AVX2"]}
+else:  # GCC or Clang. Never -ffast-math: it flushes subnormals and turns NaNs into numbers.
+    FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+    AVX2 = ["-mavx2", "-mfma", "-mpopcnt"]
+    AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
+    X86_VARIANTS = {"avx2": AVX2, "avx512": AVX2 + AVX512}
+
+# On Arm the baseline includes NEON. A universal macOS build gets the baseline alone.
+VARIANTS = {"baseline": []} | (X86_VARIANTS if PLATFORM.endswith(("x86_64", "amd64")) else {})
+
+CHECKED = bool(os.environ.get("PGM_EXT_CHECKED"))
 
 # Set here because a directive in a .pyx header does not reach inline functions in a .pxd.
 DIRECTIVES = {
     "autotestdict": False,
-    "boundscheck": False,
+    "boundscheck": CHECKED,
     "cdivision": True,
-    "initializedcheck": False,
+    "initializedcheck": CHECKED,
     "language_level": 3,
     "wraparound": False,
 }

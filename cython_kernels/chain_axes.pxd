@@ -10,6 +10,11 @@ from vecmath cimport Bits, out_ptr
 
 cdef extern from *:
     """
+    #if !defined(__GNUC__)  /* MSVC has no vector types */
+    #define VECTOR 1
+    typedef double Vector;
+    #define larger(a, b) ((a) > (b) ? (a) : (b))
+    #else
     #if defined(__AVX512F__)
     #define VECTOR 8
     #elif defined(__AVX__)
@@ -22,6 +27,7 @@ cdef extern from *:
         __typeof__(a > b) mask = a > b;
         return (Vector)((mask & (__typeof__(mask))a) | (~mask & (__typeof__(mask))b));
     }
+    #endif
     """
     # One register of doubles. The compiler does not find this layout for a small matrix product.
     ctypedef double Vector
