@@ -15,6 +15,11 @@ from pgm_ext.inference.engines.variational import (
 )
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.regions.free_energy import (
+    bethe_free_energy,
+    kikuchi_free_energy,
+    mean_field_free_energy,
+)
 from pgm_ext.inference.regions.graph import RegionGraph
 
 __all__ = [
@@ -31,4 +36,7 @@ __all__ = [
     "Posterior",
     "RegionGraph",
     "StructuredMeanField",
+    "bethe_free_energy",
+    "kikuchi_free_energy",
+    "mean_field_free_energy",
 ]
