@@ -6,6 +6,7 @@ score, and include the empty set. A family is a mask: bit c stands for candidate
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY, exp, lgamma, log
 from libc.stdint cimport int8_t, int16_t, int32_t, uint64_t
 
@@ -91,6 +92,7 @@ def score_sets(
     return np.asarray(result)
 
 
+@cython.auto_pickle(False)
 cdef class Orders:
     """Moves and expectations on orders, with scratch space and a random stream for one thread.
 

@@ -7,6 +7,7 @@ with parents first, and tables[offsets[v] + state, parent's state], of which a r
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int16_t, uint64_t
 
@@ -33,6 +34,7 @@ def tally_pairs(
                     block[columns[u, row] * stride + columns[v, row]] += weights[row]
 
 
+@cython.auto_pickle(False)
 cdef class Trees:
     """Some trees over the same columns, with scratch space for one thread.
 

@@ -1,4 +1,4 @@
-"""Chow-Liu, Bayesian trees and order MCMC, beside pgmpy's searches."""
+"""Chow-Liu, Bayesian trees and order MCMC beside pgmpy, whose searches take over a minute."""
 
 import tracemalloc
 import warnings
