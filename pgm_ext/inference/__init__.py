@@ -8,6 +8,7 @@ from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation
+from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
 from pgm_ext.inference.engines.variational import (
     LoopyBeliefPropagation,
     MeanField,
@@ -36,6 +37,7 @@ __all__ = [
     "Posterior",
     "RegionGraph",
     "StructuredMeanField",
+    "TreeReweightedBeliefPropagation",
     "bethe_free_energy",
     "kikuchi_free_energy",
     "mean_field_free_energy",
