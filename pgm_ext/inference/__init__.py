@@ -22,6 +22,7 @@ from pgm_ext.inference.regions.free_energy import (
     mean_field_free_energy,
 )
 from pgm_ext.inference.regions.graph import RegionGraph
+from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
 
 __all__ = [
     "CCCP",
@@ -36,9 +37,11 @@ __all__ = [
     "MeanField",
     "Posterior",
     "RegionGraph",
+    "SaddlePoint",
     "StructuredMeanField",
     "TreeReweightedBeliefPropagation",
     "bethe_free_energy",
     "kikuchi_free_energy",
     "mean_field_free_energy",
+    "saddle_point",
 ]
