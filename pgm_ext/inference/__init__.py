@@ -1,7 +1,7 @@
 """Engines, which answer queries on any discrete pgmpy model and on this package's networks."""
 
 # Each of these registers its form's solvers with the engines.
-from pgm_ext.inference import chains, forest, grid, tables  # noqa: F401
+from pgm_ext.inference import chains, forest, grid, regions, tables  # noqa: F401
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.beam import BeamSearch
