@@ -2,6 +2,7 @@
 
 from pgm_ext.models.deformable_crf import DeformableCRF
 from pgm_ext.models.dynamic_tree import DynamicTree
+from pgm_ext.models.dynamic_tree.positions import PositionEncodingDynamicTree
 from pgm_ext.models.factorial_hmm import FactorialHMM
 from pgm_ext.models.grid import GridMRF
 from pgm_ext.models.markov_field import MarkovRandomField
@@ -15,5 +16,6 @@ __all__ = [
     "GridMRF",
     "MarkovRandomField",
     "MixtureOfTrees",
+    "PositionEncodingDynamicTree",
     "RestrictedBoltzmannMachine",
 ]
