@@ -4,10 +4,11 @@
 import numpy as np
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 
 from buffers cimport integers
+from contraction cimport Contraction, Node, plant, read_stages, rotate
 from draws cimport uniform
 from factor_graph cimport Graph, indices, view
 from interrupt cimport check_interrupt
@@ -109,14 +110,9 @@ cdef class Eliminator:
         """
         cdef Py_ssize_t v, rank = 0
         with nogil:
-            self.join_scopes()
-            for v in range(self.g.n_variables):
-                if self.vertices[v].stage >= 0:
-                    self.vertices[v].slot = self.n_queued
-                    self.n_queued += 1
-                    self.requeue(v)
+            self.begin()
             while self.n_queued and self.work <= most_work:
-                v = self.pop()
+                v = self.take(self.heap[0].vertex)
                 self.order[rank] = v
                 self.count(v)
                 if self.work <= most_work:
@@ -125,6 +121,29 @@ cdef class Eliminator:
             if self.work <= most_work:
                 self.finish(rank)
         return self.work <= most_work
+
+    def run_within(self, double largest, const double[::1] priorities):
+        """Eliminate every variable, but cut out enough that no clique passes `largest` entries.
+
+        The one to cut from a clique has the highest product of its priority and its neighbours'
+        weight. Returns each variable's rank, -1 if it is cut; or None if the graph is too dense.
+        """
+        cdef Py_ssize_t v, rank = 0
+        result = np.full(self.g.n_variables, -1, dtype=np.intp)
+        cdef Py_ssize_t* ranks = integers(result)
+        with nogil:
+            self.begin()
+            while self.n_queued and self.work < 1ULL << HOPELESS_WIDTH:
+                v = self.heap[0].vertex
+                self.drop_eliminated(v)
+                if self.separator_size(v) > max(1, largest / self.g.cardinalities[v]):
+                    self.cut(self.take(self.busiest(v, &priorities[0])))
+                else:
+                    self.count(self.take(v))
+                    self.eliminate(v, rank)
+                    ranks[v] = rank
+                    rank += 1
+        return None if self.n_queued else result
 
     def cliques(self):
         """Return the cliques of a whole run, each in the order of elimination, and the offsets."""
@@ -142,6 +161,46 @@ cdef class Eliminator:
             for j in range(vertex.n_listed):
                 out[starts[c] + 1 + j] = vertex.neighbours[j]
         return members, offsets
+
+    cdef int begin(self) except -1 nogil:
+        cdef Py_ssize_t v
+        self.join_scopes()
+        for v in range(self.g.n_variables):
+            if self.vertices[v].stage >= 0:
+                self.vertices[v].slot = self.n_queued
+                self.n_queued += 1
+                self.requeue(v)
+        return 0
+
+    cdef Py_ssize_t busiest(self, Py_ssize_t v, const double* priorities) noexcept nogil:
+        """The member of the clique of `v` that is best cut."""
+        cdef Py_ssize_t j, u, best = v
+        for j in range(self.vertices[v].n_listed):
+            u = self.vertices[v].neighbours[j]
+            if (
+                priorities[u] * self.vertices[u].around
+                > priorities[best] * self.vertices[best].around
+            ):
+                best = u
+        return best
+
+    cdef void cut(self, Py_ssize_t v) noexcept nogil:
+        """Take `v` out of the graph and the scores, as observing it would: no edge is added."""
+        cdef Vertex* vertex = &self.vertices[v]
+        cdef Py_ssize_t i, j, u
+        cdef double shared
+        self.drop_eliminated(v)
+        vertex.rank = self.g.n_variables
+        for i in range(vertex.n_listed):
+            u, shared = vertex.neighbours[i], 0
+            self.drop_eliminated(u)
+            for j in range(self.vertices[u].n_listed):
+                if self.find(edge_code(v, self.vertices[u].neighbours[j]))[0]:
+                    shared += self.vertices[self.vertices[u].neighbours[j]].weight
+            self.vertices[u].around -= vertex.weight
+            self.vertices[u].fill -= vertex.weight * (self.vertices[u].around - shared)
+            self.requeue(u)
+            self.n_steps += self.vertices[u].n_listed
 
     cdef int join_scopes(self) except -1 nogil:
         """Add the factors' edges, unless their number alone shows that a separator is vast."""
@@ -268,14 +327,14 @@ cdef class Eliminator:
         free(old)
         return 0
 
-    cdef Py_ssize_t pop(self) noexcept nogil:
-        cdef Py_ssize_t first = self.heap[0].vertex
+    cdef Py_ssize_t take(self, Py_ssize_t v) noexcept nogil:
+        """Remove `v` from the heap, and return it."""
         self.n_queued -= 1
-        if self.n_queued:
-            self.settle(self.heap[self.n_queued], 0)
-        self.vertices[first].slot = -1
+        if self.vertices[v].slot < self.n_queued:
+            self.settle(self.heap[self.n_queued], self.vertices[v].slot)
+        self.vertices[v].slot = -1
         self.n_steps += 16
-        return first
+        return v
 
     cdef inline void requeue(self, Py_ssize_t v) noexcept nogil:
         cdef const Vertex* vertex = &self.vertices[v]
@@ -345,3 +404,29 @@ def cut_segments(const Py_ssize_t[::1] parents, const double[::1] sizes, double 
         if tops[c] < 0:
             tops[c] = tops[parents[c]]
     return result
+
+
+def anneal_order(graph, const Py_ssize_t[::1] ranks, const double[::1] betas, uint64_t key):
+    """Improve an order, by a sweep of rotations at each of `betas`; return stages to eliminate by.
+
+    No clique of the order that `ranks` gives may have more than 58 variables.
+    """
+    cdef Graph g = view(graph)
+    cdef uint8_t[::1] memory = np.zeros((2 * g.n_factors + 1) * sizeof(Node), dtype=np.uint8)
+    cdef uint8_t[::1] marks = np.zeros(g.n_variables, dtype=np.uint8)
+    cdef Py_ssize_t[::1] buckets = np.full(g.n_variables, -1, dtype=np.intp)
+    cdef Py_ssize_t[::1] queue = np.empty(2 * g.n_factors + 1, dtype=np.intp)
+    cdef Py_ssize_t[::1] stages = np.zeros(g.n_variables, dtype=np.intp)
+    cdef Contraction tree = Contraction(<Node*>&memory[0], 0, g.cardinalities, &marks[0])
+    cdef Py_ssize_t sweep, node, n_roots, turn = 0
+    with nogil:
+        n_roots = plant(&tree, &g, &ranks[0], &buckets[0], &queue[0])
+        for sweep in range(betas.shape[0]):
+            for node in range(tree.n_nodes):
+                if tree.nodes[node].children[0] >= 0:
+                    rotate(&tree, &tree.nodes[node], betas[sweep], key, turn)
+                    turn += 1
+                    if turn % STEPS_PER_INTERRUPT == 0:
+                        check_interrupt()
+        read_stages(&tree, &queue[0], n_roots, &stages[0])
+    return np.asarray(stages)

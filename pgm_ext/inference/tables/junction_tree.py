@@ -10,7 +10,7 @@ from pgm_ext._kernels.junction_tree import Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.tables.ordering import find_elimination
+from pgm_ext.inference.tables.ordering import find_elimination, follow_order
 from pgm_ext.networks.graph import FactorGraph
 
 
@@ -40,6 +40,8 @@ class JunctionTree:
         Flags the variables whose states `decode` seeks, with the others summed out; by default all.
     quick
         Take the first elimination order, however large its cliques.
+    ranks
+        Each variable's place in an elimination order to use, with no search and no `maximised`.
 
     Attributes
     ----------
@@ -67,11 +69,16 @@ class JunctionTree:
         memory_limit: float = MEMORY_LIMIT,
         maximised: BoolArray | None = None,
         quick: bool = False,
+        ranks: IntArray | None = None,
     ) -> None:
         self.graph, self.memory_limit = graph, memory_limit
         self._n_summed = 0 if maximised is None else int((~maximised).sum())
         n_fixed = 2 * len(graph.log_values)  # the scaled factors, and their marginals
-        self.elimination = find_elimination(graph, maximised, memory_limit / 8 - n_fixed, quick)
+        room = memory_limit / 8 - n_fixed
+        if ranks is None:
+            self.elimination = find_elimination(graph, maximised, room, quick)
+        else:
+            self.elimination = follow_order(graph, ranks, room)
         self.work = self.elimination.work
         self.n_bytes = 8 * (n_fixed + self.elimination.n_entries)
         self.fits = self.n_bytes <= memory_limit and self.elimination.cliques is not None
@@ -100,6 +107,13 @@ class JunctionTree:
         per_entry = np.empty(len(self.graph.log_values)) if factors else None
         log_partition = self._sum(log_values, lambda p: p.distribute(per_state, per_entry))
         return Marginals(log_partition, per_state, per_entry)
+
+    def marginals_and_sample(self, key: int) -> tuple[Marginals, IntArray]:
+        """Return all the marginals and one joint state, which share the forward pass."""
+        states = np.empty((1, self.graph.n_variables), dtype=np.intp)
+        tables = np.empty(self.graph.n_states), np.empty(len(self.graph.log_values))
+        total = self._sum(None, lambda p: p.trace_back(states, key) and p.distribute(*tables))
+        return Marginals(total, *tables), states[0]
 
     def sample(self, n_samples: int, key: int, log_values: FloatArray | None = None) -> IntArray:
         """Return independent joint states, (n_samples, n), from the random stream `key`."""

@@ -5,21 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_ext._kernels.elimination import Eliminator, cut_segments
+from pgm_ext._kernels.elimination import Eliminator, anneal_order, cut_segments
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.networks.graph import FactorGraph
 
-_HOPELESS_WORK = 2.0**52
+_HOPELESS_WORK = 2.0**57
 _PROBE_SIZES = (2**12, 2**15)
 
 # The search may take this many of its own steps per clique entry, about a fifth of a query's time.
 _STEPS_PER_ENTRY = 0.06
 _MOST_STEPS = 10**8
 _USUAL_GAIN = 2**10  # a tree that is more times too large than this gets a tenth of the steps
-_MOST_GAIN = 2**20  # and one beyond this, only the first few tries
 _TRY_OVERHEAD = 1000
 _NOISES = (0.3, 1.0, 3.0)
+_STEPS_PER_ROTATION = 3
+_FEWEST_SWEEPS, _MOST_SWEEPS = 200, 8000  # of one run of annealing
+_HOTTEST, _COLDEST = (3.0, 2.0), 14.0
+_MOST_ANNEALED_WIDTH = 58
 _SEGMENT_RATIOS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
@@ -46,6 +49,13 @@ class Elimination(NamedTuple):
     n_entries: float
     kept: BoolArray | None = None
 
+    @property
+    def ranks(self) -> IntArray:
+        """Each variable's place in the order."""
+        assert self.cliques is not None
+        assert self.offsets is not None
+        return np.argsort(self.cliques[self.offsets[:-1]])
+
 
 def find_elimination(
     graph: FactorGraph,
@@ -55,7 +65,8 @@ def find_elimination(
 ) -> Elimination:
     """Order the variables by weighted min-fill, and try harder where the cliques are large.
 
-    Further tries are a breadth-first sweep, which suits lattices, and then randomised min-fill.
+    Further tries are a breadth-first sweep, which suits lattices, and then randomised min-fill
+    in turn with simulated annealing of the best order, which gains most on irregular graphs.
     They stop once they have cost a fraction of what the best order would, so the result depends
     only on the arguments. The variables flagged as `last` go after the others. An order that holds
     at most `most_entries` is preferred to any that does not. `quick` stops after the first try.
@@ -66,7 +77,22 @@ def find_elimination(
         return Elimination(None, None, _HOPELESS_WORK, best.n_entries)
     if not quick and _STEPS_PER_ENTRY * best.work > _TRY_OVERHEAD:
         best = _improve(best, graph, stages, most_entries)
-    found = Elimination(*best.cliques(), best.work, best.n_entries)
+    return _fitted(best, graph, stages, most_entries)
+
+
+def follow_order(graph: FactorGraph, ranks: IntArray, most_entries: float = np.inf) -> Elimination:
+    """Eliminate the variables in the order of their `ranks`."""
+    done = Eliminator(graph, ranks, True, 0, 0)
+    if not done.run(_HOPELESS_WORK):
+        return Elimination(None, None, _HOPELESS_WORK, done.n_entries)
+    return _fitted(done, graph, None, most_entries)
+
+
+def _fitted(
+    done: Eliminator, graph: FactorGraph, stages: IntArray | None, most_entries: float
+) -> Elimination:
+    """Return the cliques of a finished run, with checkpoints if it holds over `most_entries`."""
+    found = Elimination(*done.cliques(), done.work, done.n_entries)
     if found.n_entries <= most_entries or not graph.n_variables:
         return found
     return _checkpointed(found, graph.cardinalities, stages)
@@ -77,14 +103,19 @@ def _improve(
 ) -> Eliminator:
     """Try other orders while that is cheap beside the best one's work; return the best."""
     per_try = n_steps = best.n_steps + _TRY_OVERHEAD
+    per_sweep = _STEPS_PER_ROTATION * (1 + int(np.count_nonzero(np.diff(graph.scope_offsets) > 1)))
     for attempt in itertools.count():
         excess = best.n_entries / max(most_entries, 1)
         most_steps = _MOST_STEPS if excess < _USUAL_GAIN else _MOST_STEPS / 10
-        if n_steps + per_try > min(_STEPS_PER_ENTRY * best.work, most_steps):
+        spare = min(_STEPS_PER_ENTRY * best.work, most_steps) - n_steps - per_try
+        if spare < 0:
             break
-        if attempt > 1 and excess > _MOST_GAIN:
-            break
-        rival = _rival(graph, stages, attempt)
+        n_sweeps = min(int(spare / 3 / per_sweep), _MOST_SWEEPS, _FEWEST_SWEEPS * attempt)
+        if stages is None and attempt % 3 == 2 and n_sweeps >= _FEWEST_SWEEPS:
+            rival = _annealed(best, graph, n_sweeps, attempt)
+            n_steps += n_sweeps * per_sweep
+        else:
+            rival = _rival(graph, stages, attempt)
         slack = 1 if best.n_entries <= most_entries else 4
         if rival.run(slack * best.work):
             best = min(best, rival, key=lambda e: (max(e.n_entries, most_entries), e.work))
@@ -126,7 +157,17 @@ def _rival(graph: FactorGraph, stages: IntArray | None, attempt: int) -> Elimina
         return Eliminator(
             graph, sweep if stages is None else sweep + stages * len(sweep), True, 0, 0
         )
-    return Eliminator(graph, stages, attempt % 2 == 1, _NOISES[attempt % len(_NOISES)], attempt)
+    return Eliminator(graph, stages, attempt % 2 == 1, _NOISES[attempt // 3 % len(_NOISES)], attempt)
+
+
+def _annealed(best: Eliminator, graph: FactorGraph, n_sweeps: int, attempt: int) -> Eliminator:
+    """Set up a try that follows the best order so far, once annealing has rearranged it."""
+    cliques, offsets = best.cliques()
+    stages = np.argsort(cliques[offsets[:-1]])
+    if np.diff(offsets).max() <= _MOST_ANNEALED_WIDTH:
+        betas = np.linspace(_HOTTEST[attempt % len(_HOTTEST)], _COLDEST, n_sweeps)
+        stages = anneal_order(graph, stages, betas, attempt)
+    return Eliminator(graph, stages, True, 0, 0)
 
 
 def _probe(graph: FactorGraph) -> Eliminator | None:
