@@ -6,5 +6,6 @@ from pgm_ext.inference.tables import (  # noqa: F401
     gibbs,
     mean_field,
     propagation,
+    reweighted,
     structured,
 )

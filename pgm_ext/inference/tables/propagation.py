@@ -86,6 +86,10 @@ class Messages(Run):
             order = self.order if self.n_sweeps % 2 else self.order[::-1]
             late = _LATE_DAMPING if self.n_sweeps >= _UNDAMPED_SWEEPS else 0.0
             damping = late if self.damping is None else self.damping
+        return self._send(order, damping)
+
+    def _send(self, order: IntArray, damping: float) -> float:
+        """Update the messages of the factors in `order`; return the largest change."""
         self.n_sweeps += 1
         change = tables_sweeps.propagate(
             self.graph,
@@ -95,7 +99,7 @@ class Messages(Run):
             self.messages,
             self.totals,
             damping,
-            self.floor * max(beta, 1),
+            self.floor * max(self.beta, 1),
             self.weights,
         )
         return max(change, self._add_up())

@@ -1,0 +1,136 @@
+"""Tree-reweighted belief propagation on factor tables."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from pgm_ext._kernels import tables_blocks, tables_sweeps
+from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.annealing import TableSweeps
+from pgm_ext.inference.tables.extrapolation import Extrapolation
+from pgm_ext.inference.tables.propagation import Messages, max_product
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
+from pgm_ext.networks.tables import FactorTables
+
+_FEWEST_FORESTS = 24
+_HARD = 20.0  # the strength of an equality, in nats
+_SATURATION = 3.0  # beyond about this strength, a tie carries no more information
+_DAMPING = 0.3
+_DECODING_SWEEPS = 100
+
+
+class Cover(NamedTuple):
+    """Spanning forests of a reduced graph that hold every factor between them.
+
+    Attributes
+    ----------
+    forests
+        Each as the edges from its factors to their parent variables, the leaves first.
+    weights
+        The share of the forests that hold each factor; 1 for the unary ones.
+    """
+
+    forests: list[IntArray]
+    weights: FloatArray
+
+    @classmethod
+    def of(cls, graph: FactorGraph) -> Self:
+        """Grow forests that prefer strong factors which earlier forests left out.
+
+        At weak coupling the bound exceeds log Z by a sum of strength² / weight, less a constant,
+        and each forest is a Frank-Wolfe step on that sum.
+        """
+        n = graph.n_variables
+        strengths = np.tanh(tables_blocks.interactions(graph, _HARD)[n:] / _SATURATION) + 1e-9
+        counts, order = np.zeros(n + len(strengths)), np.arange(len(strengths))
+        forests: list[IntArray] = []
+        n_wanted = 1 if graph.traversal.is_forest else _FEWEST_FORESTS
+        while len(forests) < n_wanted or not counts.all():
+            # Sorting the last order is quick, as little of it has changed.
+            order = order[np.argsort(((counts[n:] + 1e-12) / strengths)[order], kind="stable")]
+            forests.append(tables_sweeps.spanning_forest(graph, n + order))
+            counts[:n] += 1
+            counts[graph.edge_factors[forests[-1]]] += 1
+        return cls(forests, counts / len(forests))
+
+
+class ReweightedMessages(Messages):
+    """Messages that count by their factors' weights.
+
+    Strong couplings make the plain iteration creep, so each sweep starts from an extrapolation of
+    the last few. That needs every sweep to be the same map, so it goes both ways.
+    """
+
+    def __init__(
+        self, reduction: Reduction, damping: float | None, start: FloatArray | None = None
+    ) -> None:
+        self.cover = Cover.of(reduction.graph)
+        super().__init__(reduction, damping, start=start, weights=self.cover.weights)
+        self.both_ways = np.concatenate([self.order[::-1], self.order])
+        self.history: Extrapolation | None = None
+
+    def sweep(self, beta: float) -> float:
+        """Update every message twice; return how far the factors disagreed with the beliefs."""
+        graph = self.graph
+        if graph.traversal.is_forest:
+            return super().sweep(beta)
+        if beta != self.beta:
+            self._heat(beta)
+            self.history = None
+        if self.history is None:
+            self.history = Extrapolation(len(self.messages))
+        else:
+            self.messages += self.history.leap(self.probabilities[graph.message_states] * self.shares)
+            self._add_up()
+        damping = _DAMPING if self.damping is None else self.damping
+        before = self.messages.copy()
+        self._send(self.both_ways, damping)
+
+        beliefs, moves = self.probabilities[graph.message_states], self.messages - before
+        # A constant added to a message changes nothing.
+        means = np.add.reduceat(beliefs * moves, graph.message_offsets[:-1])
+        moves -= means.repeat(np.diff(graph.message_offsets))
+        self.history.record(self.messages, moves)
+        wanted = self.totals[graph.message_states] + moves / (1 - damping**2)
+        tables_sweeps.normalise(graph.message_offsets, wanted, wanted)
+        return abs(wanted - beliefs).max()
+
+    def objective(self) -> float:
+        """Return the forests' mean log Z, which is an upper bound whatever the messages are.
+
+        A forest takes each variable's total, and its own tables less their messages. Averaged over
+        the forests the messages cancel, and the model's log-potentials remain.
+        """
+        graph = self.graph
+        tables = self._tables() - tables_sweeps.outer_sums(graph, self.messages)
+        unary = self.totals + tables[: graph.n_states]
+        values = [
+            tables_sweeps.forest_log_partition(graph, links, tables, unary)
+            for links in self.cover.forests
+        ]
+        return self.reduction.log_constant + float(np.mean(values))
+
+
+@TreeReweightedBeliefPropagation.solves(FactorTables)
+class TableReweighted(TableSweeps[TreeReweightedBeliefPropagation]):
+    """Reweighted sum-product on the factor graph."""
+
+    kind = "upper_bound"
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with uniform messages, or with those of `state`."""
+        return ReweightedMessages(self.reduce(evidence), self.engine.damping, state)
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Say "exact" if the evidence leaves a forest."""
+        assert isinstance(run, Messages)
+        return "exact" if run.graph.traversal.is_forest else self.kind
+
+    def search(self, evidence: Evidence) -> IntArray:
+        """Run max-product."""
+        reduction = self.reduce(evidence)
+        return reduction.expand_states(max_product(reduction, _DECODING_SWEEPS, self.engine.tol)[0])
