@@ -1,0 +1,239 @@
+"""A user's trees and score, as a space to search."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.progress import showing_progress
+from pgm_ext._utils.rooted import preorder
+from pgm_ext.structure.edit_distance.costs import freeze
+from pgm_ext.structure.search.space import Metric, Point, Ruler
+
+Score: TypeAlias = Callable[[Any], float]
+Moves: TypeAlias = Callable[[Any, np.random.Generator], nx.Graph | Iterable[nx.Graph]]
+
+_DRAWS_PER_NODE = 10  # that stand in for the neighbours, where moves gives one tree at a time
+
+
+@dataclass(frozen=True, eq=False)
+class _Snapshot:
+    """A forest and its attributes, with nodes numbered in preorder."""
+
+    names: list[Hashable]
+    parents: list[int]
+    nodes: list[tuple[Hashable, dict[Any, Any]]]  # in the graph's own order
+    links: list[dict[Any, Any]]  # the attributes of the edge to each node's parent
+    attributes: dict[Any, Any]
+    directed: bool
+
+    @classmethod
+    def of(cls, graph: nx.Graph, root: Hashable | None, name: str) -> "_Snapshot":
+        names, parents, _ = preorder(graph, root, name)
+        if not names:
+            raise ValueError(f"There are no nodes in {name}.")
+        if graph.is_multigraph():
+            raise TypeError(f"Expected a Graph or a DiGraph as {name}, not a multigraph.")
+        pairs = zip(names, parents, strict=True)
+        links = [dict(graph.adj[names[up]][node]) if up >= 0 else {} for node, up in pairs]
+        nodes = [(node, dict(data)) for node, data in graph.nodes(data=True)]
+        attributes = graph.graph | ({} if graph.is_directed() else {"root": names[0]})
+        return cls(names, parents, nodes, links, attributes, graph.is_directed())
+
+    def build(self, parents: Sequence[int], order: Iterable[int]) -> nx.Graph:
+        """Return a new graph, adding the edge above each node in the given order."""
+        graph = nx.DiGraph() if self.directed else nx.Graph()
+        graph.graph.update(self.attributes)
+        graph.add_nodes_from(self.nodes)
+        names, links = self.names, self.links
+        graph.add_edges_from(
+            (names[parents[node]], names[node], links[node]) for node in order if parents[node] >= 0
+        )
+        return graph
+
+    def rearranged(self, point: Point) -> nx.Graph:
+        """Draw a point whose detail has each node's parent, over its rank among its siblings."""
+        parents, ranks = point.detail
+        return self.build(parents.tolist(), ranks.argsort(kind="stable").tolist())
+
+
+def _draw_snapshot(point: Point) -> nx.Graph:
+    snapshot: _Snapshot = point.detail
+    return snapshot.build(snapshot.parents, range(len(snapshot.names)))
+
+
+def _checked_score(score: Score, draw: Callable[[Point], nx.Graph], point: Point) -> float:
+    value = score(draw(point))
+    is_number = hasattr(value, "__float__") and np.ndim(value) == 0 and np.isrealobj(value)
+    if is_number and float(value) < math.inf:
+        return float(value)
+    edges = list(draw(point).edges)
+    raise (ValueError if is_number else TypeError)(
+        f"score must return a finite number or -inf, never NaN, but returned {value!r} for the "
+        f"tree with edges {edges[:20]}{' and more' if edges[20:] else ''}."
+    )
+
+
+class _TreeSpace:
+    """What does not depend on the moves."""
+
+    start: Point
+
+    def __init__(self, origin: _Snapshot, score: Score, ruler: Ruler, n_jobs: int | None) -> None:
+        self.ruler, self.n_jobs, self.n_nodes = ruler, n_jobs, len(origin.names)
+        self.n_structures = math.inf
+        self._score = partial(_checked_score, score, ruler.draw)
+
+    def first(self, walk: int, rng: np.random.Generator) -> Point:
+        """Return the user's start, for every walk."""
+        return self.start
+
+    def evaluate(self, points: Sequence[Point]) -> list[float]:
+        """Call the score on a new graph for each point."""
+        with showing_progress(False):  # the search has a bar of its own
+            return parallel_map(self._score, points, self.n_jobs, "Scoring")
+
+
+class ReparentingSpace(_TreeSpace):
+    """A move hangs a subtree from a node outside it and, if `ordered`, at any place there."""
+
+    def __init__(
+        self, origin: _Snapshot, score: Score, metric: Metric, ordered: bool, n_jobs: int | None
+    ) -> None:
+        super().__init__(origin, score, Ruler(origin.rearranged, metric, None, ordered), n_jobs)
+        self.ordered = ordered
+        rows = np.array([origin.parents, [0] * self.n_nodes], dtype=np.int32)
+        self._children = np.flatnonzero(rows[0] >= 0)
+        if ordered:
+            order = rows[0].argsort(kind="stable")
+            rows[1, order] = np.arange(self.n_nodes) - rows[0, order].searchsorted(rows[0, order])
+        self.start = self._point(rows)
+        n, n_roots = self.n_nodes, self.n_nodes - len(self._children)
+        self.n_neighbours = (n - n_roots) * max(n - 2, n_roots - 1) * (1 + ordered)
+        if not ordered and n < 15:
+            self.n_structures = n_roots * n ** (n - n_roots) // n  # Cayley's formula
+
+    def propose(self, point: Point, rng: np.random.Generator) -> Point:
+        """Draw evenly among the pairs of a subtree and a new parent."""
+        parents = point.detail[0]
+        while self.n_neighbours:
+            node = self._children[int(rng.random() * len(self._children))]
+            parent = int(rng.random() * self.n_nodes)
+            if places := self._places(point, node, parent, parents):
+                return self._moved(point, node, parent, places[int(rng.random() * len(places))])
+        return point
+
+    def neighbours(self, point: Point, rng: np.random.Generator) -> Iterator[Point]:
+        """Yield the result of every move."""
+        parents = point.detail[0].tolist()
+        for node in self._children.tolist():
+            for parent in range(self.n_nodes):
+                for place in self._places(point, node, parent, parents):
+                    yield self._moved(point, node, parent, place)
+
+    def _places(self, point: Point, node: int, parent: int, parents: Sequence[int]) -> list[int]:
+        """Return the new ranks that `node` may take under `parent`: none if that makes a cycle."""
+        above = parent
+        while above >= 0:
+            if above == node:
+                return []
+            above = parents[above]
+        n_places = np.count_nonzero(point.detail[0] == parent) if self.ordered else 0
+        if parent == parents[node]:
+            return [place for place in range(n_places) if place != point.detail[1, node]]
+        return list(range(n_places + 1))
+
+    def _moved(self, point: Point, node: int, parent: int, place: int) -> Point:
+        rows = point.detail.copy()
+        if self.ordered:
+            parents, ranks = rows
+            ranks -= (parents == parents[node]) & (ranks > ranks[node])
+            ranks += (parents == parent) & (ranks >= place)
+        rows[0, node], rows[1, node] = parent, place
+        return self._point(rows)
+
+    @staticmethod
+    def _point(rows: NDArray[np.int32]) -> Point:
+        return Point(rows.tobytes(), rows[0], detail=rows)
+
+
+class UserMoveSpace(_TreeSpace):
+    """The user's function makes the moves, which may change nodes and attributes too."""
+
+    def __init__(
+        self,
+        origin: _Snapshot,
+        score: Score,
+        metric: Metric,
+        ordered: bool,
+        n_jobs: int | None,
+        moves: Moves,
+    ) -> None:
+        label = "label" if all("label" in data for _, data in origin.nodes) else None
+        super().__init__(origin, score, Ruler(_draw_snapshot, metric, label, ordered), n_jobs)
+        self.moves, self.ordered = moves, ordered
+        self.n_neighbours = _DRAWS_PER_NODE * self.n_nodes
+        self._numbers = {name: number for number, name in enumerate(origin.names)}
+        self._facts: dict[Hashable, int] = {}
+        self._listed: tuple[Point | None, list[Point]] = (None, [])
+        self.start = self._point(origin)
+
+    def propose(self, point: Point, rng: np.random.Generator) -> Point:
+        """Draw evenly among the trees that `moves` gives."""
+        options = self._options(point, rng)
+        return options[int(rng.random() * len(options))] if options else point
+
+    def neighbours(self, point: Point, rng: np.random.Generator) -> list[Point]:
+        """Return the trees that `moves` lists, or else many of its draws."""
+        options = self._options(point, rng)
+        if self._listed[0] is point:
+            return options
+        return options + [self.propose(point, rng) for _ in range(self.n_neighbours)]
+
+    def _options(self, point: Point, rng: np.random.Generator) -> list[Point]:
+        if self._listed[0] is point:
+            return self._listed[1]
+        given = self.moves(_draw_snapshot(point), rng)
+        read = partial(_Snapshot.of, root=None, name="a tree from moves")
+        if isinstance(given, nx.Graph) or not isinstance(given, Iterable):
+            return [self._point(read(given))]
+        self._listed = point, [self._point(read(tree)) for tree in given]
+        self.n_neighbours = max(self.n_neighbours, len(self._listed[1]))
+        return self._listed[1]
+
+    def _point(self, tree: _Snapshot) -> Point:
+        """Key a tree by numbered facts: each node with its parent and all their attributes."""
+        names, data = tree.names, dict(tree.nodes)
+        facts = [
+            (node, (names[up],) if up >= 0 else (), freeze(data[node]), freeze(link))
+            for node, up, link in zip(names, tree.parents, tree.links, strict=True)
+        ]
+        known = self._facts
+        codes = [known.setdefault(fact, len(known)) for fact in (*facts, freeze(tree.attributes))]
+        parents = None
+        if data.keys() == self._numbers.keys():
+            numbers = np.array([*map(self._numbers.get, names), -1])
+            parents = numbers[tree.parents][numbers[:-1].argsort()]
+        return Point(tuple(codes if self.ordered else sorted(codes)), parents, detail=tree)
+
+
+def tree_space(
+    start: nx.Graph,
+    root: Hashable | None,
+    score: Score,
+    moves: Moves | None,
+    metric: Metric | None,
+    ordered: bool,
+    n_jobs: int | None,
+) -> ReparentingSpace | UserMoveSpace:
+    """Return the space that `search_trees` walks."""
+    origin = _Snapshot.of(start, root, "start")
+    if moves is None:
+        return ReparentingSpace(origin, score, metric or "parents", ordered, n_jobs)
+    return UserMoveSpace(origin, score, metric or "edit", ordered, n_jobs, moves)
