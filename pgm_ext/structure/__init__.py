@@ -11,15 +11,25 @@ from pgm_ext.structure.edit_distance import (
     tree_edit_script,
 )
 from pgm_ext.structure.order_mcmc import OrderMCMC
+from pgm_ext.structure.search import (
+    SearchResult,
+    quadratic_mutual_information,
+    search_forest,
+    search_trees,
+)
 
 __all__ = [
     "BayesianTree",
     "Edit",
     "EditScript",
     "OrderMCMC",
+    "SearchResult",
     "TreeMetric",
     "chow_liu",
     "pairwise_tree_edit_distance",
+    "quadratic_mutual_information",
+    "search_forest",
+    "search_trees",
     "tree_edit_distance",
     "tree_edit_script",
 ]
