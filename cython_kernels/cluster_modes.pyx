@@ -1,3 +1,4 @@
+# cython: auto_pickle=False
 """Gaussian mean shift, in coordinates where the kernel is a standard normal."""
 
 import numpy as np

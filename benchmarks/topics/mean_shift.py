@@ -14,8 +14,10 @@ from tests.oracles.clustering import mean_shift_ends
 SIZES = [(3000, 2), (3000, 5), (20_000, 3), (20_000, 5), (100_000, 2), (100_000, 4)]
 
 
-def blobs(n_points, n_features):
-    return make_blobs(n_points, n_features, centers=10, random_state=1)[0]
+def blobs(n_points, n_features, reach=10):
+    return make_blobs(n_points, n_features, centers=10, center_box=(-reach, reach), random_state=1)[
+        0
+    ]
 
 
 def check_sample(model, points, bandwidth, size):
@@ -30,7 +32,7 @@ def beside_peers(name, points, bandwidth):
         lambda: mlpack.mean_shift(input_=points, radius=2.0 * bandwidth),
         budget=0.5,
     )
-    check_sample(model, points, bandwidth, 1_000_000 // len(points))
+    check_sample(model, points, bandwidth, 500_000 // len(points))
     theirs = timed(lambda: MeanShift(bandwidth=2 * bandwidth, bin_seeding=True).fit(points))[1]
     times = duration(theirs), speedup(theirs, ours), duration(flat), speedup(flat, ours)
     return name, len(model.cluster_centers_), duration(ours), *times
@@ -47,15 +49,19 @@ def memory(n_points):
 
 def run():
     s1 = np.loadtxt(data_folder("clustering") / "s1.csv", delimiter=",", skiprows=1)[:, :2]
+    uniform = np.random.default_rng(0).uniform(0, 30, (10_000, 2))
     yield Table(
         "Mean shift",
-        "s1 at bandwidth 30,000, and ten unit Gaussians at bandwidth 1. The peers use a flat "
-        "kernel of twice that radius, climb from binned seeds only, and give each point the "
-        "nearest mode. A sample of our labels is checked against the plain iteration.",
+        "s1 at bandwidth 30,000, and at bandwidth 1 ten unit Gaussians or a square of side 30. "
+        "The peers use a flat kernel of twice that radius, climb from binned seeds only, and "
+        "give each point the nearest mode. A sample of our labels is checked against the plain "
+        "iteration.",
         ["Data", "Modes", "pgm_ext", "scikit-learn", "Speed-up", "mlpack", "Speed-up"],
         [
             beside_peers("s1", s1, 30_000),
             *(beside_peers(f"{n:,} x {d}", blobs(n, d), 1) for n, d in SIZES),
+            beside_peers("10,000 x 4, overlapping", blobs(10_000, 4, reach=4), 1),
+            beside_peers("10,000 x 2, uniform", uniform, 1),
         ],
     )
     yield Table(

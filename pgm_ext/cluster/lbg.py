@@ -47,7 +47,7 @@ class LBG(ClusterMixin, BaseEstimator):
     max_iter
         The most k-means iterations in a round.
     tol
-        A round ends once the codewords' squared moves add up to this fraction of the distortion.
+        A round ends once the codewords' mean squared move is this fraction of the distortion.
 
     Attributes
     ----------
@@ -73,7 +73,7 @@ class LBG(ClusterMixin, BaseEstimator):
         *,
         distortion: float | None = None,
         max_iter: int = 300,
-        tol: float = 1e-3,
+        tol: float = 2e-4,
     ) -> None:
         self.n_clusters = n_clusters
         self.distortion = distortion
@@ -138,8 +138,8 @@ class LBG(ClusterMixin, BaseEstimator):
         return -float(((data - codewords[nearest(data, codewords)]) ** 2).sum(axis=1).mean())
 
     def _refine(self, cells: "_Cells") -> tuple["_Cells", int]:
-        # KMeans measures its tolerance against the variance of all the data.
-        tol = self.tol * cells.distortion / cells.points.var(axis=0).mean()
+        # KMeans sums the moves, and measures them against the variance of all the data.
+        tol = self.tol * len(cells.centres) * cells.distortion / cells.points.var(axis=0).mean()
         k_means = KMeans(
             len(cells.centres), init=cells.centres, n_init=1, max_iter=self.max_iter, tol=tol
         )
