@@ -9,13 +9,15 @@ from pgm_ext._utils.types import IntArray
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.engines.regions import RegionsLike
 from pgm_ext.inference.regions.layout import Family, Regions, Sets
-from pgm_ext.inference.tables.ordering import find_elimination
+from pgm_ext.inference.tables.ordering import Elimination, find_elimination
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.graph import FactorGraph
 
 Choice = str | list[list[int]] | None
 
-_USUAL_ENTRIES = 2**22  # in all the clusters of a join graph
+_USUAL_ENTRIES = 2**21  # in all the clusters of a join graph
+_EXACT_ENTRIES = 2**24  # in those of a junction tree, which needs only one sweep
+_MOST_PLAQUETTE_STATES = 6
 _SMALLEST_CLUSTER = 64
 _LOOPS_PER_FACTOR, _SPARE_LOOPS = 10, 20_000
 _STEPS_PER_REGION, _SPARE_STEPS = 200, 10**7
@@ -38,7 +40,11 @@ def choose_regions(
     """
     scopes = Family(graph.scopes, graph.scope_offsets, graph.cardinalities).sets()
     if choice is None or choice == "join_graph":
-        return _join_graph(graph, scopes, max_size)
+        elimination = find_elimination(graph, most_entries=_EXACT_ENTRIES)
+        fits = elimination.work <= _EXACT_ENTRIES
+        if choice or max_size or fits or not _is_lattice(graph, scopes):
+            return _join_graph(graph, scopes, elimination, max_size)
+        choice = "plaquettes"
     if choice == "bethe":
         return _bethe(graph, scopes)
     if isinstance(choice, str):
@@ -69,6 +75,19 @@ def _loops(graph: FactorGraph, scopes: Sets, *, chordless: bool) -> Sets:
     return loops
 
 
+def _is_lattice(graph: FactorGraph, scopes: Sets) -> bool:
+    """Say whether small squares tile the graph, so that plaquettes beat larger clusters."""
+    n_variables = graph.n_variables
+    if graph.largest_arity != 2 or graph.cardinalities.max() > _MOST_PLAQUETTE_STATES:
+        return False
+    edges = scopes[n_variables:]
+    loops = regions_sets.short_loops(edges, n_variables, False, len(edges))
+    if loops is None or any(len(loop) < 4 for loop in loops):
+        return False
+    n_squares = np.array([len(found) for found in regions_sets.supersets(edges, loops)])
+    return bool(n_squares.max() <= 2 and n_squares.mean() >= 1.5)
+
+
 def _maximal(sets: Sets) -> Sets:
     """Return the sets that lie in no other."""
     distinct = [region for region in dict.fromkeys(sets) if region]
@@ -94,22 +113,32 @@ def _kikuchi(graph: FactorGraph, scopes: Sets, outer: Sets) -> Regions:
     return _assemble(graph, first_supersets(scopes, outer), outer, inner, parents, counts)
 
 
-def _join_graph(graph: FactorGraph, scopes: Sets, max_size: int | None) -> Regions:
+def _join_graph(
+    graph: FactorGraph, scopes: Sets, elimination: Elimination, max_size: int | None
+) -> Regions:
     """Split the buckets of an elimination order into clusters of bounded size."""
-    elimination = find_elimination(graph, quick=max_size is None)
     if elimination.cliques is None or elimination.offsets is None:
-        order = graph.peripheral_order
+        order, sizes = graph.peripheral_order, np.full(graph.n_variables, np.inf)
     else:
         order = elimination.cliques[elimination.offsets[:-1]]
-    if max_size is not None:
-        limit = float(max_size)
-    elif elimination.work <= _USUAL_ENTRIES:
-        limit = np.inf
-    else:
-        limit = max(_USUAL_ENTRIES / graph.n_variables, _SMALLEST_CLUSTER)
+        sizes = Family(elimination.cliques, elimination.offsets, graph.cardinalities).sizes
     ranks = np.argsort(order)
-    clusters, edges = regions_sets.join_graph(scopes, ranks.tolist(), graph.cardinalities, limit)
-    return _joined(graph, scopes, clusters, edges, ranks)
+
+    def build(limit: float) -> Regions:
+        found = regions_sets.join_graph(scopes, ranks.tolist(), graph.cardinalities, limit)
+        return _joined(graph, scopes, *found, ranks)
+
+    if max_size is not None or elimination.work <= _EXACT_ENTRIES:
+        return build(max_size or np.inf)
+    # The limit at which the cliques, cut down to it, share the budget. Split buckets may pass that.
+    sizes = np.sort(sizes)
+    smaller = np.append(0, sizes[:-1].cumsum())
+    limit = ((_USUAL_ENTRIES - smaller) / np.arange(len(sizes), 0, -1)).max()
+    regions = build(max(limit, _SMALLEST_CLUSTER))
+    excess = regions.outer.sizes.sum() / _USUAL_ENTRIES
+    if excess > 2 and limit > _SMALLEST_CLUSTER:
+        return build(max(limit / excess, _SMALLEST_CLUSTER))
+    return regions
 
 
 def _joined(

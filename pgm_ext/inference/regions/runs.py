@@ -11,9 +11,13 @@ from pgm_ext.inference.regions.layout import Regions
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.networks.reduction import Reduction
 
-# Damping only slows a run that converges, so by default it starts once a run has failed to.
-_UNDAMPED_SWEEPS = 30
-_LATE_DAMPING = 0.5
+# Damping only slows a run that converges, so by default it rises each time a run stalls.
+_WINDOW = 20
+_STALLED = 0.8  # a window's largest change, as a share of that of the window before
+_DAMPINGS = (0.0, 0.5, 0.75)
+# Where inner regions nest, the plain update overshoots even on weak couplings. So an update treats
+# exactly only this much negative entropy for each parent.
+_NESTED_SHARE = 1 / 6
 
 _INNER_SHARE = 1e-3  # the disagreement that the inner loop may leave, as a share of the last step
 _TIGHTEST = 1e-12
@@ -48,7 +52,8 @@ class RegionMessages(Run):
         regions.check_size()
         self.reduction, self.regions, self.damping = reduction, regions, damping
         self.graph = graph = reduction.graph
-        self.n_sweeps = 0
+        self.changes: list[float] = []
+        self.n_stalls = 0
         peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
         self.centred = graph.log_values - peaks.repeat(np.diff(graph.table_offsets))
         self.log_constant = reduction.log_constant + peaks.sum()
@@ -73,6 +78,7 @@ class RegionMessages(Run):
 
     def _heat(self, beta: float) -> None:
         self.beta = beta
+        self.changes = []
         self.log_normaliser = self.kernel.load(beta * self.centred)
         if self.log_normaliser == -np.inf:
             raise ImpossibleEvidenceError
@@ -97,13 +103,19 @@ class RegionMessages(Run):
         if regions.is_tree:
             self._pass(regions.counts, None, 2)
             return 0.0
-        late = _LATE_DAMPING if self.n_sweeps >= _UNDAMPED_SWEEPS else 0.0
-        self.n_sweeps += 1
-        # Where inner regions nest, the plain update overshoots even on weak couplings.
-        kept = regions.counts if regions.is_bethe_like else np.maximum(regions.counts, 0)
-        return self._pass(
-            self._damped(kept, late if self.damping is None else self.damping), None, 1
-        )
+        kept = regions.counts
+        if not regions.is_bethe_like:
+            kept = np.maximum(kept, -_NESTED_SHARE * regions.n_parents)
+        damping = self._adapted_damping() if self.damping is None else self.damping
+        self.changes.append(self._pass(self._damped(kept, damping), None, 1))
+        return self.changes[-1]
+
+    def _adapted_damping(self) -> float:
+        if len(self.changes) == 2 * _WINDOW:
+            earlier, self.changes = self.changes[:_WINDOW], self.changes[_WINDOW:]
+            if max(self.changes) > _STALLED * max(earlier):
+                self.n_stalls, self.changes = self.n_stalls + 1, []
+        return _DAMPINGS[min(self.n_stalls, len(_DAMPINGS) - 1)]
 
     def objective(self) -> float:
         """Return minus the Kikuchi free energy."""

@@ -8,9 +8,9 @@ from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation
 from pgm_ext.inference.regions.layout import Regions
 from pgm_ext.inference.regions.recipes import choose_regions, locate
 from pgm_ext.inference.regions.runs import DoubleLoop, RegionMessages
-from pgm_ext.inference.sweeps import Run, SweepSolver
-from pgm_ext.inference.tables.base import TableSolver
-from pgm_ext.inference.tables.propagation import max_product, polish
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.annealing import TableSweeps, polish
+from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
@@ -19,7 +19,7 @@ _DECODING_SWEEPS = 100
 
 
 @GeneralizedBeliefPropagation.solves(FactorTables)
-class RegionSolver(TableSolver[RegionEngine], SweepSolver[FactorTables, RegionEngine]):
+class RegionSolver(TableSweeps[RegionEngine]):
     """Message passing on the regions of what the evidence leaves."""
 
     kind = "estimate"
@@ -47,7 +47,7 @@ class RegionSolver(TableSolver[RegionEngine], SweepSolver[FactorTables, RegionEn
         assert isinstance(run, RegionMessages)
         return "exact" if run.regions.is_tree else "estimate"
 
-    def decode(self, evidence: Evidence) -> IntArray:
+    def search(self, evidence: Evidence) -> IntArray:
         """Return the best state that max-product meets, on the regions or on the factors."""
         engine, reduction = self.engine, self.reduce(evidence)
         graph, n_sweeps = reduction.graph, min(engine.max_iter, _DECODING_SWEEPS)
