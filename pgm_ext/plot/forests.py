@@ -144,7 +144,7 @@ def plot_positions(
     Examples
     --------
     >>> from pgm_ext.inference import StructuredMeanField
-    >>> from pgm_ext.models.dynamic_tree.positions import PositionEncodingDynamicTree
+    >>> from pgm_ext.models import PositionEncodingDynamicTree
     >>> network = PositionEncodingDynamicTree((4, 4), 2).given([[0, 0, 1, 1]] * 4)
     >>> bool(plot_positions(StructuredMeanField(network).infer()).yaxis_inverted())
     True

@@ -24,6 +24,8 @@ from pgm_ext.models.dynamic_tree.positions import PositionEncodingDynamicTree as
 from tests.oracles.forests import random_model, standard_model
 from tests.oracles.positions import by_forests, random_geometry
 
+pytestmark = pytest.mark.kernel
+
 ENGINES = [MeanField, StructuredMeanField, LoopyBeliefPropagation]
 IMAGE = np.array([[0, 0, 0, 1, 1], [0, 0, 1, 1, 1], [0, 1, 1, 1, 1]])
 GRID = np.moveaxis(np.indices(IMAGE.shape), 0, -1)

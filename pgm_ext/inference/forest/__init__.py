@@ -1,3 +1,10 @@
 """Solvers for layered forests."""
 
-from pgm_ext.inference.forest import auto, exact, gibbs, propagation, variational  # noqa: F401
+from pgm_ext.inference.forest import (  # noqa: F401
+    auto,
+    exact,
+    gibbs,
+    positions,
+    propagation,
+    variational,
+)

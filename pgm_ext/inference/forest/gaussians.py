@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pgm_ext._kernels import forest_sweeps
+from pgm_ext._kernels import forest_positions, forest_sweeps
 from pgm_ext._utils.types import BoolArray, FloatArray
 from pgm_ext.networks.forest_layers import Candidates, ForestLayer
 from pgm_ext.networks.forest_positions import Geometry
@@ -52,7 +52,7 @@ class Positions:
     def __init__(self, layers: Sequence[ForestLayer], geometry: Geometry, leaves: FloatArray):
         self.layers, self.geometry = layers, geometry
         self._origin = geometry.root_means[0][:, None]
-        self._root_means = geometry.root_means[..., None] - self._origin
+        self._root_means = np.ascontiguousarray(geometry.root_means[..., None] - self._origin)
         self._roots = list(map(_Gaussian.of, geometry.root_covariances))
         self.widen(np.ones(len(layers) - 1))
         known = np.ascontiguousarray(leaves.reshape(-1, geometry.n_axes).T) - self._origin
@@ -60,7 +60,8 @@ class Positions:
         self.means = [*(np.zeros((len(known), x.n_nodes)) for x in layers[:-1])]
         self.means.append(np.where(self._placed[-1], known, 0.0))
         square = (geometry.n_axes, geometry.n_axes)
-        self.spreads = [np.broadcast_to(0.0, (*square, layer.n_nodes)) for layer in layers]
+        self.spreads = [np.zeros((*square, layer.n_nodes)) for layer in layers]
+        self._leaf_values = self._values(-1)
         self._entropies = [0.0] * len(layers)
 
     def widen(self, factors: FloatArray) -> None:
@@ -120,7 +121,7 @@ class Positions:
         """Return every node's mean and covariance; one that is not placed follows its parents."""
         means, spreads = [x.copy() for x in self.means], [x.copy() for x in self.spreads]
         for depth, layer in enumerate(self.layers):
-            [free] = np.nonzero(~self._placed[depth])
+            [free] = np.nonzero(self._placed[depth] == 0)
             slots, weights = layer.candidates[:, free], choices[depth][:, free]
             mean = self._root_means[depth] * weights[-1]
             mean += (means[depth - 1][:, slots] * weights[:-1]).sum(axis=1)
@@ -134,28 +135,35 @@ class Positions:
 
     def _children(self, depth: int, choices: Sequence[FloatArray]) -> tuple[FloatArray, FloatArray]:
         """Return the expected sum of the means of each node's placed children, and their number."""
-        placed = self._placed[depth + 1]
-        values = np.vstack([self.means[depth + 1] * placed, placed])
+        values = self._leaf_values if depth + 2 == len(self.layers) else self._values(depth + 1)
         sums = np.zeros((len(values), self.layers[depth].n_nodes))
         forest_sweeps.send(self.layers[depth + 1].candidates, choices[depth + 1], values, sums)
         return sums[:-1], sums[-1]
 
-    def _parents_pull(self, depth: int, own: FloatArray, above: FloatArray) -> FloatArray:
-        seen = above.take(self.layers[depth].candidates, axis=1)
-        return self._links[depth].precision @ np.einsum("acn,cn->an", seen, own[:-1])
+    def _values(self, depth: int) -> FloatArray:
+        placed = self._placed[depth][None]
+        return np.concatenate([self.means[depth] * placed, placed])
 
     def _update_layer(self, depth: int, choices: Sequence[FloatArray]) -> FloatArray:
         """Give a layer its best Gaussians, with the other layers fixed; return their precisions."""
-        own, (sums, counts) = choices[depth], self._children(depth, choices)
-        link, root, below = self._links[depth], self._roots[depth], self._links[depth + 1]
-        pulls = self._parents_pull(depth, own, self.means[depth - 1]) + below.precision @ sums
-        pulls += root.precision @ self._root_means[depth] * own[-1]
-        parts = np.stack([link.precision, root.precision, below.precision], axis=-1)
-        precisions = parts @ np.stack([own[:-1].sum(axis=0), own[-1], counts])
-        self.spreads[depth], log_determinants = _invert(precisions)
-        self.means[depth] = _times(self.spreads[depth], pulls)
-        entropies = 0.5 * (len(pulls) * (_LOG_2PI + 1) - log_determinants)
-        self._entropies[depth] = entropies @ self._placed[depth]
+        root, placed, spreads = self._roots[depth], self._placed[depth], self.spreads[depth]
+        means, precisions = np.empty(spreads.shape[1:]), np.empty(spreads.shape)
+        log_determinant = forest_positions.place(
+            self.layers[depth].candidates,
+            choices[depth],
+            self._links[depth].precision,
+            root.precision,
+            self._links[depth + 1].precision,
+            root.precision @ self._root_means[depth, :, 0],
+            self.means[depth - 1],
+            *self._children(depth, choices),
+            placed,
+            means,
+            precisions,
+            spreads,
+        )
+        self.means[depth] = means
+        self._entropies[depth] = (len(means) * (_LOG_2PI + 1) * placed.sum() - log_determinant) / 2
         return precisions
 
     def _shift_trees(
@@ -167,67 +175,66 @@ class Positions:
         step with each node coupled to its likeliest parent alone, which makes it a solve on a tree.
         The couplings left out are dominated by the diagonal, so the step never lowers the bound.
         """
-        if len(old) < 2:
-            return
-        stiffness = [matrices.copy() for matrices in precisions]
-        forces = [np.zeros(old[0].shape)] + [
-            self._parents_pull(depth, choices[depth], self.means[depth - 1] - old[depth - 1])
-            for depth in range(1, len(old))
-        ]
-        eliminated = []
-        for depth in range(len(old) - 1, 0, -1):
-            links, link = choices[depth][:-1], self._links[depth].precision
-            weights = links.max(axis=0, initial=0, keepdims=True) * self._placed[depth]
-            parents = _likeliest(self.layers[depth].candidates, links)
-            inverses = _invert(stiffness[depth])[0]
-            steps, gains = _times(inverses, forces[depth]), link @ inverses * weights
-            forest_sweeps.send(parents, weights, link @ steps, forces[depth - 1])
-            relief = -(link @ gains.reshape(len(link), -1)).reshape(link.size, -1)
-            forest_sweeps.send(
-                parents, weights, relief, stiffness[depth - 1].reshape(link.size, -1)
+        gains, steps = [x.copy() for x in precisions], [np.zeros(x.shape) for x in old]
+        parents = [np.empty((1, x.shape[1]), dtype=np.int32) for x in old]
+        for depth in reversed(range(len(old))):
+            link, weights = self._links[depth].precision, np.empty(parents[depth].shape)
+            above = max(depth - 1, 0)
+            forest_positions.eliminate(
+                self.layers[depth].candidates,
+                choices[depth],
+                link,
+                self._placed[depth],
+                self.means[above] - old[above],
+                gains[depth],
+                steps[depth],
+                parents[depth][0],
+                weights[0],
             )
-            eliminated.append((depth, parents[0], steps, gains))
-        shifts = _times(_invert(stiffness[0])[0], forces[0])
-        self.means[0] += shifts
-        for depth, parent, steps, gains in reversed(eliminated):
-            shifts = steps + _times(gains, shifts.take(parent, axis=1))
-            self.means[depth] += shifts
+            if depth:
+                relief = (-link @ gains[depth].reshape(len(link), -1)).reshape(link.size, -1)
+                forest_sweeps.send(
+                    parents[depth], weights, relief, gains[above].reshape(link.size, -1)
+                )
+                forest_sweeps.send(parents[depth], weights, link @ steps[depth], steps[above])
+        for depth, own in enumerate(steps):
+            if depth:
+                own += _times(gains[depth], steps[depth - 1].take(parents[depth][0], axis=1))
+            self.means[depth] += own
 
     def _log_prior(self, depth: int) -> FloatArray:
-        layer, link, root = self.layers[depth], self._links[depth], self._roots[depth]
-        costs = np.empty(layer.log_prior.shape)  # -2 E log N(position | choice)
-        gaps = root.whitener @ (self.means[depth] - self._root_means[depth])
-        costs[-1] = np.einsum("an,an->n", gaps, gaps) + self._blur(depth, root) + root.log_volume
-        if layer.n_candidates:
-            above, own = (link.whitener @ means for means in self.means[depth - 1 : depth + 1])
-            gaps = _gaps(above, layer.candidates, own)
-            np.einsum("acn,acn->cn", gaps, gaps, out=costs[:-1])
-            costs[:-1] += np.take(self._blur(depth - 1, link), layer.candidates)
-            costs[:-1] += self._blur(depth, link) + link.log_volume
-        costs *= -0.5 * self._placed[depth]
-        costs += layer.log_prior
-        return costs
+        layer, out = self.layers[depth], np.empty(self.layers[depth].log_prior.shape)
+        spreads = self.spreads[depth] if depth + 1 < len(self.layers) else None
+        # To a root, its Gaussian's mean is a parent whose position is certain.
+        certain = np.zeros((*self._roots[depth].precision.shape, 1))
+        only = np.zeros((1, layer.n_nodes), dtype=np.int32)
+        kinds = [(slice(-1, None), only, self._roots[depth], self._root_means[depth], certain)]
+        if depth:
+            above = self.means[depth - 1], self.spreads[depth - 1]
+            kinds.append((slice(-1), layer.candidates, self._links[depth], *above))
+        for rows, candidates, gaussian, above_means, above_spreads in kinds:
+            forest_positions.weigh_links(
+                candidates,
+                gaussian.whitener,
+                gaussian.log_volume,
+                above_means,
+                above_spreads,
+                self.means[depth],
+                spreads,
+                self._placed[depth],
+                layer.log_prior[rows],
+                out[rows],
+            )
+        return out
 
-    def _blur(self, depth: int, gaussian: _Gaussian) -> FloatArray:
-        """Return tr(precision · spread) for each node."""
-        if depth == len(self.layers) - 1:
-            return np.zeros(1)
-        return np.einsum("ab,abn->n", gaussian.precision, self.spreads[depth])
 
-
-def _find_placed(layers: Sequence[ForestLayer], leaves: BoolArray) -> list[BoolArray]:
+def _find_placed(layers: Sequence[ForestLayer], leaves: BoolArray) -> list[FloatArray]:
+    """Return 1 for each placed node and 0 for the others, per layer from the top."""
     placed = [leaves]
     for above, layer in zip(layers[-2::-1], layers[::-1], strict=False):
         reached = layer.candidates[layer.is_edge & placed[-1]]
         placed.append(np.bincount(reached, minlength=above.n_nodes) > 0)
-    return placed[::-1]
-
-
-def _likeliest(candidates: Candidates, links: FloatArray) -> Candidates:
-    """Return each node's most probable candidate, as (1, n); node 0 if the layer has none."""
-    if not len(candidates):
-        return np.zeros((1, candidates.shape[1]), dtype=np.int32)
-    return np.take_along_axis(candidates, links.argmax(axis=0)[None], axis=0)
+    return [flags.astype(float) for flags in reversed(placed)]
 
 
 def _times(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
@@ -239,20 +246,3 @@ def _gaps(above: FloatArray, candidates: Candidates, own: FloatArray) -> FloatAr
     gaps = above.take(candidates, axis=1)
     gaps -= own[:, None]
     return gaps
-
-
-def _invert(matrices: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the inverses and log determinants of (D, D, n) positive definite matrices.
-
-    Gauss-Jordan elimination on all at once is many times faster than a LAPACK call on each.
-    """
-    inverses, log_determinants = matrices.copy(), np.zeros(matrices.shape[-1])
-    for axis in range(len(matrices)):
-        column = inverses[:, axis].copy()
-        log_determinants += np.log(column[axis])
-        inverses[:, axis] = 0
-        inverses[axis, axis] = 1
-        row = inverses[axis] / column[axis]
-        inverses -= column[:, None] * row
-        inverses[axis] = row
-    return inverses, log_determinants

@@ -58,7 +58,7 @@ class PositionPosterior(ForestPosterior):
     Examples
     --------
     >>> from pgm_ext.inference import StructuredMeanField
-    >>> from pgm_ext.models.dynamic_tree.positions import PositionEncodingDynamicTree
+    >>> from pgm_ext.models import PositionEncodingDynamicTree
     >>> network = PositionEncodingDynamicTree((2, 2), 2).given([[0, 0], [0, 0]])
     >>> StructuredMeanField(network).infer().positions[0].round(3).tolist()
     [[[0.5, 0.5]]]
