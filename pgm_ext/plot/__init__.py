@@ -6,6 +6,7 @@ from pgm_ext.plot.ellipses import plot_ellipses
 from pgm_ext.plot.forests import plot_forest, plot_positions, plot_segments
 from pgm_ext.plot.marginals import plot_marginals
 from pgm_ext.plot.paths import plot_paths
+from pgm_ext.plot.surface import plot_surface
 from pgm_ext.plot.traces import plot_traces
 from pgm_ext.plot.tracks import plot_track
 
@@ -19,6 +20,7 @@ __all__ = [
     "plot_paths",
     "plot_positions",
     "plot_segments",
+    "plot_surface",
     "plot_traces",
     "plot_track",
 ]
