@@ -1,8 +1,11 @@
 """The engine that bounds log Z from above."""
 
+from dataclasses import dataclass
+
 from pgm_ext.inference.engines.variational import VariationalEngine
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TreeReweightedBeliefPropagation(VariationalEngine):
     """Message passing on a convex free energy, which gives an upper bound on log Z.
 
@@ -24,3 +27,5 @@ class TreeReweightedBeliefPropagation(VariationalEngine):
     >>> posterior.kind, round(posterior.log_partition, 2)  # log 28 is 3.33
     ('upper_bound', 3.38)
     """
+
+    max_iter: int = 5000

@@ -6,7 +6,7 @@ from pgm_ext._utils.types import FloatArray
 
 _DEPTH = 24
 _MOST_NUMBERS = 2**24  # in each history; a large problem remembers fewer steps
-_RIDGE = 1e-10
+_RIDGE = 2e-13
 _LONGEST_LEAP = 2.0
 
 
@@ -38,6 +38,7 @@ class Extrapolation:
         changes = self._residual_changes[: self._n_changes]
         weighted = changes * importance
         gram = weighted @ changes.T
-        gram.flat[:: len(gram) + 1] += _RIDGE * gram.trace() + 1e-100
+        # Each step's ridge is relative to itself, or early long steps would drown the late ones.
+        np.fill_diagonal(gram, gram.diagonal() * (1 + _RIDGE) + 1e-100)
         move = -np.linalg.solve(gram, weighted @ self._last[1]) @ self._point_changes[: len(gram)]
         return move / max(abs(move).max(initial=0) / _LONGEST_LEAP, 1)

@@ -84,7 +84,9 @@ class ReweightedMessages(Messages):
         if self.history is None:
             self.history = Extrapolation(len(self.messages))
         else:
-            self.messages += self.history.leap(self.probabilities[graph.message_states] * self.shares)
+            self.messages += self.history.leap(
+                self.probabilities[graph.message_states] * self.shares
+            )
             self._add_up()
         damping = _DAMPING if self.damping is None else self.damping
         before = self.messages.copy()
