@@ -57,12 +57,14 @@ def plot_forest(
     points = [np.column_stack([x, np.full(len(x), depth)]) for depth, x in enumerate(across)]
     ax.add_collection(_links(posterior, points, 0, threshold, "0.25"))
     as_root = np.concatenate([np.ones(sizes[0]), *(p[:, -1] for p in posterior.parents)])
+    x, y = np.vstack(points).T
     ax.scatter(
-        *np.vstack(points).T,
+        x,
+        y,
         s=min(90, 2500 / sizes[-1]),
         c=_colours(np.vstack(posterior.node_marginals)),
         edgecolors="black",
-        linewidths=_WIDEST_LINE * as_root,
+        linewidths=(_WIDEST_LINE * as_root).tolist(),
         zorder=3,
     )
     ax.set(ylabel="layer", yticks=range(len(sizes)), ylim=(len(sizes) - 0.7, -0.3))
@@ -163,7 +165,8 @@ def plot_positions(
         plot_ellipses(
             points[depth], spreads, n_std=n_std, ax=ax, edgecolors=colours[depth], linewidths=2
         )
-    ax.scatter(*points[-1].T, s=min(30, 6000 / len(points[-1])), c=colours[-1], zorder=3)
+    x, y = points[-1].T
+    ax.scatter(x, y, s=min(30, 6000 / len(x)), c=colours[-1], zorder=3)
     ax.set_aspect("equal")
     ax.yaxis.set_inverted(True)
     return ax

@@ -20,6 +20,7 @@ from pgm_ext.inference import (
 )
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import DynamicTree
+from pgm_ext.models.dynamic_tree.position_training import Batch
 from pgm_ext.models.dynamic_tree.positions import PositionEncodingDynamicTree as Tree
 from tests.oracles.forests import random_model, standard_model
 from tests.oracles.positions import by_forests, random_geometry
@@ -52,7 +53,7 @@ def test_bounds_rise_and_stay_below_the_exact_value(seed, n_axes, zeros, holed):
         positions[0], evidence[1] = np.nan, [0.3, 0.9]
     exact = by_forests(*plain, evidence, positions).log_density
     for engine in (MeanField, StructuredMeanField):
-        posterior = engine(model.given(evidence, positions), max_iter=15, tol=0).infer()
+        posterior = engine(model.given(evidence, positions), max_iter=27, tol=0).infer()
         assert posterior.kind == "lower_bound"
         assert -np.inf < posterior.log_partition <= exact + 1e-9
         assert np.diff(posterior.trace).min() > -1e-9
@@ -101,6 +102,15 @@ def test_positions_decide_the_parents(engine):
     best = solver.map_query()
     assert best["z1_0"] == best["z1_2"] != best["z1_1"]
     assert solver.infer({"z1_0": 1}).parents[0][0].tolist() == [0, 1, 0]
+
+
+def test_narrow_links_converge():
+    model = Tree.from_parameters(*standard_model(), [0.04, 0.01, 0.0025], [0, 0], 25)
+    images, positions = model.sample(500, 0, return_positions=True)
+    network = Batch(images, positions).network(model.parameters_)
+    posterior = StructuredMeanField(network).infer()
+    assert posterior.converged
+    assert np.diff(posterior.trace).min() > -1e-8
 
 
 def test_every_other_engine_refuses():

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pgm_ext._kernels import forest_positions, forest_sweeps
-from pgm_ext._utils.types import BoolArray, FloatArray
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.networks.forest_layers import Candidates, ForestLayer
 from pgm_ext.networks.forest_positions import Geometry
 
@@ -95,6 +95,33 @@ class Positions:
             longest = max(longest, (_times(precisions[depth], steps) * steps).sum(axis=0).max())
         return math.sqrt(longest)
 
+    def slide(self, choices: Sequence[FloatArray]) -> None:
+        """Move each tree of hidden nodes as one body, by a step that never lowers the bound.
+
+        A tree with no leaves and with uncertain links drifts for thousands of updates otherwise.
+        """
+        trees, n_trees = self._number_trees(choices)
+        n_axes = self.geometry.n_axes
+        forces, stiffness = np.zeros((n_trees + 1, n_axes)), np.zeros((n_trees + 1, n_axes, n_axes))
+
+        def pull(ends: IntArray, weights: FloatArray, gaps: FloatArray, by: _Gaussian) -> None:
+            sums = [np.bincount(ends, weights * row, n_trees + 1) for row in (1, *gaps)]
+            stiffness[:] += np.multiply.outer(sums[0], by.precision)
+            forces[:] += np.transpose(sums[1:]) @ by.precision
+
+        for depth, (layer, means) in enumerate(zip(self.layers, self.means, strict=True)):
+            weights = choices[depth] * self._placed[depth]
+            pull(trees[depth], weights[-1], self._root_means[depth] - means, self._roots[depth])
+            slots, nodes = np.nonzero(trees[depth - 1][layer.candidates] != trees[depth])
+            parents, links = layer.candidates[slots, nodes], weights[slots, nodes]
+            gaps = self.means[depth - 1][:, parents] - means[:, nodes]
+            pull(trees[depth][nodes], links, gaps, self._links[depth])
+            pull(trees[depth - 1][parents], links, -gaps, self._links[depth])
+        steps = np.zeros((n_axes, n_trees + 1))
+        steps[:, 1:] = np.linalg.solve(stiffness[1:], forces[1:, :, None])[..., 0].T
+        for depth, numbers in enumerate(trees[:-1]):
+            self.means[depth] = self.means[depth] + steps.take(numbers, axis=1)
+
     def entropy(self) -> float:
         """Return the entropy of the placed hidden nodes, as of the last update."""
         return math.fsum(self._entropies)
@@ -139,6 +166,17 @@ class Positions:
         sums = np.zeros((len(values), self.layers[depth].n_nodes))
         forest_sweeps.send(self.layers[depth + 1].candidates, choices[depth + 1], values, sums)
         return sums[:-1], sums[-1]
+
+    def _number_trees(self, choices: Sequence[FloatArray]) -> tuple[list[IntArray], int]:
+        """Number the likeliest trees from 1; leaves and nodes that are not placed get 0."""
+        trees, above, n_trees = [], np.zeros(1, dtype=np.intp), 0
+        for layer, own, placed in zip(self.layers[:-1], choices, self._placed, strict=False):
+            parents = layer.parents_of(own.argmax(axis=0))
+            heads = (parents < 0) & (placed > 0)
+            above = np.where(heads, n_trees + np.cumsum(heads), above[parents]) * (placed > 0)
+            trees.append(above)
+            n_trees += int(heads.sum())
+        return [*trees, np.zeros(self.layers[-1].n_nodes, dtype=np.intp)], n_trees
 
     def _values(self, depth: int) -> FloatArray:
         placed = self._placed[depth][None]

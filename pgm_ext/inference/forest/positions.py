@@ -41,6 +41,7 @@ from pgm_ext.networks.forest_positions import PositionedForest
 OBSTACLE = "the hidden positions couple all the choices of parent"
 
 _NARROWING, _MOST_NARROWING_SWEEPS = 1.5, 50
+_SWEEPS_PER_SLIDE = 25
 # Passes of messages per update of the positions. Those in logs start afresh each time.
 _RESUMED_PASSES, _FRESH_PASSES = 5, 200
 
@@ -93,7 +94,7 @@ class PositionRun(ForestRun):
         start: Resumption | None,
     ) -> None:
         super().__init__(network.forest, evidence)
-        self.engine = engine
+        self.engine, self._n_sweeps = engine, 0
         self.positions = Positions(self.layers, network.geometry, network.positions)
         if start is None:
             self._begin(evidence, None)
@@ -108,7 +109,11 @@ class PositionRun(ForestRun):
 
     def sweep(self, beta: float) -> float:
         """Update the choices and states, and then the positions."""
-        return max(self._sweep_discrete(beta), self._move())
+        change = self._sweep_discrete(beta)
+        self._n_sweeps += 1
+        if not self._n_sweeps % _SWEEPS_PER_SLIDE:
+            self.positions.slide(self.choices)
+        return max(change, self._move())
 
     def state(self) -> Resumption:
         """Return what another run needs to go on from here."""

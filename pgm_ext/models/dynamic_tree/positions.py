@@ -9,6 +9,7 @@ from typing import Any, Self
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory
 from pgm_ext._utils.convergence import warn
@@ -190,7 +191,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         self.converged_ = fit.convergence.converged
         return self
 
-    def given(self, leaves: Any, positions: Any = None) -> PositionedForest:  # type: ignore[override]
+    def given(self, leaves: Any, positions: Any = None) -> PositionedForest:
         """Return the network over every node and choice, given one image and where its leaves are.
 
         `StructuredMeanField`, `MeanField`, `LoopyBeliefPropagation` and `AutoInference` run on it,
@@ -254,12 +255,13 @@ class PositionEncodingDynamicTree(DynamicTree):
     def _forest(self, state: ForestState, positions: list[FloatArray], index: int) -> nx.DiGraph:
         """Return the graph of one among several images that were drawn as one forest."""
         spans = [slice(index * x.n_nodes, (index + 1) * x.n_nodes) for x in self.prior.layers]
-        choices, states, places = (
-            tuple(array[span] for array, span in zip(part, spans, strict=True))
-            for part in (*state, positions)
-        )
-        graph = self.prior.to_digraph(ForestState(choices, states))
-        nx.set_node_attributes(graph, dict(zip(graph, np.vstack(places), strict=True)), "position")
+
+        def own(arrays: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+            return tuple(array[span] for array, span in zip(arrays, spans, strict=True))
+
+        graph = self.prior.to_digraph(ForestState(own(state.choices), own(state.states)))
+        places = np.vstack(own(positions))
+        nx.set_node_attributes(graph, dict(zip(graph, places, strict=True)), "position")
         return graph
 
     def _positions(
