@@ -193,7 +193,8 @@ def forest_log_partition(
     """
     cdef Graph g = view(graph)
     cdef Py_ssize_t widest = graph.widest_scope
-    cdef double[::1] buffer = np.empty(2 * widest + 2 * graph.largest_table), below = np.array(unary)
+    cdef double[::1] buffer = np.empty(2 * widest + 2 * graph.largest_table)
+    cdef double[::1] below = np.array(unary)
     cdef uint8_t[::1] is_root = np.ones(g.n_variables, dtype=np.uint8)
     cdef double* incoming = &buffer[0]
     cdef double* outgoing = incoming + widest
@@ -276,7 +277,7 @@ cdef peel(const Graph* g, Py_ssize_t[::1] degrees, Py_ssize_t[::1] edges, Py_ssi
             n_links += 1
             degrees[variable] -= 1
             edges[variable] ^= edge
-    return result[:n_links]
+    return result[:n_links].copy()
 
 
 def normalise(const Py_ssize_t[::1] offsets, const double[::1] logs, double[::1] out):

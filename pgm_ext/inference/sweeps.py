@@ -77,8 +77,8 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         """Return the most probable joint state that the method finds without annealing for it."""
         return super().decode(evidence)
 
-    def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray:
-        """Return a joint state near (n, K) beliefs."""
+    def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray | None:
+        """Return a joint state near (n, K) beliefs, or None if no possible one is found."""
         return beliefs.argmax(axis=1)
 
     def decode(self, evidence: Evidence) -> IntArray:
@@ -147,7 +147,8 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         cold = np.geomspace(1, _COLDEST, max(len(warm), _N_READINGS))
         for betas in np.array_split(cold, _N_READINGS):
             self._cool(run, betas.tolist())
-            yield self.round_off(run.beliefs(), evidence)
+            if (states := self.round_off(run.beliefs(), evidence)) is not None:
+                yield states
 
     def _weigh(self, evidence: Evidence, states: IntArray) -> float:
         """Return a joint state's log weight, which is log Z with every variable observed."""

@@ -67,7 +67,7 @@ def test_a_hessian_that_is_not_definite_gives_no_value():
     with pytest.warns(ConvergenceWarning):
         result = saddle_point(markov(("ab", strong), ("cd", strong)), max_iter=1)
     assert result.gaussian is None
-    assert not (result.is_definite or result.converged or result.tap_is_valid)
+    assert (result.is_definite, result.converged, result.tap_is_valid) == (False, False, False)
 
 
 def test_uneven_tables_and_evidence():

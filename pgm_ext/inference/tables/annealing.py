@@ -8,9 +8,10 @@ from pgm_ext._kernels import tables_blocks, tables_sweeps
 from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.sweeps import Run, SweepSolver, VariationalEngineT
-from pgm_ext.inference.tables.base import TableSolver, require_possible_state
+from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
 _DEEPEST = 1000.0  # in nats below a table's peak; it keeps the strength of a zero finite
@@ -42,10 +43,12 @@ class TableSweeps(TableSolver[VariationalEngineT], SweepSolver[FactorTables, Var
             trace[:] = plain_trace or []
         return plain, plain_outcome
 
-    def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray:
+    def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray | None:
         """Return a possible state near the beliefs, which no single change improves."""
         reduction = self.reduce(evidence)
-        states = require_possible_state(reduction.graph, reduction.restrict_beliefs(beliefs))
+        states = find_possible_state(reduction.graph, reduction.restrict_beliefs(beliefs))
+        if states is None:
+            return None
         polish(reduction.graph, states)
         return reduction.expand_states(states)
 

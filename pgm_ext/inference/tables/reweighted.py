@@ -78,6 +78,7 @@ class ReweightedMessages(Messages):
         graph = self.graph
         if graph.traversal.is_forest:
             return super().sweep(beta)
+        assert self.shares is not None
         if beta != self.beta:
             self._heat(beta)
             self.history = None
@@ -97,6 +98,7 @@ class ReweightedMessages(Messages):
         means = np.add.reduceat(beliefs * moves, graph.message_offsets[:-1])
         moves -= means.repeat(np.diff(graph.message_offsets))
         self.history.record(self.messages, moves)
+        # Two damped updates go this share of the way to the factor's own marginal.
         wanted = self.totals[graph.message_states] + moves / (1 - damping**2)
         tables_sweeps.normalise(graph.message_offsets, wanted, wanted)
         return abs(wanted - beliefs).max()
