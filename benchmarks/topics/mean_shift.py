@@ -11,7 +11,7 @@ from benchmarks.harness import Table, data_folder, duration, megabytes, race, sp
 from pgm_ext.cluster import GaussianMeanShift
 from tests.oracles.clustering import mean_shift_ends
 
-SIZES = [(3000, 2), (3000, 5), (20_000, 3), (20_000, 5), (100_000, 2), (100_000, 4)]
+SIZES = [(3000, 2), (3000, 5), (20_000, 3), (100_000, 2), (100_000, 4)]
 
 
 def blobs(n_points, n_features, reach=10):
