@@ -1,4 +1,4 @@
-"""The search methods at equal budgets. It takes about two minutes."""
+"""The search methods at equal budgets. It takes about a minute and a half."""
 
 import networkx as nx
 import numpy as np
@@ -16,7 +16,8 @@ METHODS = {
     "Kernel ascent": {"method": "kernel_ascent"},
     "Kernel annealing": {"method": "kernel_annealing"},
 }
-PROPOSALS = {
+FOR_FORESTS = {
+    "Kernel annealing, no smoothing": {"method": "kernel_annealing", "bandwidth": 0.01},
     "Annealing, uniform proposals": {"proposal": "uniform"},
     "Annealing, QMI proposals": {"proposal": "qmi"},
 }
@@ -93,7 +94,7 @@ def compare(search, problems, methods, budgets, known):
 def forests(n_images, budgets):
     problems = [shared_forest_problem(n_images, FIRST_SEED + n) for n in range(N_PROBLEMS)]
     known = [search_forest(problem, max_evaluations=100_000).score for problem in problems]
-    methods = METHODS | PROPOSALS
+    methods = METHODS | FOR_FORESTS
     if n_images == 1:
         del methods["Annealing, QMI proposals"]
 
@@ -104,8 +105,10 @@ def forests(n_images, budgets):
     return table(
         f"Search methods on a dynamic tree: {images}",
         f"{N_PROBLEMS} problems of 16 binary leaves, each search starting from the prior. Plain "
-        "annealing runs in the kernel, and counts every move, repeated or not; the others count "
-        "distinct forests. The time includes setting up.",
+        "annealing runs in the kernel, and counts every move, repeated or not; screening, QMI "
+        "and the other methods count "
+        "distinct forests, so the row with no smoothing is the one to read them against. QMI "
+        "proposals need several images. The time includes setting up.",
         budgets,
         compare(search, problems, methods, budgets, known),
     )

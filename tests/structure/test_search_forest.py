@@ -82,6 +82,7 @@ def test_a_state_that_trails_by_thousands_of_nats_can_still_win():
 def test_the_default_beats_the_variational_forests_on_an_image():
     rows, columns = np.indices((20, 24))
     image = (np.hypot(rows - 9, columns - 10) < 7) + 2 * (columns > rows + 12)
+    image[np.random.default_rng(0).random(image.shape) < 0.1] = 1
     network = DynamicTree(image.shape, 4).given(image)
     result = search_forest(network)
     assert nx.is_branching(result.forest)

@@ -128,7 +128,7 @@ def grow_or_prune(tree, _):
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
 def test_own_moves_may_change_labels_and_nodes(options):
     start, target = parse_bracket("{a{a}{a}}"), parse_bracket("{c{b}{a}}")
-    options = options | {"max_evaluations": 27}
+    options = options | {"max_evaluations": 26}
     result = search_trees(
         start, lambda tree: -tree_edit_distance(tree, target), moves=relabel_one, **options
     )

@@ -54,7 +54,7 @@ class FlatForest:
             raise ImpossibleEvidenceError
         evidence -= peaks
         allowed = log_prior > -np.inf
-        weights = _shares(1.0 * allowed)
+        weights = _shares(allowed.astype(float))
         if not uniform:
             weights += (1 - _EVEN_SHARE) * (_shares(np.exp(log_prior - likeliest)) - weights)
         most_children = np.bincount(targets[allowed] + 1)[1:].max(initial=0)
@@ -64,7 +64,8 @@ class FlatForest:
             evidence, tables = np.exp(evidence), np.exp(tables)
         depths = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
         evidence, tables = np.ascontiguousarray(evidence), np.ascontiguousarray(tables)
-        return cls(targets, log_prior, weights, depths, evidence, tables, in_logs, peaks.sum())
+        offset = float(peaks.sum())
+        return cls(targets, log_prior, weights, depths, evidence, tables, in_logs, offset)
 
     @cached_property
     def n_choices(self) -> IntArray:

@@ -1,7 +1,7 @@
 """The two entries to the search."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
@@ -196,14 +196,14 @@ def search_trees(
 
 def _as_networks(network: LayeredForest | Sequence[LayeredForest]) -> list[LayeredForest]:
     several = isinstance(network, Iterable) and not isinstance(network, nx.Graph)
-    networks = list(network) if several else [network]
+    networks: list[Any] = list(network) if several else [network]
     if not networks:
         raise ValueError("network is an empty list.")
     for number, each in enumerate(networks):
         if not isinstance(each, LayeredForest):
             raise TypeError(
-                "network must be the given(...) of a dynamic tree or deformable CRF, or a list of "
-                f"them; got {type(each).__name__}."
+                "network must be the given(...) of a dynamic tree without positions or of a "
+                f"deformable CRF, or a list of them; got {type(each).__name__}."
             )
         if each.n_states != networks[0].n_states or not _share_candidates(each, networks[0]):
             raise ValueError(
@@ -226,7 +226,7 @@ def _first_choices(
     if isinstance(start, ForestPosterior):
         if not _share_candidates(start.network, networks[0]):
             raise ValueError("start is the posterior of a network with other nodes or candidates.")
-        posteriors = [start]
+        posteriors: list[Any] = [start]
     else:
         check_choice(start, "start, unless it is a posterior,", ("variational", "prior"))
         if start == "prior":

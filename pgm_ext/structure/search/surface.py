@@ -10,7 +10,7 @@ from pgm_ext.structure.search.space import Point, Ruler
 _SMOOTHED = 100  # the latest points that smoothing averages over
 _FITTED = 150  # and that the regression is fitted to
 _RIDGE = 1e-3
-_OPTIMISM = 1.0  # standard deviations
+_OPTIMISM = 2.0  # standard deviations
 
 
 class Surface:
