@@ -1,13 +1,19 @@
 """The convergence loop that every iterative method shares."""
 
+import math
 import sys
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext._utils.progress import track
+
+_deadline = ContextVar("deadline", default=math.inf)
 
 
 class Convergence(NamedTuple):
@@ -17,11 +23,24 @@ class Convergence(NamedTuple):
     n_iter: int
 
 
+@contextmanager
+def time_limited(seconds: float | None) -> Iterator[None]:
+    """End every `iterate` within, unconverged, once `seconds` have passed; None sets no limit."""
+    end = math.inf if seconds is None else time.monotonic() + seconds
+    token = _deadline.set(min(end, _deadline.get()))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
 def iterate(step: Callable[[], float], max_iter: int, tol: float, description: str) -> Convergence:
     """Call `step` until the change it reports is below `tol`; `tol=0` runs all `max_iter` steps."""
     for n_iter in track(range(1, max_iter + 1), description):
         if step() < tol and tol > 0:
             return Convergence(True, n_iter)
+        if time.monotonic() > _deadline.get():
+            return Convergence(False, n_iter)
     return Convergence(False, max_iter)
 
 
