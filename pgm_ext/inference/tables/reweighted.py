@@ -85,9 +85,7 @@ class ReweightedMessages(Messages):
         if self.history is None:
             self.history = Extrapolation(len(self.messages))
         else:
-            self.messages += self.history.leap(
-                self.probabilities[graph.message_states] * self.shares
-            )
+            self.messages += self.history.leap()
             self._add_up()
         damping = _DAMPING if self.damping is None else self.damping
         before = self.messages.copy()
@@ -97,8 +95,8 @@ class ReweightedMessages(Messages):
         # A constant added to a message changes nothing.
         means = np.add.reduceat(beliefs * moves, graph.message_offsets[:-1])
         moves -= means.repeat(np.diff(graph.message_offsets))
-        self.history.record(self.messages, moves)
-        # Two damped updates go this share of the way to the factor's own marginal.
+        self.history.record(self.messages, moves * np.sqrt(beliefs * self.shares))
+        # Two damped updates go 1 - damping² of the way to the factor's own marginal.
         wanted = self.totals[graph.message_states] + moves / (1 - damping**2)
         tables_sweeps.normalise(graph.message_offsets, wanted, wanted)
         return abs(wanted - beliefs).max()
