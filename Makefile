@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard cython_kernels/*)
 
-.PHONY: demo test lint variants notebooks benchmarks
+.PHONY: demo test lint variants notebooks docs sanitize benchmarks
 
 demo: .venv/installed
 	$(BIN)/python -m pgm_ext.demo
@@ -30,6 +30,22 @@ variants: .venv/installed .venv/group-test
 
 notebooks: .venv/installed .venv/group-test
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --timeout=300 tutorials/*.ipynb
+
+docs: .venv/installed .venv/group-docs
+	$(BIN)/mkdocs build
+
+# The kernel tests with bounds checks and AddressSanitizer (GCC on Linux), on a copy of the sources.
+SANITIZED := build/sanitized
+sanitize: export PGM_EXT_SIMD = avx2
+sanitize: .venv/installed .venv/group-test
+	$(BIN)/python -m pip install --quiet cython 'setuptools>=77'
+	mkdir -p $(SANITIZED)
+	git ls-files | tar -cT - | tar -xC $(SANITIZED)
+	cd $(SANITIZED) && PGM_EXT_CHECKED=1 CFLAGS=-fsanitize=address \
+		$(CURDIR)/$(BIN)/python setup.py --quiet build_ext --inplace
+	cd $(SANITIZED) && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(CURDIR)/$(BIN)/python -m pytest -q -n auto -m kernel
 
 benchmarks: .venv/installed .venv/group-test .venv/group-peers
 	$(BIN)/python -m pip install --quiet --no-deps pgmax

@@ -38,7 +38,7 @@ _Result = TypeVar("_Result")
 class FactorialHMM(DynamicBayesianNetwork):
     """Independent Markov chains whose means add up in one Gaussian output.
 
-    At step t, chain m is in state s_tm, and y_t ~ N(Σ_m means[m][s_tm], covariance) (Ghahramani and
+    At step t, chain m is in state s_tm, and y_t ~ N(Σ_m mean_m(s_tm), covariance) (Ghahramani and
     Jordan, 1997). As a pgmpy network it holds the two slices of the hidden chains, read-only; the
     output is continuous, and so has no node.
 

@@ -1,0 +1,55 @@
+site_name: pgm_ext
+theme: readthedocs
+strict: true
+
+# Links to the notebooks leave this folder. tests/test_docs.py checks every link instead.
+validation:
+  links:
+    not_found: info
+
+markdown_extensions: [fenced_code, tables]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - Inference:
+      - engines.md
+      - choosing-an-engine.md
+      - exact-inference.md
+      - sampling.md
+      - free-energies.md
+      - bounds.md
+      - beam-search.md
+  - Models:
+      - factorial-hmm.md
+      - grids.md
+      - dynamic-trees.md
+      - position-encoding-trees.md
+      - random-fields.md
+      - rbm.md
+      - deformable-crf.md
+      - learning.md
+  - Structure and clustering:
+      - edit-distance.md
+      - structure-search.md
+      - dependency-structure.md
+      - clustering.md
+      - tracking.md
+  - In practice:
+      - uai-files.md
+      - saving.md
+      - parallel.md
+      - building.md
+      - architecture.md
+      - benchmarks.md
+  - api.md
