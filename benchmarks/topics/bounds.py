@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.harness import Table, data_folder, duration, race, timed
-from benchmarks.topics.exact_uai import reference
+from benchmarks.topics.uai import reference
 from pgm_ext.inference import (
     ExactInference,
     LoopyBeliefPropagation,
