@@ -3,9 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.convergence import time_limited, warn
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.inference.engines.base import Engine
@@ -46,11 +47,13 @@ class DelegatingSolver(Solver[FormT, EngineT]):
     def infer(self, evidence: Evidence) -> Posterior:
         """Return the posterior with the highest bound."""
         first, *rivals = self.candidates
-        posterior = first.infer(evidence)
+        with self._share():
+            posterior = first.infer(evidence)
         if rivals:
-            rival, bound = _highest(rivals, evidence)
+            rival, bound = self._highest(rivals, evidence)
             if bound > _bound_of(posterior):
-                posterior = rival.infer(evidence)
+                with self._share():
+                    posterior = rival.infer(evidence)
         self._warn(posterior.method)
         return posterior
 
@@ -59,14 +62,16 @@ class DelegatingSolver(Solver[FormT, EngineT]):
 
         Every candidate runs each time, from its own state: the best one changes as a model learns.
         """
-        states = start or {}
-        results = {s.method: s.expect(evidence, states.get(s.method)) for s in self.candidates}
+        states, results = start or {}, {}
+        for solver in self.candidates:
+            with self._share():
+                results[solver.method] = solver.expect(evidence, states.get(solver.method))
         best = max(results.values(), key=_bound_of)
         return best._replace(state={method: result.state for method, result in results.items()})
 
     def log_partition(self, evidence: Evidence) -> float:
         """Return the highest bound."""
-        solver, bound = _highest(self.candidates, evidence)
+        solver, bound = self._highest(self.candidates, evidence)
         if bound > -math.inf:
             self._warn(solver.method)
         return bound
@@ -75,11 +80,14 @@ class DelegatingSolver(Solver[FormT, EngineT]):
         """Return the chosen engine's marginals."""
         if len(self.candidates) > 1:  # the run that chooses has them already
             return super().marginals(positions, evidence)
-        return self._choose(evidence).marginals(positions, evidence)
+        with self._share():
+            return self._choose(evidence).marginals(positions, evidence)
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the chosen engine's most probable state."""
-        return self._choose(evidence).decode(evidence)
+        chosen = self._choose(evidence)
+        with self._share():
+            return chosen.decode(evidence)
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the chosen engine's joint."""
@@ -93,7 +101,7 @@ class DelegatingSolver(Solver[FormT, EngineT]):
     def _choose(self, evidence: Evidence) -> Solver[Any, Any]:
         chosen = self.candidates[0]
         if len(self.candidates) > 1:
-            chosen, _ = _highest(self.candidates, evidence)
+            chosen, _ = self._highest(self.candidates, evidence)
         self._warn(chosen.method)
         return chosen
 
@@ -101,13 +109,20 @@ class DelegatingSolver(Solver[FormT, EngineT]):
         if self.obstacle is not None:
             warn(f"This is an approximation by {method}: {self.obstacle}.", ApproximationWarning)
 
+    def _share(self) -> AbstractContextManager[None]:
+        """Limit the sweeps of one run to its share of any `time_limit`; a winner may run twice."""
+        seconds = getattr(self.engine, "time_limit", None)
+        return time_limited(seconds and seconds / (2 * len(self.candidates) - 1))
 
-def _highest(
-    solvers: Sequence[Solver[Any, Any]], evidence: Evidence
-) -> tuple[Solver[Any, Any], float]:
-    """Return the first solver with the highest bound, and that bound."""
-    bounds = [_quiet_bound(solver, evidence) for solver in solvers]
-    return solvers[bounds.index(max(bounds))], max(bounds)
+    def _highest(
+        self, solvers: Sequence[Solver[Any, Any]], evidence: Evidence
+    ) -> tuple[Solver[Any, Any], float]:
+        """Return the first solver with the highest bound, and that bound."""
+        bounds = []
+        for solver in solvers:
+            with self._share():
+                bounds.append(_quiet_bound(solver, evidence))
+        return solvers[bounds.index(max(bounds))], max(bounds)
 
 
 def _quiet_bound(solver: Solver[Any, Any], evidence: Evidence) -> float:

@@ -14,8 +14,8 @@ from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.readwrite import BIFReader
 from scipy.special import logsumexp
 
-from pgm_ext import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
-from pgm_ext.inference import AutoInference, ExactInference
+from pgm_ext import ImpossibleEvidenceError, TooLargeError
+from pgm_ext.inference import ExactInference
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.models import FactorialHMM
 from pgm_ext.networks.domain import Domain
@@ -255,16 +255,6 @@ def test_a_signal_interrupts_a_pass():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
-
-
-def test_auto_decides_for_each_query():
-    engine = AutoInference(ising(12, 0.2, 1, seed=0), memory_limit=3e4)
-    with pytest.warns(ApproximationWarning, match="LoopyBelief.*would need") as caught:
-        assert engine.infer().method == "LoopyBeliefPropagation"
-    assert caught[0].filename == __file__
-    assert engine.expect().kind == "estimate"
-    posterior = engine.infer({f"x{i}": 0 for i in range(144) if i % 3 == 0})
-    assert (posterior.method, posterior.kind) == ("ExactInference", "exact")
 
 
 @pytest.mark.parametrize("name", ["asia", "sachs", "alarm"])

@@ -10,20 +10,28 @@ from pgm_ext.inference.engines.base import Engine
 class AutoInference(Engine):
     """Exact inference where it fits, and otherwise the best approximation for the network.
 
-    A pgmpy model is solved by a junction tree whenever that fits `memory_limit`, which is decided
-    for each query once its evidence is applied, and otherwise by `LoopyBeliefPropagation`.
+    A pgmpy model is simplified by each query's evidence and zeros, and split into its connected
+    parts. Each gets a junction tree if that fits the limits, or one for each state of a few
+    variables ("CutsetConditioning") if only memory is short. Otherwise belief propagation is kept
+    if it passes a check against exact inference on patches. If it does not, a join graph and a
+    sampler ("ParallelTempering", or "CutsetGibbs" among many zeros) share the rest of the time, and
+    the answer with the lower estimated error wins.
 
     Coupled chains are solved exactly up to 2**18 joint states, if that fits `memory_limit`. Beyond
     that, `BeamSearch` and annealed `StructuredMeanField` both run, and the higher bound wins; with
     state variances the beam runs alone.
 
-    An approximate answer comes with an `ApproximationWarning`. A posterior's `method` names the
-    engine that gave it.
+    An approximate answer comes with an `ApproximationWarning`. A posterior's `method` names what
+    gave it, and its `kind` is "exact" only if every part was.
 
     Parameters
     ----------
+    time_limit
+        About how many seconds a query may take. The clock then stops iterative methods, so results
+        may not repeat. None allows a pgmpy model a fixed amount of work, about 30 seconds of one
+        core. On the other forms the limit only stops sweeps; see docs/choosing-an-engine.md.
     memory_limit
-        The bytes that exact inference may allocate.
+        The bytes that exact inference, or a join graph, may allocate.
 
     Examples
     --------
@@ -35,9 +43,12 @@ class AutoInference(Engine):
     'ExactInference'
     """
 
+    time_limit: float | None = None
     memory_limit: float = MEMORY_LIMIT
 
     def check_options(self) -> None:
         """Refuse invalid options."""
         super().check_options()
         check_number(self.memory_limit, "memory_limit", above=0)
+        if self.time_limit is not None:
+            check_number(self.time_limit, "time_limit", above=0)

@@ -13,7 +13,7 @@ from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
-from pgm_ext.inference.tables.junction_tree import JunctionTree, TreeCache
+from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction
@@ -47,7 +47,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
 
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the marginals of some variables, from no more of the network than they need."""
-        beliefs, _ = self._solve(self._reduce_for(positions, evidence), positions, evidence)
+        beliefs, _ = self._solve(self.reduce_for(positions, evidence), positions, evidence)
         return [beliefs[i, : self.domain.cardinalities[i]] for i in positions]
 
     def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
@@ -62,7 +62,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
     def log_partition(self, evidence: Evidence) -> float:
         """Return log Z from one pass; -inf if the evidence is impossible."""
         try:
-            reduction = self._reduce_for([], evidence)
+            reduction = self.reduce_for([], evidence)
         except ImpossibleEvidenceError:
             return -math.inf
         graph = reduction.graph
@@ -76,7 +76,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Sum the other variables out first, and then maximise over these."""
-        reduction = self._reduce_for(positions, evidence)
+        reduction = self.reduce_for(positions, evidence)
         graph = reduction.graph
         maximised = np.isin(np.arange(graph.n_variables), reduction.renamed[list(positions)])
         states = self.trees.plan(graph, maximised).decode(graph.log_values)
@@ -86,16 +86,10 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         """Return the marginal of an added factor of ones, which puts the variables in a clique."""
         if len(positions) == 1:
             return self.marginals(positions, evidence)[0]
-        table = np.zeros(self.joint_shape(positions))
-        reduction = self._reduce_for(positions, evidence)
-        renamed = reduction.renamed[list(positions)]
-        graph = reduction.graph.with_factor(renamed[renamed >= 0])
+        shape, reduction = self.joint_shape(positions), self.reduce_for(positions, evidence)
+        graph = with_query(reduction, positions)
         found = self.trees.plan(graph).marginals(graph.log_values, factors=True)
-        assert found.factors is not None
-        states = [reduction.allowed_states(position) for position in positions]
-        values = found.factors[graph.table_offsets[-2] :] if renamed.max() >= 0 else np.ones(1)
-        table[np.ix_(*states)] = values.reshape([len(allowed) for allowed in states])
-        return table
+        return read_query(reduction, positions, found, shape)
 
     def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
         """Return independent joint states, (n_samples, n), from the random stream `key`."""
@@ -104,7 +98,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         states = self.trees.plan(graph).sample(n_samples, key, graph.log_values)
         return reduction.expand_states(states)
 
-    def _reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
+    def reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
         """Apply the evidence, for a query about just these variables."""
         n_relevant = len(positions) + np.count_nonzero(evidence.states != FREE)
         if not self.network.conditional or n_relevant == len(self.domain):
@@ -128,6 +122,23 @@ class ExactTables(Solver[FactorTables, ExactInference]):
             found, log_partition = _run(self.trees.plan(part.graph), part)
             beliefs[needed] = found[needed]
         return beliefs, log_partition
+
+
+def with_query(reduction: Reduction, positions: Sequence[int]) -> FactorGraph:
+    """Return the reduced graph, with a last factor of ones over what remains of some variables."""
+    renamed = reduction.renamed[list(positions)]
+    return reduction.graph.with_factor(renamed[renamed >= 0])
+
+
+def read_query(
+    reduction: Reduction, positions: Sequence[int], found: Marginals, shape: tuple[int, ...]
+) -> FloatArray:
+    """Return those variables' joint, from the factors' marginals in that graph."""
+    assert found.factors is not None
+    table, values = np.zeros(shape), found.factors[len(reduction.graph.log_values) :]
+    states = [reduction.allowed_states(position) for position in positions]
+    table[np.ix_(*states)] = values.reshape([len(kept) for kept in states]) if len(values) else 1
+    return table
 
 
 def _run(tree: JunctionTree, reduction: Reduction) -> tuple[FloatArray, float]:

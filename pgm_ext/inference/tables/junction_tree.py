@@ -9,7 +9,7 @@ import numpy as np
 from pgm_ext._kernels.junction_tree import Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
-from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.tables.ordering import find_elimination, follow_order
 from pgm_ext.networks.graph import FactorGraph
 
@@ -36,12 +36,15 @@ class JunctionTree:
         The structure.
     memory_limit
         The bytes that a run may allocate.
+    most_work
+        The largest `work` to accept.
     maximised
         Flags the variables whose states `decode` seeks, with the others summed out; by default all.
     quick
         Take the first elimination order, however large its cliques.
-    ranks
-        Each variable's place in an elimination order to use, with no search and no `maximised`.
+    ranks, search_work
+        Each variable's place in an elimination order to use, without `maximised`. The search for
+        a better one is as long as for a tree of `search_work`.
 
     Attributes
     ----------
@@ -50,7 +53,7 @@ class JunctionTree:
     n_bytes
         The memory of a run, which holds the factors and the separators but no clique.
     fits
-        Whether that is within the limit.
+        Whether both are within their limits.
 
     Examples
     --------
@@ -67,21 +70,24 @@ class JunctionTree:
         graph: FactorGraph,
         *,
         memory_limit: float = MEMORY_LIMIT,
+        most_work: float = math.inf,
         maximised: BoolArray | None = None,
         quick: bool = False,
         ranks: IntArray | None = None,
+        search_work: float = 0,
     ) -> None:
         self.graph, self.memory_limit = graph, memory_limit
         self._n_summed = 0 if maximised is None else int((~maximised).sum())
         n_fixed = 2 * len(graph.log_values)  # the scaled factors, and their marginals
         room = memory_limit / 8 - n_fixed
         if ranks is None:
-            self.elimination = find_elimination(graph, maximised, room, quick)
+            self.elimination = find_elimination(graph, maximised, room, quick, most_work)
         else:
-            self.elimination = follow_order(graph, ranks, room)
+            self.elimination = follow_order(graph, ranks, room, search_work)
         self.work = self.elimination.work
         self.n_bytes = 8 * (n_fixed + self.elimination.n_entries)
-        self.fits = self.n_bytes <= memory_limit and self.elimination.cliques is not None
+        affordable = self.work <= most_work and self.elimination.cliques is not None
+        self.fits = affordable and self.n_bytes <= memory_limit
 
     def check_size(self) -> None:
         """Raise `TooLargeError` unless the tree `fits`."""
@@ -89,6 +95,7 @@ class JunctionTree:
             advice = "Raise memory_limit, or let AutoInference approximate."
             if self.elimination.cliques is not None:
                 check_memory(self.n_bytes, "The junction tree", self.memory_limit, advice)
+                raise TooLargeError(f"The junction tree would need {self.work:.2g} steps.")
             limit = min(self.memory_limit, self.n_bytes / 2)  # no limit makes this one possible
             check_memory(self.n_bytes, "Just a part of the junction tree", limit)
 
@@ -158,8 +165,8 @@ class TreeCache:
 
     _SIZE = 8
 
-    def __init__(self, memory_limit: float) -> None:
-        self._memory_limit = memory_limit
+    def __init__(self, memory_limit: float, most_work: float = math.inf) -> None:
+        self._memory_limit, self._most_work = memory_limit, most_work
         self._trees: dict[tuple[bytes | bool, ...], JunctionTree] = {}
 
     def plan(
@@ -176,7 +183,11 @@ class TreeCache:
         tree = self._trees.get(key)
         if tree is None:
             tree = JunctionTree(
-                graph, memory_limit=self._memory_limit, maximised=maximised, quick=quick
+                graph,
+                memory_limit=self._memory_limit,
+                most_work=self._most_work,
+                maximised=maximised,
+                quick=quick,
             )
             trees = self._trees | {key: tree}
             if len(trees) > self._SIZE:

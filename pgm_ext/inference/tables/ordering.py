@@ -62,6 +62,7 @@ def find_elimination(
     last: BoolArray | None = None,
     most_entries: float = np.inf,
     quick: bool = False,
+    most_work: float = np.inf,
 ) -> Elimination:
     """Order the variables by weighted min-fill, and try harder where the cliques are large.
 
@@ -70,21 +71,26 @@ def find_elimination(
     They stop once they have cost a fraction of what the best order would, so the result depends
     only on the arguments. The variables flagged as `last` go after the others. An order that holds
     at most `most_entries` is preferred to any that does not. `quick` stops after the first try.
+    A caller that can spend at most `most_work` gets a search of up to the same fraction of that.
     """
     stages = None if last is None else last.astype(np.intp)
     best = _probe(graph) or Eliminator(graph, stages, True, 0, 0)
     if best.work or not best.run(_HOPELESS_WORK):
         return Elimination(None, None, _HOPELESS_WORK, best.n_entries)
     if not quick and _STEPS_PER_ENTRY * best.work > _TRY_OVERHEAD:
-        best = _improve(best, graph, stages, most_entries)
+        best = _improve(best, graph, stages, most_entries, most_work)
     return _fitted(best, graph, stages, most_entries)
 
 
-def follow_order(graph: FactorGraph, ranks: IntArray, most_entries: float = np.inf) -> Elimination:
-    """Eliminate the variables in the order of their `ranks`."""
+def follow_order(
+    graph: FactorGraph, ranks: IntArray, most_entries: float, search_work: float
+) -> Elimination:
+    """Eliminate the variables by their `ranks`, improved by a search that suits `search_work`."""
     done = Eliminator(graph, ranks, True, 0, 0)
     if not done.run(_HOPELESS_WORK):
         return Elimination(None, None, _HOPELESS_WORK, done.n_entries)
+    if _STEPS_PER_ENTRY * search_work > _TRY_OVERHEAD:
+        done = _improve(done, graph, None, most_entries, search_work)
     return _fitted(done, graph, None, most_entries)
 
 
@@ -99,14 +105,21 @@ def _fitted(
 
 
 def _improve(
-    best: Eliminator, graph: FactorGraph, stages: IntArray | None, most_entries: float
+    best: Eliminator,
+    graph: FactorGraph,
+    stages: IntArray | None,
+    most_entries: float,
+    most_work: float,
 ) -> Eliminator:
     """Try other orders while that is cheap beside the best one's work; return the best."""
     per_try = n_steps = best.n_steps + _TRY_OVERHEAD
     per_sweep = _STEPS_PER_ROTATION * (1 + int(np.count_nonzero(np.diff(graph.scope_offsets) > 1)))
     for attempt in itertools.count():
-        excess = best.n_entries / max(most_entries, 1)
-        most_steps = _MOST_STEPS if excess < _USUAL_GAIN else _MOST_STEPS / 10
+        if most_work < np.inf:
+            excess, most_steps = best.work / most_work, _STEPS_PER_ENTRY * most_work
+        else:
+            excess, most_steps = best.n_entries / max(most_entries, 1), _MOST_STEPS
+        most_steps /= 1 if excess < _USUAL_GAIN else 10
         spare = min(_STEPS_PER_ENTRY * best.work, most_steps) - n_steps - per_try
         if spare < 0:
             break
@@ -157,7 +170,9 @@ def _rival(graph: FactorGraph, stages: IntArray | None, attempt: int) -> Elimina
         return Eliminator(
             graph, sweep if stages is None else sweep + stages * len(sweep), True, 0, 0
         )
-    return Eliminator(graph, stages, attempt % 2 == 1, _NOISES[attempt // 3 % len(_NOISES)], attempt)
+    return Eliminator(
+        graph, stages, attempt % 2 == 1, _NOISES[attempt // 3 % len(_NOISES)], attempt
+    )
 
 
 def _annealed(best: Eliminator, graph: FactorGraph, n_sweeps: int, attempt: int) -> Eliminator:

@@ -1,0 +1,14 @@
+from typing import Any, Self, final
+
+from pgm_ext._utils.types import FloatArray, IntArray
+
+N_RUNGS: int
+
+@final
+class Replicas:
+    def __new__(cls, graph: Any, key: int) -> Self: ...
+    @property
+    def best(self) -> IntArray: ...
+    def run(
+        self, ladder: FloatArray, n_sweeps: int
+    ) -> tuple[FloatArray, FloatArray, FloatArray]: ...

@@ -1,0 +1,173 @@
+"""A query on a graph that is too large for one junction tree, part by connected part."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from pgm_ext._utils.types import BoolArray, IntArray
+from pgm_ext.inference.tables.approximate import Answer, Approximation, restricted
+from pgm_ext.inference.tables.budget import Budget
+from pgm_ext.inference.tables.conditioning import Conditioning, unpadded
+from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals
+from pgm_ext.networks.evidence import FREE, Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction, find_possible_state
+
+EXACT_METHODS = {JunctionTree: "ExactInference", Conditioning: "CutsetConditioning"}
+
+_MOST_PARTS = 64  # the smallest components beyond these share one part
+_LINEAR_WORK = 32  # a tree that takes this much per table entry is no dearer than approximating
+
+
+class _Part(NamedTuple):
+    """Some components: their variables and factors, their own graph, and a plan for it."""
+
+    variables: BoolArray
+    factors: BoolArray
+    graph: FactorGraph
+    reduction: Reduction
+    tree: JunctionTree
+
+
+class PartwiseQuery:
+    """One query, which solves each part exactly if it can and else approximates it.
+
+    Parameters
+    ----------
+    graph, whole
+        A graph whose first factors are one over each variable, and a tree for its structure.
+
+    Attributes
+    ----------
+    methods
+        The names of what has run.
+    converged, n_iter
+        Whether every approximation settled, and the most sweeps that one of them took.
+    """
+
+    def __init__(self, graph: FactorGraph, whole: JunctionTree, budget: Budget, key: int) -> None:
+        self._graph, self._whole, self._budget, self._key = graph, whole, budget, key
+        self.methods: set[str] = set()
+        self.converged, self.n_iter = True, 1
+
+    @property
+    def exact(self) -> bool:
+        """Whether only exact methods have run."""
+        return self.methods <= set(EXACT_METHODS.values())
+
+    @property
+    def method(self) -> str:
+        """The names of what has run, as one."""
+        return " + ".join(sorted(self.methods)) or EXACT_METHODS[JunctionTree]
+
+    def marginals(self, wanted: IntArray | None = None, *, factors: bool = False) -> Marginals:
+        """Return log Z and the marginals, of only the parts that hold a `wanted` variable."""
+        graph, total = self._graph, 0.0
+        beliefs = np.zeros(graph.n_states)
+        entries = np.zeros(len(graph.log_values)) if factors else None
+        for part, solver in self._solvers(wanted):
+            if isinstance(solver, Approximation):
+                answer = solver.answer(factors)
+            else:
+                answer = _exact_answer(part.reduction, solver, factors)
+            self.methods.add(answer.method)
+            self.converged &= answer.converged
+            self.n_iter, total = max(self.n_iter, answer.n_iter), total + answer.log_partition
+            beliefs[part.variables.repeat(graph.cardinalities)] = unpadded(
+                part.graph, answer.beliefs
+            )
+            if entries is not None:
+                entries[part.factors.repeat(np.diff(graph.table_offsets))] = answer.statistics
+        return Marginals(total, beliefs, entries)
+
+    def decode(self) -> IntArray:
+        """Return the most probable joint state that can be found."""
+        states = np.empty(self._graph.n_variables, dtype=np.intp)
+        for part, solver in self._solvers(None):
+            if isinstance(solver, Approximation):
+                method, found = solver.decode()
+            else:
+                method, found = EXACT_METHODS[type(solver)], solver.decode()
+            self.methods.add(method)
+            states[part.variables] = part.reduction.expand_states(found)
+        return states
+
+    def _solvers(
+        self, wanted: IntArray | None
+    ) -> Iterator[tuple[_Part, JunctionTree | Conditioning | Approximation]]:
+        """Yield the parts that can be exact, cheapest first; the others share what that leaves."""
+        budget, hard = self._budget, []
+        parts = sorted(map(self._part, _components(self._graph)), key=lambda part: part.tree.work)
+        for part in parts:
+            if wanted is not None and not part.variables[wanted].any():
+                _check_possible(part.reduction.graph)
+            elif solver := _exact_solver(
+                part.tree, budget.left * (1 if part is parts[-1] else 0.8)
+            ):
+                budget.spend(solver.work)
+                yield part, solver
+            else:
+                hard.append(part)
+        for n_done, part in enumerate(hard):
+            _check_possible(part.reduction.graph)
+            order, limit = part.tree.elimination, part.tree.memory_limit
+            ranks = None if order.cliques is None else order.ranks
+            share = budget.share(1 / (len(hard) - n_done))
+            yield part, Approximation(part.reduction, ranks, share, limit, self._key + n_done)
+
+    def _part(self, variables: BoolArray) -> _Part:
+        """Cut out some components. They keep the whole's elimination order, if it has one."""
+        whole, alone = self._whole, variables.all()
+        factors, graph = restricted(self._graph, variables)
+        reduction = Reduction(graph, Evidence(np.full(graph.n_variables, FREE, dtype=np.intp)))
+        if whole.elimination.cliques is not None:
+            ranks = whole.elimination.ranks[variables]
+            tree = JunctionTree(reduction.graph, memory_limit=whole.memory_limit, ranks=ranks)
+        elif alone:
+            tree = whole  # hopeless, so it never runs
+        else:
+            most_work = self._budget.left * variables.mean() + 1
+            tree = JunctionTree(
+                reduction.graph, memory_limit=whole.memory_limit, most_work=most_work
+            )
+        return _Part(variables, factors, graph, reduction, tree)
+
+
+def affordable_work(graph: FactorGraph, work: float) -> float:
+    """Raise a limit on the work of a tree to what any method would take."""
+    return max(work, _LINEAR_WORK * len(graph.log_values) + 1e5)
+
+
+def _exact_solver(tree: JunctionTree, work: float) -> JunctionTree | Conditioning | None:
+    if tree.n_bytes > tree.memory_limit:
+        return Conditioning.plan(tree, work)
+    return tree if tree.fits and tree.work <= affordable_work(tree.graph, work) else None
+
+
+def _exact_answer(part: Reduction, solver: JunctionTree | Conditioning, factors: bool) -> Answer:
+    found = solver.marginals(factors=factors)
+    return Answer(
+        EXACT_METHODS[type(solver)],
+        part.log_constant + found.log_partition,
+        part.expand_beliefs(found.variables),
+        None if found.factors is None else part.expand_factor_marginals(found.factors),
+    )
+
+
+def _check_possible(graph: FactorGraph) -> None:
+    """Raise `ImpossibleEvidenceError` if a search shows that every state has weight zero."""
+    if graph.has_zeros.any():
+        find_possible_state(graph, graph.log_values[: graph.n_states])
+
+
+def _components(graph: FactorGraph) -> Iterator[BoolArray]:
+    """Flag the variables of each connected component, but of the smallest ones together."""
+    firsts = graph.scopes[graph.scope_offsets[graph.edge_factors]]
+    links = coo_array((np.ones(len(firsts)), (firsts, graph.scopes)), (graph.n_variables,) * 2)
+    n_components, labels = connected_components(links, directed=False)
+    places = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+    groups = np.minimum(places, _MOST_PARTS - 1)[labels]
+    return (groups == group for group in range(min(n_components, _MOST_PARTS)))
