@@ -1,4 +1,4 @@
-"""The single and the double loop on a region graph."""
+"""Message passing on a region graph."""
 
 from typing import NamedTuple
 
@@ -18,11 +18,6 @@ _DAMPINGS = (0.0, 0.5, 0.75)
 # Where inner regions nest, the plain update overshoots even on weak couplings. So an update treats
 # exactly only this much negative entropy for each parent.
 _NESTED_SHARE = 1 / 6
-
-_INNER_SHARE = 1e-3  # the disagreement that the inner loop may leave, as a share of the last step
-_TIGHTEST = 1e-12
-_MOST_INNER_SWEEPS = 2000
-_GROWTH_WEIGHT = 1e-3  # a tiny probability that is growing has not converged
 
 
 class State(NamedTuple):
@@ -134,44 +129,3 @@ class RegionMessages(Run):
         """Return the messages and the inner beliefs."""
         regions = self.regions
         return State(regions.inner.members, regions.message_starts, self.messages, self.logs)
-
-
-class DoubleLoop(RegionMessages):
-    """CCCP: a sweep minimises the convex bound that tangents to the concave entropies give.
-
-    A tangent anywhere gives a bound, so it is first taken ahead of the beliefs, along their last
-    step. If that raises the free energy, it is taken at the beliefs, which cannot.
-    """
-
-    value = -np.inf
-    step = 1e-2
-    streak = 0
-    velocity: FloatArray | float = 0.0
-
-    def sweep(self, beta: float) -> float:
-        """Take one step of the outer loop."""
-        if self.regions.is_tree:
-            return super().sweep(beta)
-        if beta != self.beta:
-            self._heat(beta)
-            self.value, self.streak = -np.inf, 0
-        before = self.logs.copy()
-        tolerance = max(_INNER_SHARE * self.step, _TIGHTEST)
-        momentum = max(self.streak - 1, 0) / (self.streak + 2)
-        value, gap = self._minimise(before + momentum * self.velocity, tolerance)
-        self.streak += 1
-        while value < self.value and (momentum or tolerance > _TIGHTEST):
-            value, gap = self._minimise(before, tolerance := max(tolerance / 100, _TIGHTEST))
-            self.streak, momentum = 0, 0
-        self.value = value
-        possible = self.logs > -np.inf
-        self.velocity = np.subtract(self.logs, before, where=possible, out=np.zeros(len(before)))
-        moves = abs(np.exp(self.logs) - np.exp(before))
-        self.step = np.add.reduceat(moves, self.regions.inner.starts[:-1]).max() / 2
-        return max(self.step, gap, _GROWTH_WEIGHT * self.velocity.max())
-
-    def _minimise(self, anchors: FloatArray, tolerance: float) -> tuple[float, float]:
-        """Run the inner loop; return the objective, and the disagreement that remains."""
-        kept = self._damped(np.maximum(self.regions.counts, 0), self.damping or 0.0)
-        gap = self._pass(kept, anchors, _MOST_INNER_SWEEPS, tolerance)
-        return self.objective(), gap

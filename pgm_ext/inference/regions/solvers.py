@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 from pgm_ext._utils.convergence import iterate
 from pgm_ext._utils.types import IntArray, Kind
 from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation, RegionEngine
+from pgm_ext.inference.regions.double_loop import DoubleLoop
 from pgm_ext.inference.regions.layout import Regions
 from pgm_ext.inference.regions.recipes import choose_regions, locate
-from pgm_ext.inference.regions.runs import DoubleLoop, RegionMessages
+from pgm_ext.inference.regions.runs import RegionMessages
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, polish
 from pgm_ext.inference.tables.propagation import max_product
