@@ -13,8 +13,9 @@ from pgm_ext import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext._kernels.elimination import Eliminator, anneal_order
 from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation
 from pgm_ext.inference.tables import budget
+from pgm_ext.inference.tables.block_sampling import sample_blocks
+from pgm_ext.inference.tables.climbing import climb_cutsets
 from pgm_ext.inference.tables.conditioning import Conditioning
-from pgm_ext.inference.tables.cutset_gibbs import Mover, sample_cutsets
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.inference.tables.tempering import temper
 from pgm_ext.models import GridMRF
@@ -163,8 +164,8 @@ def test_samplers_agree_with_the_junction_tree(seed, zeros):
     truth, rng = JunctionTree(graph).marginals(factors=True), np.random.default_rng(seed)
     tempered = temper(graph, budget.Budget(2e7), seed)
     assert tempered.log_partition == pytest.approx(truth.log_partition, abs=0.15)
-    mover = Mover(graph, None, budget.Budget(1e8), 800, rng)
-    for sampled, tolerance in ((tempered, 0.02), (sample_cutsets(mover, truth.variables), 0.1)):
+    blocked = sample_blocks(graph, truth.variables, budget.Budget(3e7), rng, True)
+    for sampled, tolerance in ((tempered, 0.02), (blocked, 0.03)):
         assert_allclose(sampled.beliefs, truth.variables, atol=tolerance)
         assert_allclose(sampled.entries, truth.factors, atol=tolerance)
 
@@ -181,6 +182,12 @@ def test_annealing_improves_an_order_and_cutsets_bound_its_cliques(seed):
     assert (
         np.diff(JunctionTree(given.graph, ranks=ranks[ranks >= 0]).elimination.offsets).max() <= 5
     )
+
+
+def test_climbing_reaches_the_most_probable_state():
+    graph, rng = reduced(ising(8, 1, 1, seed=0)), np.random.default_rng(0)
+    states = climb_cutsets(graph, np.zeros(64, np.intp), budget.Budget(1e8), 2e4, rng)
+    assert_array_equal(states, JunctionTree(graph).decode())
 
 
 def test_a_time_limit_that_has_passed_still_gives_an_answer():

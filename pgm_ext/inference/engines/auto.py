@@ -14,7 +14,7 @@ class AutoInference(Engine):
     parts. Each gets a junction tree if that fits the limits, or one for each state of a few
     variables ("CutsetConditioning") if only memory is short. Otherwise belief propagation is kept
     if it passes a check against exact inference on patches. If it does not, a join graph and a
-    sampler ("ParallelTempering", or "CutsetGibbs" among many zeros) share the rest of the time, and
+    sampler ("ParallelTempering", or "Gibbs" among many zeros) share the rest of the time, and
     the answer with the lower estimated error wins.
 
     Coupled chains are solved exactly up to 2**18 joint states, if that fits `memory_limit`. Beyond

@@ -13,8 +13,9 @@ from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.regions.recipes import choose_regions
 from pgm_ext.inference.regions.runs import RegionMessages
 from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.block_sampling import sample_blocks
 from pgm_ext.inference.tables.budget import Budget
-from pgm_ext.inference.tables.cutset_gibbs import Mover, sample_cutsets
+from pgm_ext.inference.tables.climbing import climb_cutsets
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.inference.tables.propagation import Messages, max_product
 from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error
@@ -53,15 +54,10 @@ class Answer(NamedTuple):
 
 
 class Approximation:
-    """Belief propagation if it passes its checks, and else the best of several methods.
+    """Belief propagation if it passes its checks, and else the best of several methods."""
 
-    `ranks` is a good elimination order for the part's graph, if one is known.
-    """
-
-    def __init__(
-        self, part: Reduction, ranks: IntArray | None, budget: Budget, memory_limit: float, key: int
-    ) -> None:
-        self.part, self.graph, self.ranks = part, part.graph, ranks
+    def __init__(self, part: Reduction, budget: Budget, memory_limit: float, key: int) -> None:
+        self.part, self.graph = part, part.graph
         self.budget, self.memory_limit = budget, memory_limit
         self.rng = np.random.default_rng(key)
         self._sweep_work = _WORK_PER_ENTRY * len(self.graph.log_values) + 10_000
@@ -76,7 +72,11 @@ class Approximation:
         finer = self._join_graph(factors)
         if finer is not None and finer.converged >= best.converged:
             best = finer
-        method, sampled = self._sample(self.budget, self.part.restrict_beliefs(best.beliefs))
+        guess = self.part.restrict_beliefs(best.beliefs)
+        method, sampled = self._sample(self.budget, guess, factors)
+        if sampled is None and not best.converged and best.method == PROPAGATION:
+            converged, n_more = _settle(run, self.budget, self._sweep_work, _MOST_SWEEPS)
+            return _answer_of(run, PROPAGATION, factors, converged, n_iter + n_more)
         if sampled is None or self._is_nearer(best, sampled):
             return best
         part, own = self.part, sampled.log_partition
@@ -98,10 +98,10 @@ class Approximation:
         if outcome.converged and trusted:
             return PROPAGATION, states
         starts = {PROPAGATION: states}
-        method, sampled = self._sample(self.budget.share(0.3), run.probabilities)
+        method, sampled = self._sample(self.budget.share(0.3), run.probabilities, False)
         if sampled is not None and self.graph.log_weight(sampled.best) > -math.inf:
             starts[method] = sampled.best
-        ends = [(name, self._mover(self.budget.share(0.5)).climb(x)) for name, x in starts.items()]
+        ends = [(name, self._climb(start)) for name, start in starts.items()]
         return max(ends, key=lambda end: self.graph.log_weight(end[1]))
 
     def _propagate(self) -> tuple[Messages, bool, int, bool]:
@@ -158,16 +158,19 @@ class Approximation:
         outcome = _settle(run, budget, per_sweep, _MOST_REGION_SWEEPS, 1e-4)
         return _answer_of(run, "GeneralizedBeliefPropagation", factors, *outcome)
 
-    def _sample(self, budget: Budget, guess: FloatArray) -> tuple[str, Sampled | None]:
+    def _sample(
+        self, budget: Budget, guess: FloatArray, factors: bool
+    ) -> tuple[str, Sampled | None]:
         """Run the sampler that suits the graph: single variables can hardly move among zeros."""
         if not self._many_zeros:
             sampled = temper(self.graph, budget, draw_key(self.rng))
             if sampled is not None or not self.graph.has_zeros.any():
                 return "ParallelTempering", sampled
-        return "CutsetGibbs", sample_cutsets(self._mover(budget), guess)
+        return "Gibbs", sample_blocks(self.graph, guess, budget, self.rng, factors)
 
-    def _mover(self, budget: Budget) -> Mover:
-        return Mover(self.graph, self.ranks, budget, self.memory_limit, self.rng)
+    def _climb(self, states: IntArray) -> IntArray:
+        budget = self.budget.share(0.5)
+        return climb_cutsets(self.graph, states, budget, self.memory_limit, self.rng)
 
     def _is_nearer(self, answer: Answer, sampled: Sampled) -> bool:
         """Whether an answer seems nearer the truth than the sampler's.

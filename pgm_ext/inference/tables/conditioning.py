@@ -39,7 +39,9 @@ class Conditioning:
         self.graph, self._cutset, self._rest = graph, cutset, rest
         self._shape = graph.cardinalities[cutset].tolist()
         n_passes = 1 if rest.elimination.kept is None else 1.3
-        self.work = math.prod(self._shape) * (n_passes * rest.work + replanning_work(graph))
+        # Writing a message to fresh memory costs about as much again as working it out.
+        each = n_passes * rest.work + rest.elimination.n_entries + replanning_work(graph)
+        self.work = math.prod(self._shape) * each
 
     @classmethod
     def plan(cls, tree: JunctionTree, most_work: float) -> "Conditioning | None":

@@ -115,13 +115,6 @@ class JunctionTree:
         log_partition = self._sum(log_values, lambda p: p.distribute(per_state, per_entry))
         return Marginals(log_partition, per_state, per_entry)
 
-    def marginals_and_sample(self, key: int) -> tuple[Marginals, IntArray]:
-        """Return all the marginals and one joint state, which share the forward pass."""
-        states = np.empty((1, self.graph.n_variables), dtype=np.intp)
-        tables = np.empty(self.graph.n_states), np.empty(len(self.graph.log_values))
-        total = self._sum(None, lambda p: p.trace_back(states, key) and p.distribute(*tables))
-        return Marginals(total, *tables), states[0]
-
     def sample(self, n_samples: int, key: int, log_values: FloatArray | None = None) -> IntArray:
         """Return independent joint states, (n_samples, n), from the random stream `key`."""
         states = np.empty((n_samples, self.graph.n_variables), dtype=np.intp)

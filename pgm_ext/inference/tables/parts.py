@@ -113,10 +113,8 @@ class PartwiseQuery:
                 hard.append(part)
         for n_done, part in enumerate(hard):
             _check_possible(part.reduction.graph)
-            order, limit = part.tree.elimination, part.tree.memory_limit
-            ranks = None if order.cliques is None else order.ranks
-            share = budget.share(1 / (len(hard) - n_done))
-            yield part, Approximation(part.reduction, ranks, share, limit, self._key + n_done)
+            share, limit = budget.share(1 / (len(hard) - n_done)), part.tree.memory_limit
+            yield part, Approximation(part.reduction, share, limit, self._key + n_done)
 
     def _part(self, variables: BoolArray) -> _Part:
         """Cut out some components. They keep the whole's elimination order, if it has one."""
