@@ -86,11 +86,9 @@ class CCCP(RegionEngine):
 
     Examples
     --------
-    >>> from pgmpy.factors.discrete import DiscreteFactor
-    >>> from pgmpy.models import DiscreteMarkovNetwork
-    >>> ring = DiscreteMarkovNetwork(["ab", "bc", "cd", "da"])
-    >>> ring.add_factors(*(DiscreteFactor(list(e), [2, 2], [2, 1, 1, 2]) for e in ring.edges))
-    >>> CCCP(ring, regions="bethe").infer()
+    >>> import numpy as np
+    >>> from pgm_ext.models import GridMRF
+    >>> CCCP(GridMRF(np.zeros((2, 2, 2)), np.log(2)), regions="bethe").infer()
     <Posterior of 4 variables by CCCP, log Z 4.39445 (estimate)>
     """
 

@@ -50,6 +50,8 @@ class RegionMessages(Run):
         self.changes: list[float] = []
         self.n_stalls = 0
         peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
+        if (peaks == -np.inf).any():  # factors over one scope have merged into zeros
+            raise ImpossibleEvidenceError
         self.centred = graph.log_values - peaks.repeat(np.diff(graph.table_offsets))
         self.log_constant = reduction.log_constant + peaks.sum()
         # Round a loop of zeros a belief can run away. No true one goes below the total spread.
