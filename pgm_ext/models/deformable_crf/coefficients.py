@@ -8,6 +8,7 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.models.deformable_crf.palette import N_VOTES
 
 N_TRAITS = 8  # of a region, besides its classes and its neighbours'
+N_HIDDEN = 32  # rectified units in the context
 
 
 class Coefficients(NamedTuple):
@@ -35,8 +36,10 @@ class Coefficients(NamedTuple):
     class_votes
         (N_VOTES, K): of the palette's votes.
     context
-        (L, K, 4K + N_TRAITS): from the classes in, above, below and beside a region, and from its
-        colour, position and mass.
+        (L, K + N_HIDDEN, 4K + N_TRAITS): from the classes in, above, below and beside a region,
+        and from its colour, position and mass.
+    readout
+        (K, N_HIDDEN): from the context's rectified units.
     """
 
     affinities: FloatArray
@@ -48,6 +51,7 @@ class Coefficients(NamedTuple):
     calibration: FloatArray
     class_votes: FloatArray
     context: FloatArray
+    readout: FloatArray
 
     @classmethod
     def zeros(cls, n_layers: int, n_classes: int) -> Self:
@@ -55,7 +59,8 @@ class Coefficients(NamedTuple):
         shapes = [
             *((n_layers, 8), n_layers, 1, N_VOTES, n_layers),
             *((n_layers, n_classes + 1, n_classes), (n_classes, n_classes + 1)),
-            *((N_VOTES, n_classes), (n_layers, n_classes, 4 * n_classes + N_TRAITS)),
+            *((N_VOTES, n_classes), (n_layers, n_classes + N_HIDDEN, 4 * n_classes + N_TRAITS)),
+            (n_classes, N_HIDDEN),
         ]
         return cls(*map(np.zeros, shapes))
 
@@ -69,13 +74,17 @@ class Coefficients(NamedTuple):
         return self._make(new.reshape(old.shape) for new, old in zip(pieces, self, strict=True))
 
 
-def starting_point(n_layers: int, n_classes: int) -> Coefficients:
+def starting_point(n_layers: int, n_classes: int, rng: np.random.Generator) -> Coefficients:
     """Return coefficients that treat all classes alike, and smooth within regions of one colour."""
     start = Coefficients.zeros(n_layers, n_classes)
     start.affinities[:] = -1.0, -1.0, -0.4, -1.0, -1.0, 0.5, -2.0, -4.0
-    start.loyalty[:] = 4.0
-    start.trust[:] = 0.4
-    start.votes[:] = 0.3, 0.1, 0.0, 0.0, 0.0
+    start.loyalty[:] = 3.0
+    start.loyalty[:2] = 2.5, 1.5
+    start.trust[:] = 0.2
+    start.votes[:] = 0.3, 0.2, 0.1, 0.1, 0.0
+    start.consensus[:] = 0.3
+    hidden = start.context[:, n_classes:]
+    hidden[:] = rng.normal(0, 0.2, hidden.shape)  # without effect while the readout is zero
     return start
 
 
@@ -87,7 +96,7 @@ def spreads(n_layers: int, n_classes: int, *, fixed_trust: bool) -> Coefficients
     """
     free = 0.0 if fixed_trust else 1.0
     scales = Coefficients.zeros(n_layers, n_classes)
-    values = 1.0, 1.0, 0.2 * free, 0.3 * free, 1.0, 0.4, 0.02 * free, 0.05 * free, 0.3
+    values = 1.0, 1.0, 0.2 * free, 0.3 * free, 1.0, 0.4, 0.02 * free, 0.05 * free, 0.3, 0.3
     for part, value in zip(scales, values, strict=True):
         part[:] = value
     scales.affinities[:, 2] = 0.3

@@ -58,7 +58,7 @@ class DeformableCRF:
         The label of each column of the probabilities. By default they are the training labels in
         sorted order, or 0 to K - 1 if some of those never occur.
     n_layers
-        The number of layers, with the pixels. By default it suits the size of the training images.
+        The number of layers, with the pixels; at least 3. By default it suits the training images.
     balance
         From 0 to 1. `MarginalLoss` weights a pixel by its class's frequency to the power of
         ``-balance``, which keeps rare classes from being smoothed away. With 0, `predict_proba`
@@ -99,7 +99,7 @@ class DeformableCRF:
         self.classes = None if classes is None else np.array(classes)
         if self.classes is not None and self.classes.shape != np.unique(self.classes).shape:
             raise ValueError(f"classes must be a list of distinct labels; got {classes!r}.")
-        self.n_layers = None if n_layers is None else check_count(n_layers, "n_layers", minimum=2)
+        self.n_layers = None if n_layers is None else check_count(n_layers, "n_layers", minimum=3)
         self.balance = check_number(balance, "balance", minimum=0, maximum=1)
         self.seed = seed
 
@@ -147,7 +147,7 @@ class DeformableCRF:
             if example.targets.max() >= 0
         ]
         n_sweeps = estimator.n_sweeps if isinstance(estimator, MarginalLoss) else None
-        task = self._task(examples, len(classes), fixed_trust=n_sweeps is None)
+        task = self._task(examples, len(classes), rng, fixed_trust=n_sweeps is None)
         fit = estimator.run(task, examples, rng)
         coefficients = Coefficients(*map(read_only, task.coefficients(fit.parameters)))
         self.parameters_ = CRFParameters(classes, coefficients, n_sweeps or 1, classifier)
@@ -174,7 +174,10 @@ class DeformableCRF:
 
     def predict(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> Array:
         """Return each pixel's most probable label, as (H, W)."""
-        labels: Array = self.classes_[self.predict_proba(image, probabilities).argmax(axis=2)]
+        planes = self.predict_proba(image, probabilities).transpose(2, 0, 1)
+        # The first of the largest, as by argmax, which is slow across contiguous planes.
+        ranks = np.arange(len(planes), dtype=np.uint8)[::-1, None, None]
+        labels: Array = self.classes_[::-1].take(((planes == planes.max(axis=0)) * ranks).max(0))
         return labels
 
     def copy(self) -> Self:
@@ -214,15 +217,22 @@ class DeformableCRF:
         targets = [inputs.encode(*pair, classes) for pair in found]
         return pictures, given or None, targets, read_only(classes.copy())
 
-    def _task(self, examples: list[Example], n_classes: int, *, fixed_trust: bool) -> Training:
+    def _task(
+        self,
+        examples: list[Example],
+        n_classes: int,
+        rng: np.random.Generator,
+        *,
+        fixed_trust: bool,
+    ) -> Training:
         side = float(np.median([max(example.image.shape[:2]) for example in examples]))
-        n_layers = self.n_layers or max(1 + math.ceil(math.log2(side / _TOP_SIDE)), 2)
+        n_layers = self.n_layers or max(1 + math.ceil(math.log2(side / _TOP_SIDE)), 3)
         counts = sum(np.bincount(x.labelled()[0], minlength=n_classes) for x in examples)
         shares = counts / np.sum(counts)
         # The floor keeps a handful of pixels from outweighing the rest.
         weights = (shares > 0) * np.maximum(shares, 0.02 / n_classes) ** -self.balance
         return Training(
-            starting_point(n_layers, n_classes),
+            starting_point(n_layers, n_classes, rng),
             spreads(n_layers, n_classes, fixed_trust=fixed_trust).flatten(),
             weights / (weights @ shares),
             default_penalty(examples),

@@ -38,11 +38,14 @@ class Level(NamedTuple):
         (6, n): mean colour, mean position in the layer above's units, and log relative mass.
     classes
         (K, n): mean class probabilities.
+    members
+        (1 or 4, n below): the share of each node below that goes to its first few candidates.
     """
 
     layout: Layout
     nodes: FloatArray
     classes: FloatArray
+    members: FloatArray
 
     def as_parents(self) -> FloatArray:
         """Return `nodes`, with positions in the units of the layer below's."""
@@ -67,7 +70,7 @@ def build_pyramid(image: NDArray[Any], probabilities: NDArray[Any], n_layers: in
     _write_colours(image, nodes[COLOUR])
     nodes[POSITION] = layout.centres
     classes = np.array(probabilities.reshape(layout.ones.size, -1).T, dtype=float, order="C")
-    levels = [Level(layout, nodes, classes)]
+    levels = [Level(layout, nodes, classes, np.empty((1, 0)))]
     for height in range(1, n_layers):
         levels.append(_pool(levels[-1], softly=height > 1))
     return levels
@@ -90,22 +93,24 @@ def _pool(level: Level, *, softly: bool) -> Level:
     """Return the layer above: squares of 2×2, or those after one step of soft SLIC."""
     rows, columns = level.layout.shape
     layout = layout_of(((rows + 1) // 2, (columns + 1) // 2))
+    squares = _average(level, layout, level.layout.ones, level.classes[: 0 if softly else None])
     if not softly:
-        return _average(level, layout, level.layout.ones, level.classes)
-    masses = np.exp(level.nodes[LOG_MASS:])
-    squares = _average(level, layout, masses, level.classes[:0])
+        return squares
     logs = level.layout.barriers.copy()
     crf_edges.add_affinities(
         level.layout.candidates, squares.as_parents(), level.nodes, _POOLING, logs
     )
     shares = forest_sweeps.softmax(logs)
     shares[0] += _LEAST_MASS
-    return _average(level, layout, shares * masses, level.classes)
+    return _average(level, layout, shares / (1 + _LEAST_MASS), level.classes)
 
 
-def _average(level: Level, layout: Layout, weights: FloatArray, classes: FloatArray) -> Level:
-    """Average the nodes and `classes` of `level` into as many candidates as `weights` has rows."""
-    candidates = level.layout.candidates[: len(weights)]
+def _average(level: Level, layout: Layout, shares: FloatArray, classes: FloatArray) -> Level:
+    """Average the nodes and `classes` of `level` into as many candidates as `shares` has rows."""
+    candidates, weights = (
+        level.layout.candidates[: len(shares)],
+        shares * np.exp(level.nodes[LOG_MASS]),
+    )
     sums = np.zeros((6 + len(classes), layout.ones.size))
     parts = (level.nodes[:LOG_MASS], level.layout.ones, classes)
     for below, above in zip(parts, (sums[:LOG_MASS], sums[LOG_MASS:6], sums[6:]), strict=True):
@@ -114,4 +119,4 @@ def _average(level: Level, layout: Layout, weights: FloatArray, classes: FloatAr
     sums *= 1 / masses
     sums[POSITION] /= 2
     sums[LOG_MASS] = np.log(masses / 4)
-    return Level(layout, sums[:6], sums[6:])
+    return Level(layout, sums[:6], sums[6:], shares)

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from pgm_ext._kernels import crf_edges
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.models.deformable_crf.coefficients import N_TRAITS, Coefficients
+from pgm_ext.models.deformable_crf.coefficients import Coefficients
+from pgm_ext.models.deformable_crf.context import Context
 from pgm_ext.models.deformable_crf.palette import build_palette
-from pgm_ext.models.deformable_crf.pyramid import COLOUR, LOG_MASS, POSITION, Level, build_pyramid
+from pgm_ext.models.deformable_crf.pyramid import Level, build_pyramid
 from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics
 
 _FLOOR = 1e-3  # added to the classifier's probabilities, so that a zero can be overruled
-_LOWEST_CONTEXT = 2  # the height of the first layer of regions that has evidence of its own
 
 
 class Scene:
@@ -38,9 +38,7 @@ class Scene:
         self.distances = {
             h: _distances(self.levels[h], roots[h], roots[h + 1]) for h in range(1, n_layers - 1)
         }
-        self.contexts = {
-            h: _context(self.levels[h], roots[h]) for h in range(_LOWEST_CONTEXT, n_layers)
-        }
+        self.context = Context(self.levels, roots)
 
     def layers(self, coefficients: Coefficients) -> list[ForestLayer]:
         """Return the layers of the forest, top first."""
@@ -71,11 +69,9 @@ class Scene:
             row[:6] = crf_edges.sum_features(level.layout.candidates, parents, level.nodes, shares)
             row[6] = np.vdot(shares[:-1], self.distances[height]) if height else 0.0
             row[7] = shares[-1].sum()
-        for height, context in self.contexts.items():
-            result.context[height] = beliefs[height] @ context.T
-        result.consensus[:] = np.trace(result.context, axis1=1, axis2=2)
 
         leaves, (cells, votes) = np.ascontiguousarray(beliefs[0]), self.palette
+        self.context.reverse(coefficients, leaves, result)
         result.calibration[:] = np.column_stack([leaves @ self.logs.T, leaves.sum(axis=1)])
         result.trust[:] = np.trace(result.calibration)
         by_cell = np.zeros(votes.shape[1:])
@@ -85,7 +81,7 @@ class Scene:
         return result
 
     def _log_prior(self, height: int, weights: FloatArray) -> FloatArray:
-        layout, nodes, _ = self.levels[height]
+        layout, nodes, *_ = self.levels[height]
         if height == len(self.parents):
             return np.zeros(layout.ones.shape)
         logs = np.empty((len(layout.candidates) + 1, layout.ones.size))
@@ -96,14 +92,11 @@ class Scene:
         return logs
 
     def _log_evidence(self, height: int, coefficients: Coefficients) -> FloatArray:
-        if height in self.contexts:
-            weights = coefficients.context[height]
-            shared = coefficients.consensus[height] * np.eye(*weights.shape)
-            return (weights + shared) @ self.contexts[height]
         if height:
             return np.zeros(self.levels[height].classes.shape)
         mixing = coefficients.calibration[:, :-1] + coefficients.trust * np.eye(len(self.logs))
         evidence: FloatArray = mixing @ self.logs
+        self.context.add_evidence(coefficients, evidence)
         cells, votes = self.palette
         weights = coefficients.class_votes + coefficients.votes[:, None]
         by_cell = np.einsum("vk,vkm->km", weights, votes, order="C")
@@ -124,23 +117,3 @@ def _distances(level: Level, roots: FloatArray, roots_above: FloatArray) -> Floa
     overlaps = np.zeros(level.layout.candidates.shape)
     crf_edges.contract(level.layout.candidates, None, roots_above, roots, to_weights=overlaps)
     return 1 - overlaps
-
-
-def _context(level: Level, roots: FloatArray) -> FloatArray:
-    """Return the (4K + N_TRAITS, n) features from which regions get evidence."""
-    shape, n_classes = level.layout.shape, len(roots)
-    features = np.zeros((4 * n_classes + N_TRAITS, roots.shape[1]))
-    own, above, below, beside = features[:-N_TRAITS].reshape(4, n_classes, *shape)
-    own[:] = roots.reshape(own.shape)
-    # Differences from the region itself vanish inside an object, and at the image's border.
-    np.subtract(own[:, :-1], own[:, 1:], out=above[:, 1:])
-    np.negative(above[:, 1:], out=below[:, :-1])
-    steps = own[..., 1:] - own[..., :-1]
-    beside[..., :-1] = steps
-    beside[..., 1:] -= steps
-    traits = features[-N_TRAITS:]
-    traits[:3] = level.nodes[COLOUR]
-    position = level.nodes[POSITION] * (4 / np.array(shape))[:, None] - 1
-    traits[3], traits[4:6] = position[0], position**2 - 1 / 3
-    traits[6], traits[7] = level.nodes[LOG_MASS].clip(-2) / 2, 1
-    return features
