@@ -38,7 +38,21 @@ class Reduction:
 
     def __init__(self, original: FactorGraph, evidence: Evidence) -> None:
         self._original = original
-        ranked = tables_forms.rank_states(original, _allowed_states(original, evidence))
+        allowed = _allowed_states(original, evidence)
+        has_zeros = _prune(original, allowed)
+        self._merge(allowed, evidence)
+        # Factors that merge can rule out together what none of them does alone.
+        while has_zeros:
+            remaining = np.ones(self.graph.n_states, dtype=bool)
+            if not _prune(self.graph, remaining) or remaining.all():
+                break
+            allowed[allowed & (self.renamed >= 0).repeat(original.cardinalities)] = remaining
+            self._merge(allowed, evidence)
+
+    def _merge(self, allowed: BoolArray, evidence: Evidence) -> None:
+        """Build the graph over the `allowed` states."""
+        original = self._original
+        ranked = tables_forms.rank_states(original, allowed)
         if ranked is None:
             raise ImpossibleEvidenceError
         self._ranks, self.renamed, cardinalities = ranked
@@ -92,15 +106,20 @@ class Reduction:
 
 
 def _allowed_states(graph: FactorGraph, evidence: Evidence) -> BoolArray:
-    """Flag the states that neither the evidence nor arc consistency rules out."""
+    """Flag the states that the evidence does not rule out."""
     allowed = tables_forms.allow_states(graph, evidence.states)
     for position, log_likelihood in evidence.log_likelihoods.items():
         first = graph.state_offsets[position]
         allowed[first : first + len(log_likelihood)] &= log_likelihood > -np.inf
+    return allowed
+
+
+def _prune(graph: FactorGraph, allowed: BoolArray) -> bool:
+    """Clear the `allowed` flags that arc consistency rules out; say whether there are zeros."""
     zeros = tables_forms.find_zeros(graph.log_values, graph.table_offsets)
     if zeros is not None and not tables_structure.Constraints(graph, allowed, zeros).prune():
         raise ImpossibleEvidenceError
-    return allowed
+    return zeros is not None
 
 
 def find_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray | None:

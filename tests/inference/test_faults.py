@@ -48,6 +48,13 @@ def test_contradiction_round_a_loop_raises(engine):
 
 
 @every_engine
+def test_zeros_that_only_merged_factors_reveal(engine):
+    with pytest.raises(ImpossibleEvidenceError):
+        engine(markov(("ab", EQ), ("ab", NE))).infer()
+    check(engine, markov(("ab", EQ), ("ba", [0, 1, 1, 2]), ("bc", EQ)), "c", [0, 1], math.log(2))
+
+
+@every_engine
 def test_zeros_stay_exact(engine):
     inference = engine(markov(("a", [0, 1]), ("ab", EQ)))
     assert_array_equal(inference.query(["b"]).values, [0, 1])
