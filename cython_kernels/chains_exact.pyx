@@ -60,7 +60,8 @@ cdef class Trellis:
 
     cdef Axis* axes
     cdef list tables  # owns what `axes` points at
-    cdef Py_ssize_t n_chains, n_stacked, n_states, n_steps, work, current_pattern
+    cdef Py_ssize_t n_chains, n_stacked, n_states, work, current_pattern
+    cdef Py_ssize_t origin, n_steps  # the sequence in hand covers the steps [origin, n_steps)
     cdef readonly Py_ssize_t width  # of a message
     cdef const double[:, ::1] values, penalties
     cdef const Py_ssize_t[::1] pattern
@@ -181,6 +182,7 @@ cdef class Trellis:
             fill(logs, 0, self.n_states)
             fill(logs + self.n_states, INFINITY, width - self.n_states)
         lowest = least(logs, width)
+        t -= self.origin
         if t < self.penalties.shape[0] and greatest(&self.penalties[t, 0], self.n_stacked) > 0:
             lowest += self.penalise(t, lowest, logs)
         else:
@@ -359,30 +361,10 @@ cdef class ScaledPass(Smoother):
 
         The result is -inf where this pass cannot vouch for it.
         """
-        cdef Py_ssize_t batch, t, start, end, length = max(1, BATCH // self.width)
-        cdef const double* previous = &message[0]
-        cdef double* current = NULL
-        cdef double log_mass = 0
-        cdef int64_t exponent = 0
+        cdef double log_mass
         with nogil:
-            for batch in range((stop - first + length - 1) // length):
-                start = first + batch * length
-                end = min(start + length, stop)
-                log_mass += self.weigh(start, end, &self.emissions[start - first, 0])
-                if log_mass == -INFINITY:
-                    break
-                for t in range(start, end):
-                    current = &self.messages[t - first, 0]
-                    exponent += self.advance(t, previous, &self.emissions[t - first, 0], current)
-                    if self.guarded and not self.is_safe(t, &self.emissions[t - first, 0], current):
-                        log_mass = -INFINITY
-                        break
-                    previous = current
-                    self.count_step()
-        if log_mass == -INFINITY:
-            return log_mass
-        memcpy(&message[0], current, self.width * sizeof(double))
-        return log_mass + exponent * M_LN2
+            log_mass = self.filter(first, stop, &message[0])
+        return log_mass
 
     def log_total(self, const double[::1] message):
         """Return the share of log Z that is left in the last step's message."""
@@ -392,23 +374,70 @@ cdef class ScaledPass(Smoother):
         self, Py_ssize_t first, Py_ssize_t stop, const double[::1] before, double[::1] message
     ):
         """Record the block that `forward` just went over from `before`, and move `message` back."""
+        with nogil:
+            self.smooth(first, stop, &before[0], &message[0])
+
+    def smooth_each(self, const Py_ssize_t[::1] bounds):
+        """Run both passes on each of the sequences between `bounds`, none longer than a block.
+
+        Return the sum of their log Z, or -inf as `forward` does.
+        """
+        cdef double[::1] message = np.zeros(self.width)
+        cdef double log_mass = 0
+        cdef Py_ssize_t i
+        with nogil:
+            for i in reversed(range(bounds.shape[0] - 1)):  # `record` wants step 0 last
+                self.origin, self.n_steps, self.n_guarded = bounds[i], bounds[i + 1], 0
+                fill(&self.dropped[0, 0], 0, self.width)
+                log_mass += self.filter(self.origin, self.n_steps, &message[0])
+                if log_mass == -INFINITY:
+                    break
+                log_mass += log(total(&message[0], self.n_states))
+                self.smooth(self.origin, self.n_steps, NULL, &message[0])
+        return log_mass
+
+    cdef double filter(self, Py_ssize_t first, Py_ssize_t stop, double* message) except? -1 nogil:
+        cdef Py_ssize_t batch, t, start, end, length = max(1, BATCH // self.width)
+        cdef const double* previous = message
+        cdef double* current = NULL
+        cdef double log_mass = 0
+        cdef int64_t exponent = 0
+        for batch in range((stop - first + length - 1) // length):
+            start = first + batch * length
+            end = min(start + length, stop)
+            log_mass += self.weigh(start, end, &self.emissions[start - first, 0])
+            if log_mass == -INFINITY:
+                return log_mass
+            for t in range(start, end):
+                current = &self.messages[t - first, 0]
+                exponent += self.advance(t, previous, &self.emissions[t - first, 0], current)
+                if self.guarded and not self.is_safe(t, &self.emissions[t - first, 0], current):
+                    return -INFINITY
+                previous = current
+                self.count_step()
+        memcpy(message, current, self.width * sizeof(double))
+        return log_mass + exponent * M_LN2
+
+    cdef int smooth(
+        self, Py_ssize_t first, Py_ssize_t stop, const double* before, double* message
+    ) except -1 nogil:
         cdef double* future = &self.scratch[4, 0]
         cdef double* alpha
         cdef Py_ssize_t t, s, width = padded(self.n_states)
-        with nogil:
-            memcpy(future, &message[0], width * sizeof(double))
-            if stop == self.n_steps:
-                fill(future, 1 / total(&self.messages[stop - first - 1, 0], width), width)
-            for t in reversed(range(first, stop)):
-                alpha = &self.messages[t - first, 0]
-                for s in range(width):
-                    alpha[s] *= future[s]
-                self.record(t, alpha)
-                if t:
-                    alpha = alpha - width if t > first else <double*>&before[0]
-                    self.retreat(alpha, &self.emissions[t - first, 0], future)
-                self.count_step()
-            memcpy(&message[0], future, width * sizeof(double))
+        memcpy(future, message, width * sizeof(double))
+        if stop == self.n_steps:
+            fill(future, 1 / total(&self.messages[stop - first - 1, 0], width), width)
+        for t in reversed(range(first, stop)):
+            alpha = &self.messages[t - first, 0]
+            for s in range(width):
+                alpha[s] *= future[s]
+            self.record(t, alpha)
+            if t > self.origin:
+                alpha = alpha - width if t > first else <double*>before
+                self.retreat(alpha, &self.emissions[t - first, 0], future)
+            self.count_step()
+        memcpy(message, future, width * sizeof(double))
+        return 0
 
     cdef double weigh(self, Py_ssize_t first, Py_ssize_t stop, double* emissions) noexcept nogil:
         """Write the emissions of some steps, each peaking at 1; return the log of their scale."""
@@ -436,7 +465,7 @@ cdef class ScaledPass(Smoother):
         cdef Bits scale
         cdef int64_t exponent
         cdef double value
-        if t == 0:
+        if t == self.origin:
             memcpy(current, emission, width * sizeof(double))
             return 0
         scale.value = greatest(previous, width)

@@ -149,36 +149,83 @@ def exposed_cells(graph, const Py_ssize_t[:, ::1] rows):
     return flags.view(bool)
 
 
+cdef Py_ssize_t number_blanket(
+    const Graph* g, Py_ssize_t variable, Py_ssize_t limit, Py_ssize_t* members, Py_ssize_t* seen
+) noexcept nogil:
+    """List a variable and its neighbours, up to a -1; count their joint states, or 0 if too many.
+
+    `seen` holds the last variable for which each was listed.
+    """
+    cdef Py_ssize_t slot, factor, edge, other, n_members = 1, size = g.cardinalities[variable]
+    members[0] = seen[variable] = variable
+    for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+        factor = g.edge_factors[g.incident[slot]]
+        for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+            other = g.scopes[edge]
+            if seen[other] != variable:
+                members[n_members], seen[other] = other, variable
+                n_members += 1
+                size = min(size * g.cardinalities[other], limit + 1)
+    members[n_members] = -1
+    return size if size <= limit else 0
+
+
+def distinct_cells(graph, const Py_ssize_t[:, ::1] rows, const double[::1] shares):
+    """Return the (row, variable) cells that are observed with all their neighbours, and shares.
+
+    A variable's cells that agree on it and its neighbours become one, unless those have so many
+    joint states that few would.
+    """
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t variable, row, size, key, m, n_cells = 0, limit = 8 * rows.shape[0]
+    cdef Py_ssize_t[:, ::1] cells = np.empty((rows.shape[0] * g.n_variables, 2), dtype=np.intp)
+    cdef double[::1] merged = np.zeros(cells.shape[0])
+    cdef Py_ssize_t[::1] places = np.empty(limit + 1, dtype=np.intp)
+    cdef Py_ssize_t[::1] members = np.empty(g.n_variables + 1, dtype=np.intp)
+    cdef Py_ssize_t[::1] seen = np.full(g.n_variables, -1, dtype=np.intp)
+    with nogil:
+        for variable in range(g.n_variables):
+            size = number_blanket(&g, variable, limit, &members[0], &seen[0])
+            places[:size] = -1
+            for row in range(rows.shape[0]):
+                key = m = 0
+                while members[m] >= 0 and rows[row, members[m]] >= 0:
+                    if size:
+                        key = key * g.cardinalities[members[m]] + rows[row, members[m]]
+                    m += 1
+                if members[m] >= 0:
+                    continue
+                if not size or places[key] < 0:
+                    cells[n_cells, 0], cells[n_cells, 1], places[key] = row, variable, n_cells
+                    n_cells += 1
+                merged[places[key]] += shares[row]
+    return np.array(cells[:n_cells]), np.array(merged[:n_cells])
+
+
 def pseudo_likelihood(
-    graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows, const double[::1] shares,
-    double[::1] gradient,
+    graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows,
+    const Py_ssize_t[:, ::1] cells, const double[::1] shares, double[::1] gradient,
 ):
-    """Return Σ share · log P(cell | its neighbours) where all are observed; add to its gradient."""
+    """Return Σ share · log P(cell | its neighbours) over `distinct_cells`; add to its gradient."""
     cdef Graph g = view(graph)
     cdef double[::1] slopes = np.empty(g.state_offsets[g.n_variables])
-    cdef Py_ssize_t row, variable, slot, edge, first, k, state, n_states
+    cdef Py_ssize_t cell, variable, slot, edge, first, k, state, n_states
     cdef indices states
     cdef double own, objective = 0
-    cdef bint complete
     g.log_values = &log_values[0]
     with nogil:
-        for row in range(rows.shape[0]):
-            states, complete = &rows[row, 0], True
-            for variable in range(g.n_variables):
-                complete &= states[variable] >= 0
-            for variable in range(g.n_variables):
-                state, n_states = states[variable], g.cardinalities[variable]
-                if not (complete or (state >= 0 and has_blanket(&g, variable, states))):
-                    continue
-                log_conditional(&g, variable, states, &slopes[0])
-                own = slopes[state]
-                objective += shares[row] * (own - softmax(&slopes[0], &slopes[0], n_states))
-                slopes[state] -= 1
-                for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
-                    edge = g.incident[slot]
-                    first = entry_at(&g, g.edge_factors[edge], states) - g.strides[edge] * state
-                    for k in range(n_states):
-                        gradient[first + k * g.strides[edge]] -= shares[row] * slopes[k]
+        for cell in range(cells.shape[0]):
+            states, variable = &rows[cells[cell, 0], 0], cells[cell, 1]
+            state, n_states = states[variable], g.cardinalities[variable]
+            log_conditional(&g, variable, states, &slopes[0])
+            own = slopes[state]
+            objective += shares[cell] * (own - softmax(&slopes[0], &slopes[0], n_states))
+            slopes[state] -= 1
+            for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+                edge = g.incident[slot]
+                first = entry_at(&g, g.edge_factors[edge], states) - g.strides[edge] * state
+                for k in range(n_states):
+                    gradient[first + k * g.strides[edge]] -= shares[cell] * slopes[k]
     return objective
 
 

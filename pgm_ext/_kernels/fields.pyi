@@ -13,8 +13,16 @@ def sweep(
     key: int,
 ) -> None: ...
 def exposed_cells(graph: Any, rows: IntArray) -> BoolArray: ...
+def distinct_cells(
+    graph: Any, rows: IntArray, shares: FloatArray
+) -> tuple[IntArray, FloatArray]: ...
 def pseudo_likelihood(
-    graph: Any, log_values: FloatArray, rows: IntArray, shares: FloatArray, gradient: FloatArray
+    graph: Any,
+    log_values: FloatArray,
+    rows: IntArray,
+    cells: IntArray,
+    shares: FloatArray,
+    gradient: FloatArray,
 ) -> float: ...
 
 @final

@@ -1,14 +1,28 @@
-"""Independent work, through joblib."""
+"""Independent work, on the backend that `joblib.parallel_config` names: by default, threads.
+
+joblib's own loop runs any backend but two. It polls every 10 ms, which is longer than many an
+E-step, so threads are driven directly. So is a Dask client, which can then keep data on its
+workers, and whose failed tasks joblib would wait for without end.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from contextvars import copy_context
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import ThreadingBackend, get_active_backend
 
 from pgm_ext._utils.progress import track
+from pgm_ext._utils.workers import Report, collect, deal, report
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+_SHARES_PER_WORKER = 4  # more would balance the load better, but each gets a copy of the function
+_PATIENCE = 1.0  # seconds between checks that a cluster still has workers
 
 
 def parallel_map(
@@ -20,9 +34,94 @@ def parallel_map(
     """Apply `function` to each item, and return the results in order.
 
     Threads do the work, unless `joblib.parallel_config` names another backend; for those,
-    `function` must pickle, and should hold no more data than one item needs.
+    `function` must pickle, and should hold no more data than one item needs. Warnings reach the
+    caller from any backend.
     """
-    if len(items) <= 1 or effective_n_jobs(n_jobs) == 1:
+    backend, n_workers = _workers(len(items), n_jobs)
+    if backend is None:
         return [function(item) for item in track(items, description)]
-    pool = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")
-    return list(track(pool(delayed(function)(item) for item in items), description, len(items)))
+    if type(backend) is ThreadingBackend:
+        context = copy_context()
+        with ThreadPool(n_workers) as pool:
+            results = pool.imap(lambda item: context.copy().run(function, item), items)
+            return list(track(results, description, len(items)))
+    shares = deal(items, _SHARES_PER_WORKER * n_workers)
+    tasks = [partial(report, function, share) for share in shares]
+    if _is_dask(backend):
+        return _gather(backend, [_submit(backend, task) for task in tasks], description)
+    mode = "generator" if backend.supports_return_generator else "list"
+    reports = Parallel(n_jobs=n_jobs, return_as=mode)(delayed(task)() for task in tasks)
+    return collect(list(track(reports, description, len(tasks))))
+
+
+class Resident(Generic[_Item]):
+    """Items that are visited again and again, each with a state that starts as None.
+
+    On a Dask cluster the items are sent once, and they and their states stay on the workers. If a
+    worker dies, Dask rebuilds what it held by replaying the visits.
+    """
+
+    def __init__(self, items: Sequence[_Item], n_jobs: int | None, description: str) -> None:
+        self._n_jobs, self._description = n_jobs, description
+        self._held: list[Any] = [(item, None) for item in items]
+        backend, n_workers = _workers(len(items), n_jobs)
+        self._cluster = backend if _is_dask(backend) else None
+        if self._cluster is not None:
+            # Tasks rather than scattered data, which would be lost with their worker.
+            shares = deal(self._held, n_workers)
+            self._held = [_submit(backend, partial(_settle, share)) for share in shares]
+
+    def visit(self, function: Callable[[_Item, Any], tuple[_Result, Any]]) -> list[_Result]:
+        """Return each item's result; `function` maps it and its state to that and a new state."""
+        step, cluster = partial(_visit_item, function), self._cluster
+        if cluster is None:
+            visited = parallel_map(step, self._held, self._n_jobs, self._description)
+            self._held = [held for held, _ in visited]
+            return [result for _, result in visited]
+        self._held = [_submit(cluster, partial(_visit_share, step), held) for held in self._held]
+        reports = [_submit(cluster, itemgetter(1), held) for held in self._held]
+        return _gather(cluster, reports, self._description)
+
+
+def _visit_item(function: Callable[[Any, Any], Any], held: tuple[Any, Any]) -> tuple[Any, Any]:
+    item, state = held
+    result, state = function(item, state)
+    return (item, state), result
+
+
+def _settle(share: list[Any]) -> tuple[list[Any], None]:
+    return share, None
+
+
+def _visit_share(step: Callable[[Any], Any], last: tuple[Any, Any]) -> tuple[list[Any], Report]:
+    visited, raised = report(step, last[0])
+    return [held for held, _ in visited], Report([result for _, result in visited], raised)
+
+
+def _workers(n_items: int, n_jobs: int | None) -> tuple[Any, int]:
+    """Return joblib's backend, or None to work here, and the number of workers to use."""
+    n_workers = min(n_items, effective_n_jobs(n_jobs)) if n_items > 1 else 1
+    return (get_active_backend(prefer="threads")[0] if n_workers > 1 else None), n_workers
+
+
+def _is_dask(backend: Any) -> bool:
+    return type(backend).__name__ == "DaskDistributedBackend"  # importing it would import Dask
+
+
+def _submit(backend: Any, task: Callable[..., Any], *futures: Any) -> Any:
+    return backend.client.submit(task, *futures, **backend.submit_kwargs | {"pure": False})
+
+
+def _gather(backend: Any, futures: list[Any], description: str) -> list[Any]:
+    """Wait for every report, and raise if one fails or the cluster is left with no worker."""
+    return collect([_wait(backend, future) for future in track(futures, description)])
+
+
+def _wait(backend: Any, future: Any) -> Any:
+    while True:
+        try:
+            return future.result(timeout=_PATIENCE)
+        except TimeoutError:
+            if future.status == "error":
+                return future.result()  # raises the task's own error
+            backend.effective_n_jobs(-1)  # raises if no worker comes within joblib's time limit

@@ -12,15 +12,18 @@ from joblib import effective_n_jobs
 
 from pgm_ext._utils.checks import check_count, check_number
 from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
-from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.parallel import Resident, parallel_map
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import FloatArray, Kind, Seed
 from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.solver import Expectations
 
 EngineFactory: TypeAlias = Callable[[Any], Engine]
 Parameters = TypeVar("Parameters")
 Batch = TypeVar("Batch", contravariant=True)
+
+_KEPT_SWEEPS, _RESUMED_BURN_IN = 20, 5  # of each Gibbs chain in an E-step
 
 
 class EMTask(Protocol[Parameters, Batch]):
@@ -70,6 +73,7 @@ class ExpectationMaximization:
     ----------
     engine
         The E-step: an engine class, or a `functools.partial` of one. None lets the model choose.
+        Unless told otherwise, `Gibbs` keeps 20 sweeps a chain, after 5 from where it last stopped.
     max_iter
         The most iterations from each start. Reaching it gives a `ConvergenceWarning`.
     tol
@@ -119,14 +123,15 @@ class ExpectationMaximization:
     ) -> Fit[Parameters]:
         """Iterate from the given parameters, without warning."""
         n_observations = sum(map(task.size, batches)) or 1
-        current = self._expect(task, parameters, batches, [None] * len(batches))
+        data = Resident(batches, self.n_jobs, "E-step")
+        current = self._expect(task, parameters, data)
         trace: list[float] = []
 
         def step() -> float:
             nonlocal parameters, current
             before = current.log_partition
             parameters = task.maximize(parameters, current.statistics)
-            current = self._expect(task, parameters, batches, current.state)
+            current = self._expect(task, parameters, data)
             trace.append(current.log_partition or 0.0)
             return abs(trace[-1] - (before or 0.0)) / n_observations
 
@@ -139,33 +144,39 @@ class ExpectationMaximization:
         return self.climb(task, batches, task.initial(batches, rng))
 
     def _expect(
-        self,
-        task: EMTask[Parameters, Batch],
-        parameters: Parameters,
-        batches: Sequence[Batch],
-        starts: Sequence[Any],
+        self, task: EMTask[Parameters, Batch], parameters: Parameters, data: Resident[Batch]
     ) -> Expectations:
         """Run the E-step on every batch, and add up the results in order."""
-        results = parallel_map(
-            partial(_expect_batch, task, parameters, self.engine),
-            list(zip(batches, starts, strict=True)),
-            self.n_jobs,
-            "E-step",
-        )
-        statistics, objectives, kinds, states = zip(*results, strict=True)
-        return Expectations(
-            add_statistics(statistics), math.fsum(objectives), weakest_kind(kinds), states
-        )
+        return add_expectations(data.visit(partial(_expect_batch, task, parameters, self.engine)))
 
 
 def _expect_batch(
     task: EMTask[Parameters, Batch],
     parameters: Parameters,
     engine: EngineFactory | None,
-    item: tuple[Batch, Any],
-) -> Expectations:
-    batch, start = item
-    return task.expect(parameters, batch, engine, start)
+    batch: Batch,
+    start: Any,
+) -> tuple[Expectations, Any]:
+    """Return a batch's sums, and apart from them the state, which can be as large as the data."""
+    result = task.expect(parameters, batch, _brief(engine, start is not None), start)
+    return result._replace(state=None), result.state
+
+
+def _brief(engine: EngineFactory | None, resumed: bool) -> EngineFactory | None:
+    """Shorten a sampler's default run: the statistics are sums, and its chains carry on."""
+    if engine is None or not is_sampler(engine):
+        return engine
+    given = getattr(engine, "keywords", {})
+    lengths = {"n_samples": _KEPT_SWEEPS, "burn_in": _RESUMED_BURN_IN if resumed else None}
+    return partial(engine, **{name: n for name, n in lengths.items() if given.get(name) is None})
+
+
+def add_expectations(parts: Sequence[Expectations]) -> Expectations:
+    """Add up the results on independent data; the `state` is the tuple of theirs."""
+    statistics, objectives, kinds, states = zip(*parts, strict=True)
+    return Expectations(
+        add_statistics(statistics), math.fsum(objectives), weakest_kind(kinds), states
+    )
 
 
 def add_statistics(parts: Sequence[Any]) -> Any:
@@ -183,6 +194,12 @@ def weakest_kind(kinds: Sequence[Kind | None]) -> Kind | None:
     if len(inexact) > 1:
         return "estimate"
     return inexact.pop() if inexact else "exact"
+
+
+def is_sampler(engine: EngineFactory | None) -> bool:
+    """Say whether an engine is `Gibbs`, or a partial of it."""
+    base = engine.func if isinstance(engine, partial) else engine
+    return isinstance(base, type) and issubclass(base, Gibbs)
 
 
 def check_engine(engine: object) -> None:

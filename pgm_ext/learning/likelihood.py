@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from pgm_ext._utils.types import Kind
-from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.ascent import Objective, Step
-from pgm_ext.learning.em import EngineFactory, check_engine
+from pgm_ext.learning.em import EngineFactory, check_engine, is_sampler
 from pgm_ext.learning.estimator import DeterministicEstimator
 from pgm_ext.learning.task import Batch, Gradient, GradientTask, Weights
 
@@ -48,7 +47,7 @@ class MaximumLikelihood(DeterministicEstimator):
 
     def is_stochastic(self, task: GradientTask[Batch]) -> bool:
         """Say whether to take stochastic steps, as a sampler's noise requires."""
-        return _samples(self.engine) or super().is_stochastic(task)
+        return is_sampler(self.engine) or super().is_stochastic(task)
 
     def total(
         self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
@@ -90,13 +89,8 @@ def difference(clamped: Gradient, free: Gradient, scale: float = 1.0) -> Gradien
     )
 
 
-def _samples(engine: EngineFactory | None) -> bool:
-    base = engine.func if isinstance(engine, partial) else engine
-    return isinstance(base, type) and issubclass(base, Gibbs)
-
-
 def _phase(phase: _Phase, engine: EngineFactory | None, batch: Any, step: Step) -> Gradient:
-    if engine is not None and _samples(engine):
+    if engine is not None and is_sampler(engine):
         engine = partial(engine, seed=step.key)  # type: ignore[call-arg]
     result = phase(step.weights, batch, engine, step.state)
     return Gradient(result.statistics, result.log_partition or 0.0, result.kind, result.state)

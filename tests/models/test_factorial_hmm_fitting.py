@@ -223,3 +223,27 @@ def test_starts_are_found_for_a_model_too_large_for_exact_inference(n_outputs):
     y = np.random.default_rng(0).normal(size=(8, n_outputs))
     model = FactorialHMM([4] * 11).fit(y, steps(1, partial(BeamSearch, width=5)))
     assert np.isfinite(model.trace_).all()
+
+
+@pytest.mark.parametrize("case", ["plain", "gaps", "state variances", "one way", "far apart"])
+def test_joined_sequences_give_the_fit_of_separate_ones(case):
+    rng = np.random.default_rng(0)
+    one_way = case in ("one way", "far apart")
+    table = [[0.9, 0.1], [0, 1]] if one_way else [[0.9, 0.1], [0.3, 0.7]]
+    variances = [[0.1, 0.3], [0.2, 0.1]] if case == "state variances" else None
+    noise = 1e-4 if case == "far apart" else 0.5  # the quick pass gives up on the first
+    model = FactorialHMM.from_parameters(
+        [[0.8, 0.2], [0.4, 0.6]], [table] * 2, [[0, 1], [0, 3]], noise, variances
+    )
+    sequences = [rng.normal(2, 2, (n_steps, 1)) for n_steps in (1, 30, 2, 100, 1, 17)]
+    if case == "gaps":
+        sequences[1][::3] = sequences[4][:] = np.nan
+    joined, apart = (
+        model.copy().fit(
+            sequences, ExpectationMaximization(engine=engine, max_iter=3, tol=0), warm_start=True
+        )
+        for engine in (None, partial(ExactInference))
+    )
+    np.testing.assert_allclose(joined.trace_, apart.trace_, rtol=1e-10)
+    assert joined.trace_[-1] == pytest.approx(joined.score(sequences), rel=1e-10)
+    np.testing.assert_allclose(joined.parameters_.start, apart.parameters_.start, atol=1e-10)

@@ -1,13 +1,14 @@
 """Exact inference on coupled chains: forward-backward and Viterbi, one chain's axis at a time."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pgm_ext._kernels.chains_exact import ViterbiPass
+from pgm_ext._kernels.chains_exact import LogPass, ScaledPass, ViterbiPass
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference.chains.passes import Pass, exact_bytes, run_backward, run_forward
+from pgm_ext.inference.chains.passes import Pass, build_kernel, exact_bytes, run_backward, run_forward
 from pgm_ext.inference.chains.window import Window
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.posterior import Posterior
@@ -15,7 +16,7 @@ from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
 
-__all__ = ["ExactChains", "exact_bytes"]
+__all__ = ["ExactChains", "exact_bytes", "expect_joined"]
 
 
 @ExactInference.solves(CoupledChains)
@@ -50,21 +51,9 @@ class ExactChains(Solver[CoupledChains, ExactInference]):
     def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
         """Return the `ChainStatistics`, and log Z."""
         forward = run_forward(self.network, evidence, self.engine.memory_limit)
-        parameters, output = self.network.parameters, self.network.output
-        sizes, n_stacked = parameters.sizes.tolist(), int(parameters.offsets[-1])
-        marginals = np.zeros((len(output.values), n_stacked))
-        counts = np.zeros((len(sizes), max(sizes), max(sizes)))
-        products = np.zeros((len(output.observed), n_stacked, n_stacked))
-        residuals, excess = None, None
-        if output.variances is not None:
-            residuals, excess = np.zeros_like(marginals), np.zeros(n_stacked)
-        forward.kernel.write_statistics(counts, products, residuals, excess)
-        run_backward(forward, marginals, parameters.offsets)
-
-        products += np.triu(products, 1).transpose(0, 2, 1)
-        transitions = tuple(table[:k, :k] for table, k in zip(counts, sizes, strict=True))
-        statistics = ChainStatistics(marginals, transitions, products, residuals, excess)
-        return Expectations(statistics, forward.log_mass, "exact")
+        sums = _Sums(self.network, forward.kernel)
+        run_backward(forward, sums.marginals, self.network.parameters.offsets)
+        return Expectations(sums.statistics(), forward.log_mass, "exact")
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the most probable path."""
@@ -85,3 +74,37 @@ class ExactChains(Solver[CoupledChains, ExactInference]):
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Return the most probable states of some variables, with the others summed out."""
         return Window(self.network, evidence, positions, self.engine.memory_limit).best_states()
+
+
+def expect_joined(network: CoupledChains, bounds: IntArray) -> Expectations | None:
+    """Run exact inference on the independent sequences that lie between the steps `bounds`.
+
+    One call of the kernel covers them all, and holds the messages of the longest. The result is
+    None where the quick pass lost mass that might matter; run `ExactInference` on each then.
+    """
+    longest = int(np.diff(bounds).max())
+    kernel, log_scale = build_kernel(ScaledPass, network, None, longest)
+    sums = _Sums(network, kernel)
+    kernel.write_marginals(sums.marginals, network.parameters.offsets)
+    log_mass = log_scale + kernel.smooth_each(bounds)
+    return Expectations(sums.statistics(), log_mass, "exact") if log_mass > -math.inf else None
+
+
+class _Sums:
+    """The arrays in which a kernel's backward pass adds up the `ChainStatistics`."""
+
+    def __init__(self, network: CoupledChains, kernel: ScaledPass | LogPass) -> None:
+        output, self._sizes = network.output, network.parameters.sizes.tolist()
+        n_stacked, widest = sum(self._sizes), max(self._sizes)
+        self.marginals = np.zeros((len(output.values), n_stacked))
+        self._counts = np.zeros((len(self._sizes), widest, widest))
+        self._products = np.zeros((len(output.observed), n_stacked, n_stacked))
+        self._residuals, self._excess = None, None
+        if output.variances is not None:
+            self._residuals, self._excess = np.zeros_like(self.marginals), np.zeros(n_stacked)
+        kernel.write_statistics(self._counts, self._products, self._residuals, self._excess)
+
+    def statistics(self) -> ChainStatistics:
+        products = np.maximum(self._products, self._products.transpose(0, 2, 1))  # one is zero
+        counts = tuple(table[:k, :k] for table, k in zip(self._counts, self._sizes, strict=True))
+        return ChainStatistics(self.marginals, counts, products, self._residuals, self._excess)

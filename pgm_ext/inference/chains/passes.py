@@ -60,7 +60,7 @@ def block_length(network: CoupledChains, memory_limit: float, *, checkpoints: bo
 
 
 def build_kernel(
-    kernel: Callable[..., KernelT], network: CoupledChains, evidence: Evidence, length: int
+    kernel: Callable[..., KernelT], network: CoupledChains, evidence: Evidence | None, length: int
 ) -> tuple[KernelT, float]:
     """Return a kernel for blocks of `length` steps, and the share of log Z that it leaves out."""
     tables = network.parameters.transitions
@@ -160,7 +160,7 @@ def run_backward(
     return message
 
 
-def _penalties(network: CoupledChains, evidence: Evidence) -> tuple[FloatArray, float]:
+def _penalties(network: CoupledChains, evidence: Evidence | None) -> tuple[FloatArray, float]:
     """Return the start and the evidence as costs of the stacked states, and the log scale removed.
 
     Without evidence there is only the first step's row.

@@ -37,6 +37,13 @@ class Rows:
         return counts
 
     @cached_property
+    def cells(self) -> tuple[IntArray, FloatArray]:
+        """The distinct cells that are observed with all their neighbours, and their shares."""
+        cells, shares = fields.distinct_cells(self.graph, self.codes, self.shares)
+        order = np.argsort(cells[:, 0], kind="stable")  # so that each row is fetched once
+        return cells[order], shares[order]
+
+    @cached_property
     def gaps(self) -> list[Stack]:
         """The missing cells."""
         return self._stacks(incomplete_rows(self.codes))
@@ -158,7 +165,7 @@ class FieldTask(GradientTask[Rows]):
         """Condition each observed cell on the other observed cells, summing out the missing."""
         logs = self.design.log_values(weights)
         gradient = np.zeros(len(logs))
-        objective = fields.pseudo_likelihood(self.graph, logs, batch.codes, batch.shares, gradient)
+        objective = fields.pseudo_likelihood(self.graph, logs, batch.codes, *batch.cells, gradient)
         for stack, mask in batch.exposed:
             values = logs[stack.places]
             held, free = (stack.network.expect(v, None) for v in (values + mask, values))
@@ -219,8 +226,9 @@ class FieldTask(GradientTask[Rows]):
         ends, logs = self._pool.shares.cumsum(), self.design.log_values(weights)
         marks = (np.arange(_MONITORED_ROWS) + 0.5) * ends[-1] / _MONITORED_ROWS
         chosen, counts = np.unique(np.searchsorted(ends, marks), return_counts=True)
-        rows, shares = self._pool.drawn[chosen], counts / _MONITORED_ROWS
-        return fields.pseudo_likelihood(self.graph, logs, rows, shares, np.zeros(len(logs)))
+        rows = self._pool.drawn[chosen]
+        cells = fields.distinct_cells(self.graph, rows, counts / _MONITORED_ROWS)
+        return fields.pseudo_likelihood(self.graph, logs, rows, *cells, np.zeros(len(logs)))
 
 
 class _Steps(Sequence[Mapping[int, Rows]]):

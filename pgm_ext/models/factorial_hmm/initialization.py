@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import BeamSearch, Engine, ExactInference, StructuredMeanField
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization
+from pgm_ext.models.factorial_hmm.batches import Sequences, join
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.training import Training
 from pgm_ext.networks.chains import CoupledChains
@@ -30,22 +31,22 @@ class SearchedTraining(Training):
     """An EM task that takes only the structure from `origin`, and searches for a start."""
 
     def initial(
-        self, batches: Sequence[FloatArray], rng: np.random.Generator
+        self, batches: Sequence[Sequences], rng: np.random.Generator
     ) -> FactorialParameters:
         """Return the best of a few trials per chain."""
         excerpt = _excerpt(batches, rng)
         engine = _trial_engine(self.origin, len(excerpt))
         estimator = ExpectationMaximization(engine=engine, max_iter=15, tol=2e-3)
-        proposer = _Proposer(self, excerpt, engine, rng)
+        proposer, data = _Proposer(self, excerpt, engine, rng), [join([excerpt])]
         n_trials = min(_TRIALS_PER_CHAIN * len(self.origin.names), _MOST_TRIALS)
-        best = estimator.climb(self, [excerpt], proposer.afresh(from_jumps=False))
+        best = estimator.climb(self, data, proposer.afresh(from_jumps=False))
         for trial in range(1, n_trials):
             from_jumps = trial % 2 == 1
             if trial < n_trials // 3:
                 proposal = proposer.afresh(from_jumps)
             else:
                 proposal = proposer.near(best.parameters, from_jumps)
-            fit = estimator.climb(self, [excerpt], proposal)
+            fit = estimator.climb(self, data, proposal)
             best = max(best, fit, key=lambda fit: fit.trace[-1])
         return best.parameters
 
@@ -77,9 +78,9 @@ def flat_parameters(
     )
 
 
-def _excerpt(batches: Sequence[FloatArray], rng: np.random.Generator) -> FloatArray:
+def _excerpt(batches: Sequence[Sequences], rng: np.random.Generator) -> FloatArray:
     """Join stretches from all over the data into one short sequence."""
-    values = np.vstack(batches)
+    values = np.vstack([batch.values for batch in batches])
     values = values[~np.isnan(values).all(axis=1)]
     if len(values) <= _EXCERPT_STEPS:
         return values

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm_ext._utils.types import FloatArray
+from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import AutoInference
+from pgm_ext.inference.chains.exact import expect_joined
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.em import EngineFactory
+from pgm_ext.learning.em import EngineFactory, add_expectations
+from pgm_ext.models.factorial_hmm.batches import Sequences, joinable_steps
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
@@ -45,7 +48,7 @@ class Statistics(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """An EM task whose batches are (T, D) sequences, and which starts from `origin`.
+    """An EM task whose batches are `Sequences`, and which starts from `origin`.
 
     `floors` holds the least noise variance of each output.
     """
@@ -53,12 +56,12 @@ class Training:
     origin: FactorialParameters
     floors: FloatArray
 
-    def size(self, batch: FloatArray) -> float:
+    def size(self, batch: Sequences) -> float:
         """Count the steps."""
-        return len(batch)
+        return len(batch.values)
 
     def initial(
-        self, batches: Sequence[FloatArray], rng: np.random.Generator
+        self, batches: Sequence[Sequences], rng: np.random.Generator
     ) -> FactorialParameters:
         """Return the starting point."""
         return self.origin
@@ -66,19 +69,21 @@ class Training:
     def expect(
         self,
         parameters: FactorialParameters,
-        batch: FloatArray,
+        batch: Sequences,
         engine: EngineFactory | None,
         start: Any,
     ) -> Expectations:
-        """Run the engine on one sequence, and sum its expectations over the steps."""
-        network = CoupledChains(parameters, batch)
-        result = (engine or AutoInference)(network).expect(start=start)
-        expected = result.statistics
-        summarize = _shared_noise if parameters.state_variances is None else _state_noise
-        output = summarize(network, expected)
-        return result._replace(
-            statistics=Statistics(expected.marginals[0].copy(), expected.transitions, output)
-        )
+        """Run the engine on each sequence, and sum its expectations over the steps."""
+        if len(batch.values) <= joinable_steps(parameters, engine):
+            network = CoupledChains(parameters, batch.values)
+            if joined := expect_joined(network, batch.bounds):
+                return _summed(network, joined, batch.bounds[:-1])
+        parts, sequences = [], batch.apart()
+        for values, state in zip(sequences, start or [None] * len(sequences), strict=True):
+            network = CoupledChains(parameters, values)
+            result = (engine or AutoInference)(network).expect(start=state)
+            parts.append(_summed(network, result, batch.bounds[:1]))
+        return add_expectations(parts)
 
     def maximize(
         self, parameters: FactorialParameters, statistics: Statistics
@@ -95,6 +100,14 @@ class Training:
             transitions=tuple(map(_normalize, statistics.transitions, parameters.transitions)),
             **output,
         )
+
+
+def _summed(network: CoupledChains, result: Expectations, firsts: IntArray) -> Expectations:
+    """Turn `ChainStatistics` into `Statistics`, given the steps at which sequences start."""
+    expected = result.statistics
+    summarize = _shared_noise if network.parameters.state_variances is None else _state_noise
+    start, output = expected.marginals[firsts].sum(axis=0), summarize(network, expected)
+    return result._replace(statistics=Statistics(start, expected.transitions, output))
 
 
 def variance_floors(values: FloatArray) -> FloatArray:
@@ -133,12 +146,13 @@ def _shared_noise(network: CoupledChains, expected: ChainStatistics) -> SharedNo
     for p in np.flatnonzero(output.observed.any(axis=1)):
         seen = output.observed[p]
         steps = output.pattern == p if len(output.observed) > 1 else slice(None)
-        values, means = output.values[steps][:, seen], output.means[p][:, seen]
+        cells = slice(None) if seen.all() else seen
+        values, means = output.values[steps][:, cells], output.means[p][:, cells]
         weighted = expected.marginals[steps].T @ values
         white_errors = weighted - expected.products[p] @ means
         white_squares = values.T @ values - weighted.T @ means - means.T @ white_errors
         # A whitened error r in the seen cells makes the whole error N(r @ lift, C - liftᵀ lift).
-        root = np.linalg.cholesky(covariance[seen][:, seen])
+        root = np.linalg.cholesky(covariance[cells][:, cells])
         lift = root.T if seen.all() else np.linalg.solve(root, covariance[seen])
         n_steps += len(values)
         products += expected.products[p]
@@ -196,7 +210,7 @@ def _fit_state_noise(
 
 
 def _by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[FloatArray, ...]:
-    return tuple(np.split(stacked, parameters.offsets[1:-1]))
+    return tuple(stacked[first:stop] for first, stop in pairwise(parameters.offsets.tolist()))
 
 
 def _normalize(counts: FloatArray, previous: FloatArray) -> FloatArray:
