@@ -72,24 +72,43 @@ cdef inline void fetch(const double* source, const Runs* runs, out_ptr out) noex
     gather(source, runs.places + start, out + start, runs.n_nodes - start)
 
 
+cdef inline double combine(double a, double b, bint multiply) noexcept nogil:
+    return a * b if multiply else a + b
+
+
+cdef inline void deposit_pairs(
+    const double* values, Py_ssize_t n_pairs, double* even, double* odd, bint multiply
+) noexcept nogil:
+    # Each loop reads both of a pair: one that skipped every second value would vectorise poorly.
+    cdef double held[BLOCK]
+    cdef double both
+    cdef Py_ssize_t j
+    if even == odd:
+        for j in range(n_pairs):
+            both = combine(values[2 * j], values[2 * j + 1], multiply)
+            even[j] = combine(even[j], both, multiply)
+        return
+    for j in range(n_pairs):
+        held[j] = values[2 * j + 1]
+        even[j] = combine(even[j], values[2 * j], multiply)
+    for j in range(n_pairs):
+        odd[j] = combine(odd[j], held[j], multiply)
+
+
 cdef inline void deposit(
-    const double* values, const Runs* runs, out_ptr target, bint multiply
+    const double* values, const Runs* runs, double* target, bint multiply
 ) noexcept nogil:
     """Add each node's value to its parent's entry of `target`, or else `multiply` by it."""
-    cdef Py_ssize_t run, side, j, place, start = 0
+    cdef Py_ssize_t run, j, length, start = 0
+    cdef double* even
     for run in range(runs.n_runs):
-        for side in range(2):
-            place = runs.places[start + side]
-            if multiply:
-                for j in range((runs.ends[run] - start - side + 1) >> 1):
-                    target[place + j] *= values[start + side + 2 * j]
-            else:
-                for j in range((runs.ends[run] - start - side + 1) >> 1):
-                    target[place + j] += values[start + side + 2 * j]
-        start = runs.ends[run]
+        even, length = target + runs.places[start], runs.ends[run] - start
+        deposit_pairs(values + start, length >> 1, even, target + runs.places[start + 1], multiply)
+        start += length
+        if length & 1:
+            even[length >> 1] = combine(even[length >> 1], values[start - 1], multiply)
     for j in range(start, runs.n_nodes):
-        place = runs.places[j]
-        target[place] = target[place] * values[j] if multiply else target[place] + values[j]
+        target[runs.places[j]] = combine(target[runs.places[j]], values[j], multiply)
 
 
 cdef inline void find_peaks(

@@ -11,6 +11,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+from buffers cimport data_of, doubles
 from draws cimport uniform
 from forest_messages cimport Layer, LogSum, MaxSum, SumProduct, pass_down, pass_up
 from forest_rows cimport (
@@ -28,7 +29,9 @@ cdef double SMALLEST_LOG_ENTRY = -200
 
 
 cdef double[::1] scratch_rows(Py_ssize_t n_rows):
-    return np.empty(n_rows * BLOCK)
+    """Rows that start on a cache line, so that no vector straddles two."""
+    cdef double[::1] memory = np.empty(n_rows * BLOCK + 7)
+    return memory[(-<size_t>&memory[0] & 63) >> 3:]
 
 
 def softmax(const double[:, ::1] logs):
@@ -380,12 +383,15 @@ def multiply_into(
     const int[:, ::1] candidates, const double[:, :, ::1] messages, double[:, ::1] above
 ):
     """above[b, j] *= Π messages[c, b, i], over the edges (c, i) that lead to j."""
-    cdef Py_ssize_t b, c, i
+    cdef Py_ssize_t n_nodes = messages.shape[2], block, first, b, c
+    cdef Runs runs
     with nogil:
-        for c in range(messages.shape[0]):
-            for b in range(messages.shape[1]):
-                for i in range(messages.shape[2]):
-                    above[b, candidates[c, i]] *= messages[c, b, i]
+        for block in range((n_nodes + BLOCK - 1) // BLOCK):
+            first = block * BLOCK
+            for c in range(messages.shape[0]):
+                find_runs(&candidates[c, first], min(<Py_ssize_t>BLOCK, n_nodes - first), &runs)
+                for b in range(messages.shape[1]):
+                    deposit(&messages[c, b, first], &runs, &above[b, 0], True)
 
 
 @cython.auto_pickle(False)
@@ -414,9 +420,10 @@ cdef class Messages:
         self.ring = ring
         self.arrays = candidates, prior, table, support, above, messages, scratch
         self.layer = Layer(
-            support.shape[1], above.shape[1], n_states, n_candidates, &candidates[0, 0],
-            &prior[0, 0], &table[0, 0], &support[0, 0], &above[0, 0], &messages[0, 0, 0],
-            &scratch[0], norms, lifted, shares, shares + (n_candidates + 1) * BLOCK,
+            support.shape[1], above.shape[1], n_states, n_candidates,
+            <int*>data_of(candidates.base, sizeof(int)), &prior[0, 0], &table[0, 0], &support[0, 0],
+            &above[0, 0], doubles(messages.base), &scratch[0], norms, lifted, shares,
+            shares + (n_candidates + 1) * BLOCK,
         )
 
     def up(self, double[:, ::1] support_above, double damping):
