@@ -266,6 +266,15 @@ def test_default_damping_converges_on_images(span):
         assert LoopyBeliefPropagation(model.given(image)).infer().converged
 
 
+def test_leaps_reach_the_fixed_point_of_plain_sweeps_sooner():
+    rows, columns = np.indices((24, 24))
+    network = DynamicTree((24, 24), 6).given((rows // 7 + (rows + columns) // 11) % 6)
+    plain = LoopyBeliefPropagation(network, damping=0.65, tol=1e-9).infer()
+    default = LoopyBeliefPropagation(network, tol=1e-9).infer()
+    assert default.n_iter < 0.7 * plain.n_iter
+    assert_allclose(default.beliefs, plain.beliefs, atol=1e-6)
+
+
 @pytest.mark.parametrize("engine", SWEEPING)
 def test_runs_repeat_and_resume(engine):
     solver = engine(case(4)[2])

@@ -10,12 +10,14 @@ import numpy as np
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.forest.fixed import Support, draw_down, lift
+from pgm_ext.inference.forest.leaps import Leaps
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics
 
 _WIDEST_LOG_RANGE = 600.0  # of a product of messages that is safe outside logs
 _FIRST_DAMPING, _MOST_DAMPING = 0.5, 0.9
 _SWEEPS_PER_CHECK = 5  # for swings, which also gives a new damping time to act
 _STEP_CUT = 0.7  # the share of an update that survives each rise in the damping
+_PLAIN_SWEEPS = 15  # before any leap, while the messages are still far from a fixed point
 
 
 class Ring(IntEnum):
@@ -59,7 +61,9 @@ class Propagation:
     """The messages from each node to its candidates, (C, K, n) a layer, and the beliefs.
 
     Parents that share children answer them at the same time, and so can overshoot together. With
-    `damping=None` it starts at a half, or 0 without loops, and rises while the beliefs swing.
+    `damping=None` it starts at a half, or 0 without loops, and rises while the beliefs swing;
+    and outside logs, `Leaps` hasten slow drifts. The change that a sweep reports is always that of
+    one plain, undamped update.
     """
 
     def __init__(
@@ -74,6 +78,8 @@ class Propagation:
         self._damping = _FIRST_DAMPING if self._adapts else damping or 0.0
         self._n_sweeps = 0
         self._recent: list[FloatArray] = []
+        self._leaps: Leaps | None = None
+        self._landing: FloatArray | None = None  # the beliefs after the last leap
         self._log_scale = 0.0
         self._evidence = [self._scaled(layer.log_evidence) for layer in layers]
         self._support = [*(rows.copy() for rows in self._evidence[:-1]), self._evidence[-1]]
@@ -98,6 +104,8 @@ class Propagation:
 
     def sweep(self) -> float:
         """Pass messages up and beliefs down; return the largest relative change in a message."""
+        if self._is_due_to_leap():
+            self._leap()
         change = 0.0
         for depth in range(len(self.layers) - 1, 0, -1):
             np.copyto(self._support[depth - 1], self._evidence[depth - 1])
@@ -138,12 +146,35 @@ class Propagation:
         for kernel, beliefs in zip(self._kernels[:-1], self._beliefs, strict=False):
             kernel.down(beliefs)
 
+    def _ascend(self) -> None:
+        """Bring the support into line with messages that no sweep has sent."""
+        for depth, layer in enumerate(self.layers[1:], start=1):
+            np.copyto(self._support[depth - 1], self._evidence[depth - 1])
+            forest_sweeps.multiply_into(
+                layer.candidates, self._messages[depth], self._support[depth - 1]
+            )
+
+    def _hidden_beliefs(self) -> FloatArray:
+        hidden = np.concatenate(self._beliefs[:-1], axis=None)
+        return hidden if self._ring is Ring.SUM_PRODUCT else np.exp(hidden)
+
+    def _is_due_to_leap(self) -> bool:
+        is_due = self._n_sweeps >= _PLAIN_SWEEPS and not self._n_sweeps % _SWEEPS_PER_CHECK
+        return is_due and self._adapts and self._ring is Ring.SUM_PRODUCT
+
+    def _leap(self) -> None:
+        if self._landing is not None:
+            self._leaps = self._leaps or Leaps(self._messages, self._landing.size)
+            if self._leaps.leap(self._landing, self._hidden_beliefs()):
+                self._ascend()
+                self._descend()
+        self._landing = self._hidden_beliefs()
+
     def _watch(self) -> None:
         """Raise the damping if the last step in the beliefs turned back on the one before."""
         if -self._n_sweeps % _SWEEPS_PER_CHECK > 2:
             return
-        hidden = np.concatenate(self._beliefs[:-1], axis=None)
-        self._recent.append(hidden if self._ring is Ring.SUM_PRODUCT else np.exp(hidden))
+        self._recent.append(self._hidden_beliefs())
         if len(self._recent) == 3:
             first, second, third = self._recent
             first -= second
@@ -167,8 +198,6 @@ class Propagation:
             self._damping = saved.damping
         # Messages in logs may hold zeros, which would outlast the parameters that caused them.
         if saved.ring is self._ring is Ring.SUM_PRODUCT:
-            for depth, layer in enumerate(self.layers[1:], start=1):
-                np.copyto(self._messages[depth], saved.messages[depth])
-                forest_sweeps.multiply_into(
-                    layer.candidates, self._messages[depth], self._support[depth - 1]
-                )
+            for rows, old in zip(self._messages, saved.messages, strict=True):
+                np.copyto(rows, old)
+            self._ascend()
