@@ -11,6 +11,7 @@ from pgm_ext import inference
 from pgm_ext.inference import ExactInference, LoopyBeliefPropagation, MeanField, StructuredMeanField
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import DynamicTree, GridMRF
+from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.evidence import Evidence
 from tests.oracles.forests import NumpySweeps, standard_model
 
@@ -108,14 +109,21 @@ def errors(n_images=200):
     return table
 
 
+def fit_as_if_large(truth, images):
+    model = DynamicTree(truth.shape, truth.n_states)
+    task = Training.on(model.parameters_, len(images), jitter=True)
+    model.parameters_ = ExpectationMaximization().run(task, [images], seed=0).parameters
+    return model
+
+
 def learning():
     table = Table(
         "EM for a dynamic tree",
         "`DynamicTree(shape, n_states)` fitted to 500 images: the exact log-likelihood of 2,000 "
         "others, less the true model's, in nats an image. The first truth is the small tree above, "
         "whose nodes have more candidates than the fitted model's. At these sizes the default "
-        "E-step is exact.",
-        ["Truth", "Default", *(engine.__name__ for engine in ENGINES)],
+        "E-step is exact; the next column forces the sampled one that larger models get.",
+        ["Truth", "Default", "Sampled", *(engine.__name__ for engine in ENGINES)],
     )
     truths = {
         "8 leaves, 2 states": standard_model(),
@@ -129,6 +137,7 @@ def learning():
             estimator = ExpectationMaximization(engine=engine, show_progress=False)
             model = DynamicTree(truth.shape, truth.n_states).fit(train, estimator)
             cells.append(f"{model.score(test) - best:.3f}")
+        cells.insert(1, f"{fit_as_if_large(truth, train).score(test) - best:.3f}")
         table.add(name, *cells)
     return table
 

@@ -24,6 +24,7 @@ from pgm_ext.inference import (
 )
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import DynamicTree
+from pgm_ext.models.dynamic_tree.training import Training
 from tests.oracles import forests
 
 NO = -np.inf
@@ -258,3 +259,33 @@ def test_copies_keep_class_and_answers(clone, fitted):
     assert ExactInference(network).log_partition() == pytest.approx(model.score(images[:1]))
     twin.fit(images[:2], BRIEF)
     assert model.score(images) == score
+
+
+def test_the_counts_for_large_models_are_free_of_the_bias_of_propagation():
+    model = DynamicTree.from_parameters(*forests.standard_model())
+    parameters, images = model.parameters_, model.sample(1000, seed=0)
+    task = Training.on(parameters, len(images), jitter=False)
+    exact, default, bethe = (
+        task.expect(parameters, images, engine, None).statistics.tables
+        for engine in (ExactInference, None, LoopyBeliefPropagation)
+    )
+    assert_allclose(default.sum(axis=(1, 2)), exact.sum(axis=(1, 2)))
+    assert abs(default - exact).max() < 0.5 * abs(bethe - exact).max()
+
+
+def test_a_sampled_fit_depends_on_the_seed_and_not_on_the_workers():
+    images = DynamicTree((40, 40)).sample(7, seed=0)
+
+    def tables(seed, n_jobs):
+        estimator = ExpectationMaximization(max_iter=2, tol=0, n_jobs=n_jobs)
+        return DynamicTree((40, 40), seed=seed).fit(images, estimator).parameters_.cpts
+
+    assert_array_equal(tables(0, 1), tables(0, 2))
+    assert not np.array_equal(tables(0, 1), tables(1, 1))
+
+
+def test_pgmpy_formats_are_refused(tmp_path):
+    with pytest.raises(TypeError, match=r"pgm_ext\.save"):
+        DynamicTree(4).save(tmp_path / "tree.bif")
+    with pytest.raises(TypeError, match=r"pgm_ext\.load"):
+        DynamicTree.load(tmp_path / "tree.bif")

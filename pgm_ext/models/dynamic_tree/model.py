@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import networkx as nx
 import numpy as np
@@ -79,7 +79,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         The value that stands for each state in images. By default 0, 1, ..., unless `fit` finds K
         other values.
     seed
-        The source of the starting points of `fit`.
+        The source of the starting points and draws of `fit`.
 
     Attributes
     ----------
@@ -163,9 +163,10 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         images
             An array with a first axis over the images, or a list of them.
         estimator
-            Its E-step is by default belief propagation, or exact where that is cheap. A mean
-            field guarantees progress on a bound, but the bound can prefer a model with no
-            dependence at all.
+            Its E-step is by default exact where that is cheap. Otherwise it is belief
+            propagation, with Gibbs sampling for the counts that loops would bias. A mean field
+            guarantees progress on a bound, but the bound can prefer a model with no dependence
+            at all.
         warm_start
             Start from the present parameters, rather than near those the model was built with.
         """
@@ -178,7 +179,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         batches, estimator = split_batches(leaves), estimator or ExpectationMaximization()
         if estimator.engine is None and self._plan(leaves)[0] is ExactInference:
             estimator = replace(estimator, engine=ExactInference)
-        task = Training.on(origin, len(leaves), jitter=not warm_start)
+        task = Training.on(origin, len(leaves), jitter=not warm_start, seed=self.seed)
         fit = estimator.run(task, batches, self.seed)
         self._forget()
         self.parameters_, self.trace_, self.kind_ = fit.parameters, fit.trace, fit.kind
@@ -274,6 +275,18 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     def simulate(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
         """Run pgmpy's simulation, which edits its network, on a plain copy."""
         return self.to_bayesian_network().simulate(*args, **kwargs)
+
+    def save(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refuse pgmpy's formats, which would drop the parameters and labels."""
+        raise TypeError(
+            "pgmpy's formats cannot hold this model. Use pgm_ext.save(model, path), or "
+            "to_bayesian_network().save(path) for its tables alone."
+        )
+
+    @staticmethod
+    def load(*args: Any, **kwargs: Any) -> NoReturn:
+        """Refuse pgmpy's formats."""
+        raise TypeError("pgmpy's formats cannot hold this model. Use pgm_ext.load(path).")
 
     @staticmethod
     def _empty() -> DiscreteBayesianNetwork:

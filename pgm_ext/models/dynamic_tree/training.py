@@ -1,6 +1,7 @@
 """The two steps of EM for a dynamic tree, and its score."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,14 +10,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._utils.types import FloatArray, Kind
+from pgm_ext._utils.types import FloatArray, IntArray, Kind, Seed
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.forest.feasible import has_zeros
+from pgm_ext.inference.forest.fixed import draw_down, draw_prior, gather_support, lift
+from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.em import EngineFactory
+from pgm_ext.learning.em import EngineFactory, add_statistics
 from pgm_ext.models.dynamic_tree.leaves import observe
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters, log_priors
 from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics, count_state
 
 # No probability that starts positive falls below this, so that new images stay possible.
 _FLOOR = 1e-6
@@ -24,7 +29,9 @@ _JITTER = 0.05  # of the logs of the first tables, which breaks ties between sta
 _SCALING_STEPS, _SCALING_TOL = 20, 1e-3
 _MOST_SAVED_BYTES = 2**30
 # An E-step that resumes from the last one's messages needs few sweeps.
-_RESUMED_SWEEPS, _FRESH_SWEEPS = 10, 25
+_RESUMED_SWEEPS, _FRESH_SWEEPS = 5, 25
+_BURN_IN, _DRAWS = 10, 4  # sweeps of a sampler before the first E-step, and in each
+_UNAVERAGED_STEPS = 20  # after which the counts of successive E-steps are blended, ever more
 
 
 class TreeCounts(NamedTuple):
@@ -32,6 +39,24 @@ class TreeCounts(NamedTuple):
 
     tables: FloatArray  # (L, K + 1, K): as in `ForestStatistics`
     choices: tuple[FloatArray, ...]  # per layer below the top, (C + 1, n)
+
+    @classmethod
+    def of(cls, statistics: ForestStatistics, n_images: int) -> Self:
+        """Add up the statistics of a batch over its images."""
+        split = (rows.reshape(len(rows), n_images, -1) for rows in statistics.choices[1:])
+        return cls(statistics.counts, tuple(rows.sum(axis=1) for rows in split))
+
+    def scaled(self, factor: float) -> Self:
+        """Return the counts times `factor`."""
+        return type(self)(factor * self.tables, tuple(factor * rows for rows in self.choices))
+
+
+class Chain(NamedTuple):
+    """A Gibbs sampler on a batch, which goes on from one E-step to the next."""
+
+    n_steps: int
+    choices: Sequence[IntArray]
+    counts: TreeCounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +71,21 @@ class Training:
         Whether to perturb its tables first.
     resumes
         Whether there is memory to keep each batch's messages between E-steps.
+    key
+        The seed of the samplers.
     """
 
     origin: TreeParameters
     jitter: bool
     resumes: bool
+    key: int = 0
 
     @classmethod
-    def on(cls, origin: TreeParameters, n_images: int, *, jitter: bool) -> Self:
+    def on(cls, origin: TreeParameters, n_images: int, *, jitter: bool, seed: Seed = 0) -> Self:
         """Return the task for so many images."""
         n_bytes = 8 * n_images * origin.n_states * sum(slots.size for slots in origin.candidates)
-        return cls(origin, jitter, n_bytes <= _MOST_SAVED_BYTES / 2)  # the old and the new
+        resumes = n_bytes <= _MOST_SAVED_BYTES / 2  # the old and the new
+        return cls(origin, jitter, resumes, int(np.random.default_rng(seed).integers(2**63)))
 
     def size(self, batch: NDArray[Any]) -> float:
         """Count the leaves."""
@@ -79,19 +108,26 @@ class Training:
         engine: EngineFactory | None,
         start: Any,
     ) -> Expectations:
-        """Run the engine, by default belief propagation, on the batch as one forest."""
-        max_iter = _FRESH_SWEEPS if start is None else _RESUMED_SWEEPS
+        """Run the engine on the batch as one forest.
+
+        With no `engine`, the objective is that of belief propagation. Around loops its counts
+        favour sharper tables than the truth, so they come from a sampler instead, unless zeros
+        might trap it.
+        """
+        layers, (state, chain) = observe(parameters.layers(), batch), start or (None, None)
+        samples = engine is None and not is_loop_free(layers) and not has_zeros(layers)
+        max_iter = _FRESH_SWEEPS if state is None else _RESUMED_SWEEPS
         engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=1e-4)
         try:
-            result = engine(LayeredForest(observe(parameters.layers(), batch))).expect(start=start)
+            result = engine(LayeredForest(layers)).expect(start=state)
         except ImpossibleEvidenceError:
             raise ImpossibleEvidenceError(
                 "An image has probability zero under the parameters that fit starts from."
             ) from None
-        counts, choices, _ = result.statistics
-        sums = tuple(rows.reshape(len(rows), len(batch), -1).sum(axis=1) for rows in choices[1:])
+        chain = self._sample(layers, batch, chain) if samples else None
+        counts = chain.counts if chain else TreeCounts.of(result.statistics, len(batch))
         state = result.state if self.resumes else None
-        return result._replace(statistics=TreeCounts(counts, sums), state=state)
+        return result._replace(statistics=counts, state=(state, chain))
 
     def maximize(self, parameters: TreeParameters, statistics: TreeCounts) -> TreeParameters:
         """Normalise the counts, and match each class of affinities to its share of the choices."""
@@ -102,6 +138,24 @@ class Training:
             cpts=_normalised(statistics.tables[1:, :-1], parameters.cpts),
             root_priors=_normalised(statistics.tables[:, -1], parameters.root_priors),
         )
+
+    def _sample(
+        self, layers: Sequence[ForestLayer], batch: NDArray[Any], chain: Chain | None
+    ) -> Chain:
+        """Advance a batch's chain, and blend the counts of its draws into the earlier ones."""
+        n_steps = chain.n_steps + 1 if chain else 1
+        rng = np.random.default_rng([self.key, n_steps, zlib.crc32(batch.tobytes())])
+        choices = chain.choices if chain else draw_prior(layers, rng).choices
+        leaves, draws = lift(layers[-1], layers[-1].log_evidence), []
+        for sweep in range(0 if chain else -_BURN_IN, _DRAWS):
+            state = draw_down(layers, gather_support(layers, choices, leaves=leaves), rng)
+            choices = state.choices
+            if sweep >= 0:
+                draws.append(TreeCounts.of(count_state(layers, state), len(batch)))
+        gain = min(_UNAVERAGED_STEPS / n_steps, 1)
+        earlier = [chain.counts.scaled(1 - gain)] if chain else []
+        counts = add_statistics([add_statistics(draws).scaled(gain / _DRAWS), *earlier])
+        return Chain(n_steps, choices, counts)
 
 
 def fit_affinities(
