@@ -6,10 +6,12 @@ import numpy as np
 from libc.math cimport INFINITY, floor, log, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
-from density_blocks cimport BLOCK, advance, bound_boxes, cholesky, solve, squared_distances
+from density_blocks cimport (
+    BLOCK, add_pulls, advance, bound_boxes, cholesky, leap, solve, squared_distances
+)
 from density_grid cimport Grid, read_shift, spread
 from interrupt cimport check_interrupt
-from vecmath cimport dot, fill, out_ptr, total, vexp
+from vecmath cimport dot, fill, total, vexp
 
 cdef enum:
     MAX_RADIUS = 4  # of a trap
@@ -18,11 +20,14 @@ cdef enum:
     N_GLANCES = 3  # at the sketch, from the first points of a path
     LEAST_SKETCH_MASS = 8  # in sampled points
     MAX_NEWTON_STEPS = 40
+    SINGLE_RANGE = 64  # from the origin, within which single precision is enough
     WORK_BETWEEN_CHECKS = 200000
 
 cdef enum:  # a cell's state, where it is not a mode's index; it counts visits down from UNSEEN
     MIXED = -1
     UNSEEN = -2
+
+cdef double CREEPING = 1e-2  # the length of a step that may start a leap
 
 BLOCK_SIZE = BLOCK
 
@@ -48,6 +53,9 @@ cdef class Density:
     """
 
     cdef const double[:, :, ::1] leaves, leaf_boxes, branch_boxes
+    cdef const float[:, :, ::1] single_leaves
+    cdef float[:, ::1] single_sums
+    cdef float[::1] single_point
     cdef double[:, ::1] sums, matrix
     cdef double[::1] shift
     cdef Py_ssize_t[::1] near
@@ -60,10 +68,17 @@ cdef class Density:
     def __init__(self, leaves, leaf_boxes, branch_boxes, double tol):
         self.leaves, self.leaf_boxes, self.branch_boxes = leaves, leaf_boxes, branch_boxes
         self.n_dims, self.tol, self.cutoff = leaves.shape[1] - 1, tol, 2 * log(min(tol, 1e-2))
+        self.single_leaves = None
         self.sums = np.empty((self.n_dims + 1, BLOCK))
         self.matrix = np.empty((self.n_dims, self.n_dims))
         self.shift = np.empty(self.n_dims)
         self.near = np.empty(leaves.shape[0] + 1, dtype=np.intp)
+
+    def use_single_precision(self):
+        """Keep a rounded copy of the points, from which long steps are then summed."""
+        self.single_leaves = np.clip(self.leaves, -1e6, 1e6).astype(np.float32)
+        self.single_sums = np.empty((self.n_dims + 1, BLOCK), np.float32)
+        self.single_point = np.empty(self.n_dims, np.float32)
 
     def use_grid(
         self,
@@ -104,11 +119,36 @@ cdef class Density:
     cdef double move(self, double* point, bint exactly) except -1 nogil:
         """Take one step, and return its length."""
         self.spend(4)
-        if exactly or self.grid.values == NULL or not read_shift(
-            &self.grid, point, self.least_grid_mass, &self.shift[0]
-        ):
+        if exactly or not self.estimate_shift(point):
             self.find_shift(point)
         return advance(point, &self.shift[0], self.n_dims)
+
+    cdef inline bint estimate_shift(self, const double* point) noexcept nogil:
+        """Set `shift` to about 1e-6 if there is a quick way; return whether that will do."""
+        cdef double* shift = &self.shift[0]
+        cdef bint found = self.grid.values != NULL and read_shift(
+            &self.grid, point, self.least_grid_mass, shift
+        )
+        found = found or self.single_leaves is not None and self.find_single_shift(point)
+        return found and dot(shift, shift, self.n_dims) > self.tol * self.tol
+
+    cdef bint find_single_shift(self, const double* point) noexcept nogil:
+        """Do as `find_shift` in single precision, or return False where that is too coarse."""
+        cdef float* sums = &self.single_sums[0, 0]
+        cdef float* rounded = &self.single_point[0]
+        cdef Py_ssize_t i, n_dims = self.n_dims
+        cdef float guess = self.log_density
+        if guess < -10 or dot(point, point, n_dims) > n_dims * SINGLE_RANGE * SINGLE_RANGE:
+            return False
+        for i in range((n_dims + 1) * BLOCK):
+            sums[i] = 0
+        for i in range(n_dims):
+            rounded[i] = point[i]
+        for i in range(self.find_near(point, 0)):
+            add_pulls(&self.single_leaves[self.near[i], 0, 0], rounded, n_dims, guess, sums)
+        for i in range((n_dims + 1) * BLOCK):
+            (&self.sums[0, 0])[i] = sums[i]
+        return self.read_sums(total(&self.sums[n_dims, 0], BLOCK), 1e10)
 
     cdef Py_ssize_t find_near(self, const double* point, double reach) noexcept nogil:
         """List in `near` the leaves that count within `reach` of `point`; return how many."""
@@ -131,40 +171,34 @@ cdef class Density:
 
     cdef double sum_near(self, const double* point) noexcept nogil:
         """Fill `sums` with the pull along each axis; return the density over its guess."""
-        cdef double weights[BLOCK]
-        cdef double centre, guess = self.log_density
-        cdef const double* leaf
-        cdef out_ptr sums = &self.sums[0, 0]
-        cdef Py_ssize_t i, axis, j, n_dims = self.n_dims
+        cdef double* sums = &self.sums[0, 0]
+        cdef Py_ssize_t i, n_dims = self.n_dims
         fill(sums, 0, (n_dims + 1) * BLOCK)
         for i in range(self.find_near(point, 0)):
-            leaf = &self.leaves[self.near[i], 0, 0]
-            squared_distances(leaf, point, n_dims, weights)
-            for j in range(BLOCK):
-                weights[j] = vexp(min(leaf[n_dims * BLOCK + j] - 0.5 * weights[j] - guess, 400.0))
-                sums[n_dims * BLOCK + j] += weights[j]
-            for axis in range(n_dims):
-                centre = point[axis]
-                for j in range(BLOCK):
-                    sums[axis * BLOCK + j] += weights[j] * (leaf[axis * BLOCK + j] - centre)
+            add_pulls(&self.leaves[self.near[i], 0, 0], point, n_dims, self.log_density, sums)
         return total(sums + n_dims * BLOCK, BLOCK)
 
     cdef void find_shift(self, const double* point) noexcept nogil:
         """Set `shift` and `log_density` by summing over the points."""
         cdef double mass = self.sum_near(point)
-        cdef Py_ssize_t axis
-        if not 0.01 < mass < 1e100:  # a poor guess left too much out, or overflowed
-            if 0 < mass < 1:
-                self.log_density += log(mass)
-            else:
-                self.aim_at_strongest(point)
-            mass = self.sum_near(point)
-        if not 0.01 < mass < 1e100:  # so far out that rounding swamps the exponents
-            self.aim_at_strongest(point)
+        if self.read_sums(mass, 1e100):
             return
+        if 0 < mass < 1:
+            self.log_density += log(mass)
+        else:
+            self.aim_at_strongest(point)
+        if not self.read_sums(self.sum_near(point), 1e100):
+            self.aim_at_strongest(point)  # so far out that rounding swamps the exponents
+
+    cdef inline bint read_sums(self, double mass, double most_mass) noexcept nogil:
+        """Set `shift` and `log_density`, unless a poor guess left too much out or overflowed."""
+        cdef Py_ssize_t axis
+        if not 0.01 < mass < most_mass:
+            return False
         self.log_density += log(mass)
         for axis in range(self.n_dims):
             self.shift[axis] = total(&self.sums[axis, 0], BLOCK) / mass
+        return True
 
     cdef void aim_at_strongest(self, const double* point) noexcept nogil:
         """Set `shift` and `log_density` from the one point that weighs most."""
@@ -253,6 +287,7 @@ cdef class Climber:
 
     Paths also merge in busy cubes of side `cell_side` (0 for never). Probes climb from just outside
     such a cube's corners; if all reach one mode, so does every later path that enters it.
+    With cubes, a path that creeps also leaps over runs of nearly equal steps.
 
     A `sketch` is the density of a sample. It settles a path that it takes briskly into a wide trap,
     through places where the sample is dense: one near a border would slow down and speed up again.
@@ -261,6 +296,8 @@ cdef class Climber:
     cdef Density density, sketch
     cdef double[:, ::1] centres
     cdef double[::1] radii, point, trial
+    cdef double[:, ::1] last_steps  # of a path, and of the probe that interrupts it
+    cdef bint leaps
     cdef Py_ssize_t[::1] heads, links, n_arrivals
     cdef uint64_t[::1] cell_keys
     cdef Py_ssize_t[::1] cell_states
@@ -276,12 +313,13 @@ cdef class Climber:
         double cell_side,
         Density sketch=None,
     ):
-        self.sketch = sketch
+        self.sketch, self.leaps = sketch, cell_side > 0
         self.n_spare_modes = n_paths // 4  # for those that only probes reach
         capacity = n_paths + self.n_spare_modes
         self.density, self.n_dims, self.max_iter = density, density.n_dims, max_iter
         self.centres, self.radii = np.empty((capacity, self.n_dims)), np.empty(capacity)
         self.point, self.trial = np.empty((2, self.n_dims))
+        self.last_steps = np.empty((2, self.n_dims))
         self.heads = np.full(2 << int(capacity).bit_length(), -1, dtype=np.intp)
         self.links = np.empty(CORNERS * capacity, dtype=np.intp)
         self.n_arrivals = np.zeros(capacity, dtype=np.intp)
@@ -305,10 +343,13 @@ cdef class Climber:
         return np.asarray(labels)
 
     cdef Py_ssize_t follow(self, double* point, bint probing) except -1 nogil:
-        cdef double tol = self.density.tol, next_polish = tol, length = INFINITY
-        cdef Py_ssize_t n_steps, axis, mode
+        cdef double tol = self.density.tol, next_polish = tol, length = INFINITY, stride = 1
+        cdef double* last_step = &self.last_steps[<int>probing, 0]
+        cdef Py_ssize_t axis, mode, n_steps = 0
         cdef uint64_t key, last_key = 0
-        for n_steps in range(1, self.max_iter + 1):
+        fill(last_step, 0, self.n_dims)
+        while n_steps < self.max_iter:
+            n_steps += 1
             key = cell_key(point, self.n_dims, self.cell_side) if self.cell_side else 0
             if key != last_key:
                 mode, last_key = self.visit(point, key, probing), key
@@ -325,6 +366,12 @@ cdef class Climber:
             length = self.density.move(point, length < tol)
             if length < 1e-6 * tol:
                 return self.settle(point)
+            if self.leaps and length < CREEPING:
+                stride = leap(point, &self.density.shift[0], last_step, stride, self.n_dims)
+                n_steps += <Py_ssize_t>stride - 1
+            else:
+                stride = 1
+                fill(last_step, 0, self.n_dims)
             if length < next_polish:  # slow, which it also is beside a saddle
                 next_polish = length / 4
                 for axis in range(self.n_dims):
@@ -341,7 +388,7 @@ cdef class Climber:
         for axis in range(self.n_dims):
             self.trial[axis] = point[axis]
         while mode < 0:
-            length = self.sketch.move(&self.trial[0], True)
+            length = self.sketch.move(&self.trial[0], False)
             if not 0.1 < length < longest or self.sketch.log_density < log(LEAST_SKETCH_MASS):
                 return -1
             mode, longest = self.trap_at(&self.trial[0]), 0.7 * length

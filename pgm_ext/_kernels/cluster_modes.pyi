@@ -12,6 +12,7 @@ class Density:
     def __init__(
         self, leaves: FloatArray, leaf_boxes: FloatArray, branch_boxes: FloatArray, tol: float
     ) -> None: ...
+    def use_single_precision(self) -> None: ...
     def use_grid(
         self,
         points: FloatArray,

@@ -11,10 +11,11 @@ from pgm_ext._utils.types import FloatArray, IntArray
 BLOCK = cluster_modes.BLOCK_SIZE
 GRID_SPACING = 0.56  # balances aliasing against truncation; steps are right to about 1e-6
 GRID_MARGIN = 24  # nodes beyond the bulk of the points
-FINEST_SHORTCUT_TOL = 1e-5  # below it, no lattice, merging cubes or sketch are used
+FINEST_SHORTCUT_TOL = 1e-5  # below it, every path is the plain iteration's, in double precision
 CELL_SIDE = 0.3
 SKETCH_STRIDE, LEAST_SKETCH_SIZE = 20, 2500
 NODES_PER_PATH = 200  # how much lattice one path repays
+LEAST_POINTS_FOR_SINGLES = 500
 LEAST_POINTS_FOR_GRID = {1: 300, 2: 500, 3: 8000}
 
 
@@ -34,9 +35,13 @@ def index_density(
     for blocks in (leaves, leaf_boxes, branch_boxes):
         blocks[:, -1] = safe_log(blocks[:, -1])
     density = cluster_modes.Density(leaves, leaf_boxes, branch_boxes, tol)
+    if tol < FINEST_SHORTCUT_TOL:
+        return density
 
+    if len(points) >= LEAST_POINTS_FOR_SINGLES:
+        density.use_single_precision()
     n_useful = min(len(points), 4 * n_paths)
-    if tol >= FINEST_SHORTCUT_TOL and n_useful >= LEAST_POINTS_FOR_GRID.get(n_features, np.inf):
+    if n_useful >= LEAST_POINTS_FOR_GRID.get(n_features, np.inf):
         # Outliers stay off the lattice, and are summed directly.
         low, high = np.quantile(points[:: 1 + len(points) // 2000], [0.005, 0.995], axis=0)
         shape = np.ceil((high - low) / GRID_SPACING) + 2 * GRID_MARGIN
@@ -55,7 +60,8 @@ def climb(
     sketch = _sketch(points, weights) if shortcuts and density.grid_arrays is None else None
     climber = cluster_modes.Climber(density, len(starts), max_iter, shortcuts * CELL_SIDE, sketch)
     labels = climber.climb(starts)
-    outcome = Convergence(climber.n_unconverged == 0, max(climber.most_steps, 1))
+    arrived = climber.n_unconverged == 0
+    outcome = Convergence(arrived, max(climber.most_steps, 1) if arrived else max_iter)
     warn_unconverged(outcome, tol, "Mean shift")
     reached = np.bincount(labels) > 0
     return climber.modes()[np.flatnonzero(reached)], (reached.cumsum() - 1)[labels], outcome

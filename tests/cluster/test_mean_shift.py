@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from pgm_ext.cluster import GaussianMeanShift
+from pgm_ext.cluster.density import climb
 from tests.oracles.clustering import mean_shift_ends, mean_shift_step
 
 pytestmark = pytest.mark.kernel
@@ -26,13 +27,36 @@ def test_matches_the_plain_iteration(seed, n_features, n_points, bandwidth):
     assert_array_equal(model.predict(X), model.labels_)
 
 
-@pytest.mark.parametrize(("n_points", "n_features"), [(600, 1), (1500, 2), (8000, 3), (7500, 4)])
+@pytest.mark.parametrize(("n_points", "n_features"), [(600, 1), (1500, 2), (8000, 3), (7500, 5)])
 def test_shortcuts_change_no_label(n_points, n_features):
     X = make_blobs(n_points, n_features, centers=6, center_box=(-7, 7), random_state=1)[0]
     X[:3] *= 30
     quick, careful = (GaussianMeanShift(1, tol=tol).fit(X) for tol in (1e-4, 5e-6))
     assert_array_equal(quick.labels_, careful.labels_)
     assert_allclose(ends(quick)[:20], mean_shift_ends(X[:20], X, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_small_outlying_and_barely_separated_clusters_survive_the_shortcuts(seed):
+    rng, n_features = np.random.default_rng(seed), 1 + seed % 5
+    hops = rng.normal(size=(6, n_features))
+    centres = np.cumsum(hops * (rng.uniform(2, 5, 6) / np.linalg.norm(hops, axis=1))[:, None], 0)
+    owners = np.repeat(range(6), [400, 2, 150, 10, 1, 40])
+    spreads = rng.choice([0.05, 0.5, 1], (6, 1))
+    X = centres[owners] + spreads[owners] * rng.normal(size=(len(owners), n_features))
+    checked = np.r_[:400:40, 400:402, 402:552:15, 552:603]
+    found = ends(GaussianMeanShift(1).fit(X))[checked]
+    assert_allclose(found, mean_shift_ends(X[checked], X, 1), atol=1e-4)
+
+
+def test_leaps_across_a_plateau_end_where_plain_steps_do():
+    X = np.arange(60.0)[:, None] / 2
+    plain = X[:1]
+    for _ in range(3000):
+        plain = mean_shift_step(plain, X, 1)
+    with pytest.warns(ConvergenceWarning, match="3000"):
+        end, _, _ = climb(X, np.ones(len(X)), X[:1], max_iter=3000, tol=1e-4)
+    assert_allclose(end, plain, atol=2e-3)
 
 
 def test_a_point_joins_the_mode_it_climbs_to():
