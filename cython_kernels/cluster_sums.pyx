@@ -4,6 +4,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport uint8_t
+from scipy.linalg.cython_blas cimport dsyrk, dtrmm
 
 from interrupt cimport check_interrupt
 from vecmath cimport axpy, dot, fill, out_ptr, total, vexp, vlog
@@ -11,6 +12,7 @@ from vecmath cimport axpy, dot, fill, out_ptr, total, vexp, vlog
 cdef enum:
     ROWS = 256  # rows handled together, which are innermost
     STRIP = 32  # rows whose partial sums fit in registers
+    LEAST_DIMS_FOR_BLAS = 16
     WORK_BETWEEN_CHECKS = 200000
 
 
@@ -24,17 +26,26 @@ cdef inline void subtract_mean(
 
 
 cdef inline void subtract_squares(
-    const double* offsets,
+    double* offsets,
     const double* whitener,
     Py_ssize_t n_dims,
     Py_ssize_t n,
     bint diagonal,
     out_ptr logs,
 ) noexcept nogil:
-    """logs -= |whitener @ offsets|^2 / 2, in whole strips."""
+    """logs -= |whitener @ offsets|^2 / 2, in whole strips. `offsets` may be overwritten."""
     cdef double white[STRIP]
-    cdef double entry
+    cdef double entry, one = 1
     cdef Py_ssize_t strip, a, b, j
+    cdef int height = n, width = n_dims, stride = ROWS
+    if not diagonal and n_dims >= LEAST_DIMS_FOR_BLAS:  # which sees both arrays transposed
+        dtrmm(
+            "R", "U", "N", "N", &height, &width, &one, <double*>whitener, &width, offsets, &stride
+        )
+        for a in range(n_dims):
+            for j in range(n):
+                logs[j] -= 0.5 * offsets[a * ROWS + j] * offsets[a * ROWS + j]
+        return
     for strip in range((n + STRIP - 1) // STRIP):
         for a in range(n_dims):
             entry = whitener[a if diagonal else a * n_dims + a]
@@ -74,8 +85,28 @@ cdef inline void normalise(
             logs[k * ROWS + j] *= mass[j]
 
 
+cdef inline void add_wide_moments(
+    double* offsets, const double* shares, int n_dims, int n, double* first, double* second
+) noexcept nogil:
+    """Do as `add_moments` for full matrices, through BLAS."""
+    cdef double roots[ROWS]
+    cdef double one = 1
+    cdef Py_ssize_t a, j
+    cdef int stride = ROWS
+    for j in range(n):
+        roots[j] = sqrt(shares[j])
+    for a in range(n_dims):
+        first[a] += dot(shares, offsets + a * ROWS, n)
+        for j in range(n):
+            offsets[a * ROWS + j] *= roots[j]
+    dsyrk("U", "T", &n_dims, &n, &one, offsets, &stride, &one, second, &n_dims)
+    for a in range(n_dims):
+        for j in range(a):
+            second[j * n_dims + a] = second[a * n_dims + j]
+
+
 cdef inline void add_moments(
-    const double* offsets,
+    double* offsets,
     const double* shares,
     Py_ssize_t n_dims,
     Py_ssize_t n,
@@ -83,8 +114,12 @@ cdef inline void add_moments(
     double* first,
     double* second,
 ) noexcept nogil:
+    """Add the weighted sums of `offsets`, which may be overwritten, and of their products."""
     cdef double weighted[ROWS]
     cdef Py_ssize_t a, b, j
+    if not diagonal and n_dims >= LEAST_DIMS_FOR_BLAS:
+        add_wide_moments(offsets, shares, n_dims, n, first, second)
+        return
     for a in range(n_dims):
         for j in range(n):
             weighted[j] = shares[j] * offsets[a * ROWS + j]

@@ -30,6 +30,18 @@ def test_matches_scikit_learn_from_the_same_start(kind):
     assert_allclose(ours.trace_[-1], theirs.score(X) * len(X))
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_matches_scikit_learn_in_many_dimensions():
+    rng = np.random.default_rng(0)
+    wide = rng.normal(size=(601, 19)) @ rng.normal(size=(19, 19))
+    start = {"weights_init": [0.5] * 2, "precisions_init": [np.eye(19) / 19] * 2}
+    options = {"means_init": wide[:2], "max_iter": 4, "tol": 0, **start}
+    ours = GaussianMixture(2, **options).fit(wide)
+    theirs = mixture.GaussianMixture(2, reg_covar=0, **options).fit(wide)
+    assert_allclose(ours.covariances_, theirs.covariances_, atol=1e-8)
+    assert_allclose(ours.score_samples(wide), theirs.score_samples(wide), rtol=1e-8)
+
+
 def test_mean_field_reaches_scikit_learns_posterior():
     options = {
         "weight_concentration_prior": 1.0,
