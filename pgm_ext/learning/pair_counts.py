@@ -12,7 +12,7 @@ from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 
-_CELLS_PER_CHUNK = 2**19
+_CELLS_PER_CHUNK, _COUNTS_PER_GROUP = 2**19, 2**15
 # With more indicators to a column than this, tallying beats a matrix product.
 _MOST_INDICATORS = 8
 # Counts found by subtraction are zero if they are below this share of the total.
@@ -76,6 +76,11 @@ class PairCounter:
         step = max(_CELLS_PER_CHUNK // self.n_moments, 1024)
         return (slice(start, start + step) for start in range(0, n_rows, step))
 
+    def groups(self, n_tables: int) -> list[slice]:
+        """Split a stack of tables into runs that fit in the cache, to be handled at once."""
+        step = _COUNTS_PER_GROUP // self.n_states**2 + 1
+        return [slice(start, start + step) for start in range(0, n_tables, step)]
+
     def moments(self, codes: Codes, weights: FloatArray | None) -> FloatArray:
         """Return the moments of a chunk of complete rows."""
         if self.n_moments > _MOST_INDICATORS * len(self.cardinalities):
@@ -96,18 +101,18 @@ class PairCounter:
         return moments
 
     def expand(self, moments: FloatArray) -> FloatArray:
-        """Turn moments into counts."""
-        counts = self._expansion @ (self._expansion @ moments).T
-        counts *= counts > _ROUNDING * moments[0, 0]
+        """Turn moments into counts, or a stack of them into a stack."""
+        counts = _times(self._expansion, _times(self._expansion, moments).mT)
+        counts *= counts > _ROUNDING * moments[..., :1, :1]
         return np.abs(counts, out=counts)
 
     def sum_states(self, values: FloatArray) -> FloatArray:
-        """Sum the first axis over each column's states."""
-        return self._by_column @ values
+        """Sum the rows of a vector, a matrix or a stack of matrices over each column's states."""
+        return _times(self._by_column, values)
 
     def sum_blocks(self, values: FloatArray) -> FloatArray:
-        """Sum each block of a symmetric (S, S) array."""
-        return self.sum_states(self.sum_states(values).T)
+        """Sum each block of a symmetric (S, S) array, or of each in a stack."""
+        return self.sum_states(self.sum_states(values).mT)
 
     def spread(self, total: float) -> FloatArray:
         """Return the counts of `total` rows that are spread evenly over all joint states."""
@@ -123,6 +128,14 @@ class PairCounter:
         dependency_trees.tally_pairs(columns, self.offsets, np.ascontiguousarray(weights), counts)
         upper = counts[np.ix_(self._kept, self._kept)]
         return _bordered(upper + np.triu(upper, 1).T, upper.diagonal(), weights.sum())
+
+
+def _times(matrix: sparse.csr_array, values: FloatArray) -> FloatArray:
+    """Return `matrix @ values`, which scipy cannot do for a stack."""
+    if values.ndim < 3:
+        return matrix @ values
+    side_by_side = matrix @ values.swapaxes(0, 1).reshape(values.shape[1], -1)
+    return side_by_side.reshape(matrix.shape[0], len(values), -1).swapaxes(0, 1)
 
 
 def _gram(indicators: NDArray[np.bool_] | FloatArray, weights: FloatArray | None) -> FloatArray:

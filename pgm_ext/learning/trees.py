@@ -37,18 +37,19 @@ class Forests(NamedTuple):
 
 def fit_forests(
     counter: PairCounter,
-    counts: Sequence[FloatArray],
+    counts: FloatArray,
     *,
     penalty: float | None = None,
     shared: bool = False,
     root: int = 0,
 ) -> Forests:
-    """Return the most likely tree for each array of smoothed pair `counts`.
+    """Return the most likely tree for each of the smoothed pair `counts`, (K, S, S).
 
     With a `penalty`, in nats per parameter, only edges that gain more than they cost are kept.
     With `shared`, all the trees have one structure.
     """
-    gains = np.array([edge_gains(counter, table) for table in counts])
+    groups = counter.groups(len(counts))
+    gains = np.concatenate([edge_gains(counter, counts[group]) for group in groups])
     if penalty is not None:
         gains -= penalty * np.outer(counter.cardinalities - 1, counter.cardinalities - 1)
     if shared:
@@ -58,20 +59,20 @@ def fit_forests(
     parents, orders = maximum_forests(gains, root)
     if shared:
         parents, orders = np.tile(parents, (len(counts), 1)), np.tile(orders, (len(counts), 1))
-    tables = [conditional_tables(counter, *pair) for pair in zip(counts, parents, strict=True)]
-    return Forests(parents, orders, np.array(tables))
+    return Forests(parents, orders, conditional_tables(counter, counts, parents))
 
 
 def edge_gains(counter: PairCounter, counts: FloatArray) -> FloatArray:
-    """Return each pair's mutual information times the number of rows, (n, n).
+    """Return each pair's mutual information times the number of rows, (n, n) or (K, n, n).
 
     Margins come from each pair's own table, since smoothing may differ from pair to pair.
     """
-    margins = counter.sum_states(counts).T
+    margins = counter.sum_states(counts).mT
     totals = counter.sum_states(margins)
     singles = counter.sum_states(_x_log_x(margins))
-    gains = counter.sum_blocks(_x_log_x(counts)) - singles - singles.T + _x_log_x(totals)
-    return gains * np.divide(totals.min(), totals, out=np.zeros_like(totals), where=totals > 0)
+    gains = counter.sum_blocks(_x_log_x(counts)) - singles - singles.mT + _x_log_x(totals)
+    least = totals.min(axis=(-2, -1), keepdims=True)
+    return gains * np.divide(least, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
 def _x_log_x(values: FloatArray) -> FloatArray:
@@ -106,20 +107,22 @@ def maximum_forests(gains: FloatArray, root: int = 0) -> tuple[IntArray, IntArra
 
 
 def conditional_tables(counter: PairCounter, counts: FloatArray, parents: IntArray) -> FloatArray:
-    """Return one forest's tables. A parent's state that has no count gives a uniform column."""
+    """Return the tables of one forest, or of K forests given stacks of `counts` and `parents`.
+
+    A parent's state that has no count gives a uniform column.
+    """
     # A root takes the margin of its table with a child, which is smoothed as the others are.
-    partners = np.arange(len(parents))
-    children = np.flatnonzero(parents != NO_PARENT)
-    partners[parents[children]] = children
-    partners[children] = parents[children]
-    partner = partners[counter.column_of, None]
+    partners, linked = np.indices(parents.shape)[-1], parents != NO_PARENT
+    *forests, children = np.nonzero(linked)
+    partners[(*forests, parents[linked])] = children
+    partner = np.where(linked, parents, partners)[..., counter.column_of, None]
     given = np.arange(counter.cardinalities.max())
     columns = np.minimum(counter.offsets[partner] + given, counter.n_states - 1)
-    tables = np.take_along_axis(counts, columns, axis=1) * (given < counter.cardinalities[partner])
-    at_root = parents[counter.column_of] == NO_PARENT
+    tables = np.take_along_axis(counts, columns, axis=-1) * (given < counter.cardinalities[partner])
+    at_root = ~linked[..., counter.column_of]
     tables[at_root] = tables[at_root].sum(axis=1, keepdims=True)
-    tables += (counter.sum_states(tables) == 0)[counter.column_of]
-    return tables / counter.sum_states(tables)[counter.column_of]
+    tables += (counter.sum_states(tables) == 0)[..., counter.column_of, :]
+    return np.ascontiguousarray(tables / counter.sum_states(tables)[..., counter.column_of, :])
 
 
 def tree_network(schema: Schema, parents: IntArray, tables: FloatArray) -> DiscreteBayesianNetwork:

@@ -66,5 +66,5 @@ def chow_liu(
     own = counts.diagonal() + pseudo_count
     counts += pseudo_count * (counter.column_of[:, None] != counter.column_of)
     np.fill_diagonal(counts, own)
-    fitted = fit_forests(counter, [counts], penalty=edge_penalty, root=position)
+    fitted = fit_forests(counter, counts[None], penalty=edge_penalty, root=position)
     return tree_network(schema, fitted.parents[0], fitted.tables[0])

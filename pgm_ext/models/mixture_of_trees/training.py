@@ -98,7 +98,7 @@ class MixtureTask:
         counts = counter.expand(pooled) + self.prior
         gains = edge_gains(counter, counts)
         parents, orders = maximum_forests(gains * rng.exponential(size=(n_trees, *gains.shape)))
-        tables = np.array([conditional_tables(counter, counts, tree) for tree in parents])
+        tables = conditional_tables(counter, counts[None], parents)
         weights = np.full(n_trees, 1 / n_trees)
         return MixtureParameters(self.schema, weights, parents, orders, tables)
 
@@ -154,7 +154,9 @@ class MixtureTask:
 
     def maximize(self, parameters: MixtureParameters | None, statistics: Any) -> MixtureParameters:
         """Fit a tree to each component's moments."""
-        counts = [self.counter.expand(moments) + self.prior for moments in statistics]
+        counts = np.empty((len(statistics), self.counter.n_states, self.counter.n_states))
+        for group in self.counter.groups(len(counts)):
+            np.add(self.counter.expand(statistics[group]), self.prior, out=counts[group])
         forests = fit_forests(self.counter, counts, penalty=self.penalty, shared=self.shared)
         sizes = statistics[:, 0, 0]
         return MixtureParameters(self.schema, sizes / sizes.sum(), *forests)
