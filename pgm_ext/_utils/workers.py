@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
+from joblib import parallel_config
+
 from pgm_ext._utils.convergence import warn
 
 Raised: TypeAlias = list[tuple[str, type[Warning]]]
@@ -61,8 +63,8 @@ _recorder = _Recorder()
 
 
 def report(function: Callable[[Any], Any], items: Sequence[Any]) -> Report:
-    """Apply `function` to each item, and note the warnings."""
-    with _recorder.recording() as raised:
+    """Apply `function` to each item, and note the warnings. Nested work stays in this process."""
+    with _recorder.recording() as raised, parallel_config(backend="threading"):
         return Report([function(item) for item in items], raised)
 
 
