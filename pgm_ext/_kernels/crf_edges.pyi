@@ -12,6 +12,15 @@ def contract(
     to_above: FloatArray | None = ...,
     to_below: FloatArray | None = ...,
 ) -> None: ...
+def contract_grid(
+    shape: tuple[int, ...],
+    weights: FloatArray | None,
+    above: FloatArray | None,
+    below: FloatArray | None,
+    to_weights: FloatArray | None = ...,
+    to_above: FloatArray | None = ...,
+    to_below: FloatArray | None = ...,
+) -> None: ...
 def add_affinities(
     candidates: NDArray[np.int32],
     above: FloatArray,
@@ -23,3 +32,5 @@ def sum_features(
     candidates: NDArray[np.int32], above: FloatArray, below: FloatArray, shares: FloatArray
 ) -> FloatArray: ...
 def blur(neighbours: NDArray[np.int32], values: FloatArray) -> FloatArray: ...
+def lift(table: FloatArray, log_support: FloatArray) -> tuple[FloatArray, FloatArray]: ...
+def lower(table: FloatArray, support: FloatArray, parents: FloatArray) -> FloatArray: ...

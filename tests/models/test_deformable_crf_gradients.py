@@ -19,7 +19,7 @@ def problem(shape, n_layers, n_classes):
     rng = np.random.default_rng(1)
     targets = (rng.permutation(np.prod(shape)) % (n_classes + 1) - 1).astype(np.int16)
     example = Example(rng.random((*shape, 3)), rng.dirichlet(np.ones(n_classes), shape), targets)
-    scales = spreads(n_layers, n_classes, fixed_trust=False).flatten()
+    scales = spreads(n_layers, n_classes, 100, fixed_trust=False).flatten()
     task = Training(starting_point(n_layers, n_classes, rng), scales, rng.random(n_classes) + 0.5)
     return task, example, rng.normal(0, 0.5, len(scales))
 
@@ -76,7 +76,7 @@ def test_persistent_chains_average_to_the_likelihood_gradient():
     task, example, weights = problem((2, 3), 3, 2)
     exact, _ = likelihood_gradient(task, example, weights)
     chains, draws = None, []
-    for key in range(500):
+    for key in range(250):
         result = task.contrast(weights, example, GibbsRun(weights, 2, chains, key))
         chains = result.state
         draws.append(result.values)

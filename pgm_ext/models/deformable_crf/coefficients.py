@@ -79,7 +79,7 @@ def starting_point(n_layers: int, n_classes: int, rng: np.random.Generator) -> C
     start = Coefficients.zeros(n_layers, n_classes)
     start.affinities[:] = -1.0, -1.0, -0.4, -1.0, -1.0, 0.5, -2.0, -4.0
     start.loyalty[:] = 3.0
-    start.loyalty[:2] = 2.5, 1.5
+    start.loyalty[:2] = 3.0, 1.5
     start.trust[:] = 0.2
     start.votes[:] = 0.3, 0.2, 0.1, 0.1, 0.0
     start.consensus[:] = 0.3
@@ -88,17 +88,20 @@ def starting_point(n_layers: int, n_classes: int, rng: np.random.Generator) -> C
     return start
 
 
-def spreads(n_layers: int, n_classes: int, *, fixed_trust: bool) -> Coefficients:
+def spreads(n_layers: int, n_classes: int, n_images: int, *, fixed_trust: bool) -> Coefficients:
     """Return the scale of each coefficient's prior around the start, and so of its steps.
 
+    Those of single classes stay narrow until there are about ten images to a class.
     With `fixed_trust` the pixels' evidence keeps its strength. The likelihood would trade it for
     agreement between neighbours, which labels poorly.
     """
     free = 0.0 if fixed_trust else 1.0
     scales = Coefficients.zeros(n_layers, n_classes)
-    values = 1.0, 1.0, 0.2 * free, 0.3 * free, 1.0, 0.4, 0.02 * free, 0.05 * free, 0.3, 0.3
+    values = 1.5, 2.0, 0.2 * free, 0.5 * free, 1.0, 0.4, 0.02 * free, 0.05 * free, 0.3, 0.3
     for part, value in zip(scales, values, strict=True):
         part[:] = value
     scales.affinities[:, 2] = 0.3
     scales.calibration[:, -1] = 0.1
+    for part in scales[5:]:
+        part *= min(n_images / (10 * n_classes), 1.0) ** 0.75
     return scales

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pgm_ext._kernels import crf_edges
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.models.deformable_crf.coefficients import N_TRAITS, Coefficients
 from pgm_ext.models.deformable_crf.pyramid import COLOUR, LOG_MASS, POSITION, Level
@@ -63,15 +62,13 @@ class Context:
 
     def _hand_down(self, height: int, values: FloatArray, out: FloatArray) -> None:
         members = self.levels[height].members
-        candidates = self.levels[height - 1].layout.candidates[: len(members)]
-        crf_edges.contract(candidates, members, values, None, to_below=out)
+        self.levels[height - 1].layout.contract(members, values, None, to_below=out)
 
     def _gather(self, height: int, values: FloatArray) -> FloatArray:
         """Reverse `_hand_down`."""
         level = self.levels[height]
-        candidates = self.levels[height - 1].layout.candidates[: len(level.members)]
         sums = np.zeros((len(values), level.layout.ones.size))
-        crf_edges.contract(candidates, level.members, None, values, to_above=sums)
+        self.levels[height - 1].layout.contract(level.members, None, values, to_above=sums)
         return sums
 
 

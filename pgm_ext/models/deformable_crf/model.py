@@ -93,7 +93,7 @@ class DeformableCRF:
         *,
         classes: ArrayLike | None = None,
         n_layers: int | None = None,
-        balance: float = 0.25,
+        balance: float = 0.1,
         seed: Seed = 0,
     ) -> None:
         self.classes = None if classes is None else np.array(classes)
@@ -233,7 +233,7 @@ class DeformableCRF:
         weights = (shares > 0) * np.maximum(shares, 0.02 / n_classes) ** -self.balance
         return Training(
             starting_point(n_layers, n_classes, rng),
-            spreads(n_layers, n_classes, fixed_trust=fixed_trust).flatten(),
+            spreads(n_layers, n_classes, len(examples), fixed_trust=fixed_trust).flatten(),
             weights / (weights @ shares),
             default_penalty(examples),
         )

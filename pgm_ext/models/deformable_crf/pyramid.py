@@ -28,6 +28,15 @@ class Layout(NamedTuple):
     centres: FloatArray  # (2, n): rows and columns, in units of the spacing of the layer above
     ones: FloatArray  # (1, n)
 
+    def contract(
+        self, shares: FloatArray, above: FloatArray | None, below: FloatArray | None, **to: Any
+    ) -> None:
+        """Run `crf_edges.contract` over all four candidates, or the first if `shares` has one."""
+        if len(shares) == 1:
+            crf_edges.contract(self.candidates[:1], shares, above, below, **to)
+        else:
+            crf_edges.contract_grid(self.shape, shares, above, below, **to)
+
 
 class Level(NamedTuple):
     """A layer of regions.
@@ -107,14 +116,11 @@ def _pool(level: Level, *, softly: bool) -> Level:
 
 def _average(level: Level, layout: Layout, shares: FloatArray, classes: FloatArray) -> Level:
     """Average the nodes and `classes` of `level` into as many candidates as `shares` has rows."""
-    candidates, weights = (
-        level.layout.candidates[: len(shares)],
-        shares * np.exp(level.nodes[LOG_MASS]),
-    )
+    weights = shares * np.exp(level.nodes[LOG_MASS])
     sums = np.zeros((6 + len(classes), layout.ones.size))
     parts = (level.nodes[:LOG_MASS], level.layout.ones, classes)
     for below, above in zip(parts, (sums[:LOG_MASS], sums[LOG_MASS:6], sums[6:]), strict=True):
-        crf_edges.contract(candidates, weights, None, below, to_above=above)
+        level.layout.contract(weights, None, below, to_above=above)
     masses = sums[LOG_MASS].copy()
     sums *= 1 / masses
     sums[POSITION] /= 2

@@ -31,7 +31,7 @@ class Scene:
         self.levels = build_pyramid(image, probabilities, n_layers)
         pixels = self.levels[0]
         self.palette = build_palette(pixels)
-        self.logs = pixels.classes  # which nothing needs any longer
+        self.logs = pixels.classes  # overwritten, as the pixels' probabilities have been pooled
         np.log(np.add(self.logs, _FLOOR, out=self.logs), out=self.logs)
         roots = {h: np.sqrt(self.levels[h].classes) for h in range(1, n_layers)}
         self.parents = [level.as_parents() for level in self.levels[1:]]
@@ -115,5 +115,5 @@ def _log_tables(coefficients: Coefficients) -> FloatArray:
 def _distances(level: Level, roots: FloatArray, roots_above: FloatArray) -> FloatArray:
     """Return the squared Hellinger distance along each edge, from the probabilities' roots."""
     overlaps = np.zeros(level.layout.candidates.shape)
-    crf_edges.contract(level.layout.candidates, None, roots_above, roots, to_weights=overlaps)
+    crf_edges.contract_grid(level.layout.shape, None, roots_above, roots, to_weights=overlaps)
     return 1 - overlaps

@@ -23,7 +23,7 @@ from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics, count_state
 
 _PRIOR_STRENGTH = 0.02  # the default penalty, per pixel of one fully labelled image
-_PIXEL_VISITS = 40e6  # the default length of training, within the next limits
+_PIXEL_VISITS = 30e6  # the default length of training, within the next limits
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _ENGINE_SWEEPS = 5  # for an engine whose options are left open
 _CLAMPED_SWEEPS = 3  # by which a new Markov chain settles on the labels
@@ -43,9 +43,10 @@ class Example(NamedTuple):
 
 
 def default_penalty(examples: Sequence[Example]) -> float:
-    """Return a penalty worth a fixed number of images, since an image's pixels are far from
-    independent. It is worth more of them where labels are sparse.
-    """  # noqa: D205
+    """Return a penalty worth a fixed number of images, or more where labels are sparse.
+
+    Counting pixels would overrate the data, since those of one image are far from independent.
+    """
     sizes = [math.sqrt((x.targets >= 0).sum() * len(x.targets)) for x in examples]
     return _PRIOR_STRENGTH * float(np.mean(sizes))
 
@@ -84,7 +85,7 @@ class Training(MarginalTask[Example]):
         """Visit a fixed number of pixels, a few images to a step once there are many."""
         n_epochs = round(_PIXEL_VISITS / sum(len(batch.targets) for batch in batches))
         n_epochs = min(max(n_epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
-        return Schedule(n_epochs, batch_size or min(1 + len(batches) // 100, 4), 0.05)
+        return Schedule(n_epochs, batch_size or min(1 + len(batches) // 150, 4), 0.05)
 
     def log_marginals(self, weights: Weights, batch: Example, n_sweeps: int) -> Gradient:
         """Return the weighted sum of the labels' log marginals."""

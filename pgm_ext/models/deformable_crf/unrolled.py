@@ -1,6 +1,6 @@
 """A fixed number of sweeps of structured mean field, recorded so that they can be reversed.
 
-The passes are those of `StructuredMeanField` with ``tol=0``, on the same kernels between layers.
+The passes are those of `StructuredMeanField` with ``tol=0``, for layers that are halving grids.
 Within a layer, with u the support for a node's states and g = table @ u, it sends up log g and
 believes ``u * (table.T @ (parents / g))``. All lists have an entry per layer, top first.
 """
@@ -19,7 +19,6 @@ class _Lift(NamedTuple):
     """A layer's support, in a scale that cancels."""
 
     support: FloatArray  # (K, n): u
-    sums: FloatArray  # (K + 1, n): g
     logs: FloatArray  # (K + 1, n): log g
 
 
@@ -76,32 +75,36 @@ class Unrolled:
         lifts = [self._leaves]
         for depth in range(len(self.layers) - 1, 0, -1):
             above = self.layers[depth - 1].log_evidence.copy()
-            forest_sweeps.send(self.layers[depth].candidates, choices[depth], lifts[-1].logs, above)
+            shape = self.layers[depth].shape
+            crf_edges.contract_grid(shape, choices[depth], None, lifts[-1].logs, to_above=above)
             lifts.append(_lift(self._tables[depth - 1], above))
         return _Ascent(choices, lifts[::-1])
 
     def _descend(self, ascent: _Ascent, *, choosing: bool) -> _Descent:
         descent = _Descent([], [], [])
-        above = ascent.lifts[0].support  # the top layer reads only its number of rows
-        for layer, table, choices, lift in zip(self.layers, self._tables, *ascent, strict=True):
-            shares = choices.copy() if choosing else choices
-            log_prior = layer.log_prior if choosing else None
-            parents = None if choosing and lift is self._leaves else np.empty(lift.sums.shape)
-            forest_sweeps.choose(layer.candidates, log_prior, lift.logs, above, shares, parents)
-            descent.choices.append(shares)
-            if parents is not None:
-                parents /= lift.sums
-                above = table.T @ parents
-                above *= lift.support
-                descent.ratios.append(parents)
-                descent.beliefs.append(above)
+        for layer, table, shares, lift in zip(self.layers, self._tables, *ascent, strict=True):
+            above = descent.beliefs[-1] if descent.beliefs else None
+            chosen = _choose(layer, lift, above) if choosing and above is not None else shares
+            descent.choices.append(chosen)
+            if not (choosing and lift is self._leaves):
+                ratios = np.zeros(lift.logs.shape)
+                ratios[-1] = chosen[-1]
+                if above is not None:
+                    crf_edges.contract_grid(layer.shape, chosen, above, None, to_below=ratios)
+                descent.beliefs.append(crf_edges.lower(table, lift.support, ratios))
+                descent.ratios.append(ratios)
         return descent
 
 
+def _choose(layer: ForestLayer, lift: _Lift, above: FloatArray) -> FloatArray:
+    logits = layer.log_prior.copy()
+    logits[-1] += lift.logs[-1]
+    crf_edges.contract_grid(layer.shape, None, above, lift.logs, to_weights=logits)
+    return forest_sweeps.softmax(logits)
+
+
 def _lift(table: FloatArray, log_support: FloatArray) -> _Lift:
-    support = forest_sweeps.softmax(log_support)
-    sums = table @ support
-    return _Lift(support, sums, np.log(sums))
+    return _Lift(*crf_edges.lift(table, log_support))
 
 
 class _Reversal:
@@ -143,17 +146,17 @@ class _Reversal:
     ) -> None:
         """Reverse a descent; `by_chosen` is None for the last, which kept the ascent's choices."""
         for depth in range(len(self.layers) - 1, 0, -1):
-            candidates, above = self.layers[depth].candidates, descent.beliefs[depth - 1]
+            shape, above = self.layers[depth].shape, descent.beliefs[depth - 1]
             shares, by_shares = descent.choices[depth], (by_chosen or slopes.choices)[depth]
             by_above = np.zeros(above.shape)
             if depth < len(descent.beliefs):
                 by_parents = self._undo_lower(depth, ascent, descent, slopes, by_beliefs)
-                crf_edges.contract(candidates, shares, above, by_parents, by_shares, by_above)
+                crf_edges.contract_grid(shape, shares, above, by_parents, by_shares, by_above)
                 by_shares[-1] += by_parents[-1]
             if by_chosen is not None:
                 by_logits, by_lifted = _undo_softmax(shares, by_shares), slopes.lifted[depth]
                 lifted = ascent.lifts[depth].logs
-                crf_edges.contract(candidates, by_logits, above, lifted, None, by_above, by_lifted)
+                crf_edges.contract_grid(shape, by_logits, above, lifted, None, by_above, by_lifted)
                 by_lifted[-1] += by_logits[-1]
                 self.by_priors[depth] += by_logits
             by_beliefs = by_above
@@ -172,7 +175,7 @@ class _Reversal:
         weighted = by_beliefs * lift.support
         by_parents: FloatArray = self.tables[depth] @ weighted
         slopes.lifted[depth] -= ratios * by_parents
-        by_parents /= lift.sums
+        by_parents /= self.tables[depth] @ lift.support
         self.by_tables[depth] += ratios @ weighted.T
         slopes.support[depth] += np.multiply(by_beliefs, descent.beliefs[depth], out=weighted)
         return by_parents
@@ -182,8 +185,8 @@ class _Reversal:
             self._undo_lift(depth - 1, ascent, slopes)
             by_above = slopes.support[depth - 1]
             self.by_evidence[depth - 1] += by_above
-            crf_edges.contract(
-                layer.candidates,
+            crf_edges.contract_grid(
+                layer.shape,
                 ascent.choices[depth],
                 by_above,
                 ascent.lifts[depth].logs,
@@ -192,7 +195,8 @@ class _Reversal:
             )
 
     def _undo_lift(self, depth: int, ascent: _Ascent, slopes: _Slopes) -> None:
-        support, sums, _ = ascent.lifts[depth]
+        support = ascent.lifts[depth].support
+        sums = self.tables[depth] @ support
         by_sums = np.divide(slopes.lifted[depth], sums, out=slopes.lifted[depth])
         self.by_tables[depth] += by_sums @ support.T
         by_support = self.tables[depth].T @ by_sums
