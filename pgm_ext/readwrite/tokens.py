@@ -31,6 +31,7 @@ class Tokens:
         self._path = path
         self._text = _COMMENT.sub("", Path(path).read_text("utf-8-sig", errors="replace"))
         self._words = self._text.split()
+        self._is_plain = _is_plain(self._text)
         self.position = 0
 
     @property
@@ -60,7 +61,8 @@ class Tokens:
         """Read `n` whole numbers, from `minimum` to just under `below`."""
         numbers: list[int] = []
         for word in self.words(n, what):
-            number = int(word) if word.isdecimal() and len(word) <= _MOST_DIGITS else -1
+            is_number = word.isdecimal() and word.isascii() and len(word) <= _MOST_DIGITS
+            number = int(word) if is_number else -1
             if number < minimum or (below is not None and number >= below):
                 limits = f"from {minimum} to {10**_MOST_DIGITS if below is None else below - 1:,}"
                 raise self.error(
@@ -79,7 +81,7 @@ class Tokens:
         words = self.words(n, what)
         with suppress(ValueError):
             values = np.array(words, dtype=float)
-            if values.min() > 0 and values.max() < np.inf:
+            if self._is_plain and values.min() > 0 and values.max() < np.inf:
                 return values
         for word in dict.fromkeys(words):
             if not _is_weight(word):
@@ -97,7 +99,14 @@ class Tokens:
             raise self.error(f"found {found} after {what}", self.position)
 
 
+def _is_plain(text: str) -> bool:
+    """Tell whether `text` is free of what only Python reads as numbers: ``1_0``, other scripts."""
+    return text.isascii() and "_" not in text
+
+
 def _is_weight(word: str) -> bool:
+    if not _is_plain(word):
+        return False
     try:
         value = float(word)
     except ValueError:

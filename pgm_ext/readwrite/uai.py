@@ -3,9 +3,7 @@
 import itertools
 import math
 import reprlib
-import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -22,6 +20,7 @@ from pgm_ext.networks.domain import state_order
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
+from pgm_ext.readwrite.atomic import replacing
 from pgm_ext.readwrite.tokens import PathLike, Tokens
 
 _BYTES_PER_STATE = 200  # in the lists and dictionaries of a DiscreteFactor
@@ -144,7 +143,8 @@ def _conditionals(tokens: Tokens, factors: list[_Factor], n_variables: int) -> l
 
 
 def _is_conditional(table: FloatArray) -> bool:
-    return bool(abs(table.sum(axis=-1) - 1).max() <= _SUM_TOLERANCE + 1e-5)
+    sums = np.minimum(table, 2).sum(axis=-1)  # capped, so that they cannot overflow
+    return bool(abs(sums - 1).max() <= _SUM_TOLERANCE + 1e-5)
 
 
 def _bayesian_network(factors: list[_Factor], tokens: Tokens) -> DiscreteBayesianNetwork:
@@ -245,22 +245,12 @@ def write_uai(model: Any, path: PathLike) -> list[Variable]:
     tables = form.to_tables() if isinstance(form, ArrayNetwork) else form
     variables = list(tables.domain.variables)
     numbered = [_name(variable) for variable in range(len(variables))]
-    if set(variables) == set(
-        numbered
-    ):  # they keep their numbers, in whatever order they were added
+    if set(variables) == set(numbered):
+        # They keep their numbers, in whatever order they were added.
         variables = list(numbered)
     lines = _lines(tables, _values(model, tables), [tables.domain.index(v) for v in variables])
-
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.uai")
-    try:
-        with draft.open("x", encoding="ascii", newline="\n") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.writelines(f"{line}\n".encode("ascii") for line in lines)
     return variables
 
 
