@@ -1,0 +1,167 @@
+"""Between Python objects and JSON with pooled arrays, by way of an allow-list of layouts."""
+
+import math
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgm_ext._utils.checks import check_count
+from pgm_ext.persistence.archive import POOL_TYPES, Contents
+
+
+class Layout(NamedTuple):
+    """How objects of exactly one class are saved, as ``{"type": tag, field: value, ...}``.
+
+    Attributes
+    ----------
+    tag
+        The class's name in files, which never changes.
+    cls
+        The class.
+    describe
+        Gives an object's fields, each of which is saved in its turn.
+    build
+        Takes those fields as keywords, checks them and returns the object.
+    """
+
+    tag: str
+    cls: type
+    describe: Callable[[Any], Mapping[str, Any]]
+    build: Callable[..., Any]
+
+
+def attributes(names: str) -> Callable[[Any], dict[str, Any]]:
+    """Return a `describe` that reads the attributes in `names`, which spaces separate."""
+    return lambda value: {name: getattr(value, name) for name in names.split()}
+
+
+def record(
+    tag: str, cls: type, fields: str, check: Callable[[Any], object] | None = None
+) -> Layout:
+    """Return the layout of a class whose constructor takes its attributes as keywords."""
+    return estimator(tag, cls, fields, "", check)
+
+
+def estimator(
+    tag: str, cls: type, options: str, learned: str, check: Callable[[Any], object] | None
+) -> Layout:
+    """Return the layout of a class that is built from `options` and gains `learned` attributes."""
+
+    def describe(model: Any) -> dict[str, Any]:
+        return attributes(options)(model) | present(model, learned)
+
+    def build(**fields: Any) -> Any:
+        model = cls(**{name: fields.pop(name) for name in options.split()})
+        restore(model, learned, fields)
+        if check and (fields or not learned):
+            check(model)
+        return model
+
+    return Layout(tag, cls, describe, build)
+
+
+def present(model: Any, names: str) -> dict[str, Any]:
+    """Return those of the attributes in `names` that a model has."""
+    return {name: vars(model)[name] for name in names.split() if name in vars(model)}
+
+
+def restore(model: Any, names: str, fields: Mapping[str, Any]) -> None:
+    """Set `fields` as attributes, if they are all among `names`."""
+    if unknown := fields.keys() - set(names.split()):
+        raise ValueError(f"A {type(model).__name__} has no field {min(unknown)!r}.")
+    for name, value in fields.items():
+        setattr(model, name, value)
+
+
+class Codec:
+    """Encodes and decodes JSON's own values, numeric arrays, and the classes of some layouts."""
+
+    def __init__(self, layouts: Iterable[Layout]) -> None:
+        self._by_class = {layout.cls: layout for layout in layouts}
+        self._by_tag = {layout.tag: layout for layout in self._by_class.values()}
+
+    def encode(self, model: Any) -> Contents:
+        """Describe a model, or raise a `TypeError` that names what cannot be saved."""
+        pools = _PoolWriter()
+        return Contents(self._encode(model, pools, type(model).__name__), pools.joined())
+
+    def decode(self, contents: Contents) -> Any:
+        """Build the model, which shares no memory with `contents`."""
+        return self._decode(contents.model, _PoolReader(contents.pools))
+
+    def _encode(self, value: Any, pools: "_PoolWriter", place: str) -> Any:
+        cls = type(value)
+        if value is None or cls in (bool, int, str) or (cls is float and math.isfinite(value)):
+            return value
+        if cls is list:
+            return [self._encode(item, pools, place) for item in value]
+        if cls is np.ndarray and value.dtype.name in POOL_TYPES:
+            return {"type": "array", **pools.add(value)}
+        if cls not in self._by_class:
+            raise TypeError(
+                f"Cannot save {repr(value)[:200]}, in {place}: the format does not hold the type "
+                f"{cls.__name__}."
+            )
+        layout = self._by_class[cls]
+        node = {"type": layout.tag}
+        for name, field in layout.describe(value).items():
+            inner = place if name in ("items", "keys", "values") else f"{place}.{name}"
+            node[name] = self._encode(field, pools, inner)
+        return node
+
+    def _decode(self, node: Any, pools: "_PoolReader") -> Any:
+        if isinstance(node, list):
+            return [self._decode(item, pools) for item in node]
+        if not isinstance(node, dict):
+            return node
+        tag = node.get("type")
+        build = pools.take if tag == "array" else self._layout(tag).build
+        fields = {name: self._decode(node[name], pools) for name in node if name != "type"}
+        try:
+            return build(**fields)
+        except KeyError as error:
+            raise ValueError(f"A {tag} lacks or does not know {error}.") from None
+
+    def _layout(self, tag: Any) -> Layout:
+        if not isinstance(tag, str) or tag not in self._by_tag:
+            raise ValueError(f"It holds the unknown type {reprlib.repr(tag)}.")
+        return self._by_tag[tag]
+
+
+class _PoolWriter:
+    """Joins arrays by dtype, as a zip member for each of a network's tables would be slow."""
+
+    def __init__(self) -> None:
+        self._parts: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
+        self._sizes: Counter[str] = Counter()
+
+    def add(self, array: NDArray[Any]) -> dict[str, Any]:
+        dtype = array.dtype.name
+        fields = {"dtype": dtype, "shape": list(array.shape), "start": self._sizes[dtype]}
+        self._parts[dtype].append(array.ravel())
+        self._sizes[dtype] += array.size
+        return fields
+
+    def joined(self) -> dict[str, NDArray[Any]]:
+        pools = self._parts.items()
+        return {name: np.concatenate(parts, dtype=POOL_TYPES[name]) for name, parts in pools}
+
+
+class _PoolReader:
+    """Hands out copies of the pools' entries, and no more of them than there are."""
+
+    def __init__(self, pools: Mapping[str, NDArray[Any]]) -> None:
+        self._pools = pools
+        self._n_left = {name: len(pool) for name, pool in pools.items()}
+
+    def take(self, dtype: str, shape: list[int], start: int) -> NDArray[Any]:
+        size = math.prod(check_count(side, "An array's side", minimum=0) for side in shape)
+        pool, start = self._pools[dtype], check_count(start, "An array's start", minimum=0)
+        self._n_left[dtype] -= size
+        if self._n_left[dtype] < 0 or start + size > len(pool):
+            raise ValueError(f"An array of shape {shape} needs more entries than the file holds.")
+        return pool[start : start + size].reshape(shape).astype(dtype)
