@@ -164,7 +164,8 @@ def fit_affinities(
     """Raise Σ choices · log prior by iterative scaling, none of whose steps lowers it."""
 
     def per_class(values: FloatArray) -> FloatArray:
-        return np.bincount(classes.ravel() + 1, values.ravel(), len(affinities) + 1)[1:]
+        sums = np.bincount(classes.ravel() + 1, values.ravel(), len(affinities) + 1)
+        return sums[1:].astype(float)
 
     n_images = choices.sum(axis=0)
     wanted = per_class(np.maximum(choices, _FLOOR * n_images))
