@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 from typing import Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from pgm_ext.persistence.codec import Layout, attributes, record
 _LONGEST_RANGE = 2**20
 _LISTED_DTYPE = re.compile(r"\|O|<U\d{1,6}|\|S\d{1,6}|<[Mm]8(\[\w{1,8}\])?")
 _DATE, _TIME = "year month day", "hour minute second microsecond tzinfo fold"
+_known_zones = cache(available_timezones)
 
 
 def _wrapped(tag: str, cls: type, unwrap: Callable[[Any], Any], wrap: Any = None) -> Layout:
@@ -81,10 +83,9 @@ def _timestamp(utc: NDArray[Any], tzinfo: dt.tzinfo | None) -> pd.Timestamp:
 
 
 def _zone(key: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(key)
-    except (KeyError, OSError, ImportError):
-        raise ValueError(f"The time zone {key!r} is not known on this machine.") from None
+    if key not in _known_zones():  # ZoneInfo would search the disk and tzdata's modules for it
+        raise ValueError(f"The time zone {key!r} is not known on this machine.")
+    return ZoneInfo(key)
 
 
 def _labels(labels: list[Any]) -> pd.Index:
