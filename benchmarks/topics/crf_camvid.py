@@ -48,7 +48,7 @@ def run():
         "Labelling CamVid",
         "The 233 test images at 160x120, in per cent, without void pixels. All methods refine the "
         "probabilities of one small neural classifier. Those of the 367 training images are out of "
-        "sample. The rivals are tuned for accuracy on every eighteenth of them, by coordinate search. "
+        "sample. The rivals are tuned for accuracy on every 18th of them, by coordinate search. "
         "The peak memory is that of the whole study.",
         COLUMNS,
     )

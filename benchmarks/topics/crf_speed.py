@@ -31,7 +31,7 @@ def run():
     table = Table(
         "Labelling one image",
         "CPU time from image and probabilities to labels. The dense CRF is pydensecrf2 with five "
-        "iterations. The models differ, so their answers are compared by accuracy in another table.",
+        "iterations. The models differ, so another table compares their accuracy.",
         ["Image", "Size", "Classes", "DeformableCRF", "Per pixel", "Dense CRF", "Speed-up"],
     )
     for name, model, image, probabilities in cases():

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
@@ -11,7 +12,7 @@ from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.models.deformable_crf.inputs import read_image
 from pgm_ext.networks.forest_layers import root_labels
-from pgm_ext.plot._axes import Axes, axes_or_new, literal
+from pgm_ext.plot._axes import axes_or_new, literal
 
 
 def plot_labelling(

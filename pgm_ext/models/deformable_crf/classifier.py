@@ -34,7 +34,7 @@ class Units:
     def features(self, image: Array) -> Array:
         """Return (H · W, F) intensities, edges and textures at several scales."""
         try:
-            from skimage.feature import multiscale_basic_features  # noqa: PLC0415
+            from skimage.feature import multiscale_basic_features
         except ImportError as error:
             raise ImportError(
                 "Without probabilities, DeformableCRF needs scikit-image for a classifier of its "

@@ -56,13 +56,13 @@ class Coefficients(NamedTuple):
     @classmethod
     def zeros(cls, n_layers: int, n_classes: int) -> Self:
         """Return coefficients that are all zero."""
-        shapes = [
+        shapes: list[int | tuple[int, ...]] = [
             *((n_layers, 8), n_layers, 1, N_VOTES, n_layers),
             *((n_layers, n_classes + 1, n_classes), (n_classes, n_classes + 1)),
             *((N_VOTES, n_classes), (n_layers, n_classes + N_HIDDEN, 4 * n_classes + N_TRAITS)),
             (n_classes, N_HIDDEN),
         ]
-        return cls(*map(np.zeros, shapes))
+        return cls(*(np.zeros(shape) for shape in shapes))
 
     def flatten(self) -> FloatArray:
         """Return all the coefficients in one array."""
@@ -71,7 +71,7 @@ class Coefficients(NamedTuple):
     def refilled(self, flat: FloatArray) -> Self:
         """Return coefficients of these shapes, from the result of `flatten`."""
         pieces = np.split(flat, np.cumsum([part.size for part in self[:-1]]))
-        return self._make(new.reshape(old.shape) for new, old in zip(pieces, self, strict=True))
+        return type(self)(*(new.reshape(old.shape) for new, old in zip(pieces, self, strict=True)))
 
 
 def starting_point(n_layers: int, n_classes: int, rng: np.random.Generator) -> Coefficients:

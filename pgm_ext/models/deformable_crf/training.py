@@ -152,10 +152,12 @@ class Training(MarginalTask[Example]):
         """Run an engine afresh: beliefs kept for every image would outweigh the data."""
         scene, coefficients = self._scene(batch), self.coefficients(weights)
         layers = scene.layers(coefficients)
-        engine = engine or StructuredMeanField
-        if isinstance(engine, type) and issubclass(engine, VariationalEngine):
-            engine = partial(engine, max_iter=_ENGINE_SWEEPS)
-        result = engine(LayeredForest(_clamp(layers, batch) if clamp else layers)).expect()
+        factory: Any = engine or StructuredMeanField
+        if isinstance(factory, type) and issubclass(factory, VariationalEngine):
+            factory = partial(factory, max_iter=_ENGINE_SWEEPS)
+        result: Expectations = factory(
+            LayeredForest(_clamp(layers, batch) if clamp else layers)
+        ).expect()
         gradient = self._by_weights(scene, coefficients, result.statistics)
         return result._replace(statistics=gradient, state=None)
 
