@@ -1,11 +1,11 @@
 """The concave-convex procedure on a region graph."""
 
-from collections import deque
 from functools import cached_property
 
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.extrapolation import Extrapolation
 from pgm_ext.inference.regions.runs import RegionMessages
 
 _INNER_SHARE = 1e-3  # the disagreement that the inner loop may leave, as a share of the last step
@@ -17,9 +17,6 @@ _ROUNDING = 1e-14  # of the objective, relative to the size of its terms
 _PLAIN_SWEEPS = 30
 _BATCH_SWEEPS = 6  # even, so that every batch takes the same directions
 _MOST_BATCHES = 300
-_MEMORY = 16  # batches, unless they would pass the entries below
-_MOST_REMEMBERED = 2**24
-_LONGEST_JUMP = 4.0  # in nats
 
 
 class DoubleLoop(RegionMessages):
@@ -96,37 +93,26 @@ class DoubleLoop(RegionMessages):
             return gap
         # Where they crawl, the objective's error is as large as the disagreement, not its square.
         tolerance = max(min(tolerance, _CRAWLING_SHARE * self.step**2), _TIGHTEST)
-        memory = max(min(_MEMORY, _MOST_REMEMBERED // len(self.messages)), 2)
-        history: deque[tuple[FloatArray, FloatArray]] = deque(maxlen=memory)
+        history = Extrapolation(len(self.messages))
         dual, reach = np.inf, 1.0
         for _ in range(_MOST_BATCHES):
             if gap < tolerance:
                 break
             messages, logs = self.messages.copy(), self.logs.copy()
-            if jumps := len(history) > 1:
-                self._restore(messages + reach * self._jump(history), logs)
+            if jumps := history.n_changes > 0:
+                self._restore(messages + reach * history.leap(), logs)
             start = self.messages.copy()
             new_gap = self._pass(self._kept, anchors, _BATCH_SWEEPS, tolerance)
             new_dual = self._dual(anchors)
             if jumps and new_dual > dual + self._noise:
                 self._restore(messages, logs)
-                history.clear()
+                history = Extrapolation(len(self.messages))
                 reach /= 2
             else:
-                history.append((self.messages.copy(), self.messages - start))
+                scales = np.exp(self.logs / 2)[self._message_entries]
+                history.record(self.messages, (self.messages - start) * scales)
                 gap, dual, reach = new_gap, new_dual, min(reach * 1.5, 1.0)
         return gap
-
-    def _jump(self, history: deque[tuple[FloatArray, FloatArray]]) -> FloatArray:
-        """Return the way from the latest messages to the mixture whose batch would move least."""
-        ends, moves = (np.array(column) for column in zip(*history, strict=True))
-        moves *= np.exp(self.logs / 2)[self._message_entries]
-        changes = moves[:-1] - moves[-1]
-        gram = changes @ changes.T
-        gram.flat[:: len(gram) + 1] *= 1 + 1e-10
-        gram.flat[:: len(gram) + 1] += 1e-300
-        jump = np.linalg.solve(gram, -changes @ moves[-1]) @ (ends[:-1] - ends[-1])
-        return jump / max(abs(jump).max() / _LONGEST_JUMP, 1)
 
     def _restore(self, messages: FloatArray, logs: FloatArray) -> None:
         self.messages[:], self.logs[:] = messages, logs

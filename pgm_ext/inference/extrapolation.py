@@ -18,16 +18,16 @@ class Extrapolation:
         self._point_changes, self._residual_changes = np.empty((2, depth, size))
         self._gram = np.empty((depth, depth))
         self._last: tuple[FloatArray, FloatArray] | None = None
-        self._n_changes = 0
+        self.n_changes = 0
 
     def record(self, point: FloatArray, residual: FloatArray) -> None:
         """Note where a step ended, and a residual that is zero at the fixed point."""
         if self._last is not None:
-            row = self._n_changes % len(self._point_changes)
+            row = self.n_changes % len(self._point_changes)
             np.subtract(point, self._last[0], out=self._point_changes[row])
             np.subtract(residual, self._last[1], out=self._residual_changes[row])
-            self._n_changes += 1
-            known = slice(self._n_changes)
+            self.n_changes += 1
+            known = slice(self.n_changes)
             overlaps = self._residual_changes[known] @ self._residual_changes[row]
             # Each step's ridge is relative to itself, or early long steps would drown late ones.
             overlaps[row] = overlaps[row] * (1 + _RIDGE) + 1e-100
@@ -36,9 +36,9 @@ class Extrapolation:
 
     def leap(self) -> FloatArray | float:
         """Return the move from the last point to the mixture of points with the least residual."""
-        if self._last is None or not self._n_changes:
+        if self._last is None or not self.n_changes:
             return 0.0
-        known = slice(self._n_changes)
+        known = slice(self.n_changes)
         overlaps = self._residual_changes[known] @ self._last[1]
         move = -np.linalg.solve(self._gram[known, known], overlaps) @ self._point_changes[known]
         return move / max(abs(move).max(initial=0) / _LONGEST_LEAP, 1)
