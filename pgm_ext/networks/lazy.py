@@ -20,15 +20,28 @@ _FACTOR_OVERHEAD = 1700  # bytes in a DiscreteFactor besides its values
 _LARGEST_LOG_PEAK = 100.0
 
 
-class LazyGraph(ABC):
-    """What makes a pgmpy graph class read-only, with nodes that come from a `Domain` on demand.
+class ReadOnlyGraph:
+    """What makes a pgmpy graph class refuse edits. It goes before that class among the bases."""
 
-    It goes before that class among the bases. A subclass supplies networkx's adjacency
-    dictionaries as cached properties.
+    _editable_copy: ClassVar[str]  # the name of the method that gives one
+
+    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"A {type(self).__name__} is read-only; {self._editable_copy}() gives an editable copy."
+        )
+
+    add_node = add_nodes_from = remove_node = remove_nodes_from = _refuse_edit
+    add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
+    remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
+
+
+class LazyGraph(ReadOnlyGraph, ABC):
+    """A read-only pgmpy graph whose nodes come from a `Domain` on demand.
+
+    A subclass supplies networkx's adjacency dictionaries as cached properties.
     """
 
     domain: Domain
-    _editable_copy: ClassVar[str]  # the name of the method that gives one
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""
@@ -86,15 +99,6 @@ class LazyGraph(ABC):
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
         return state | {"graph": dict(self.graph), "__networkx_cache__": {}}
-
-    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            f"A {type(self).__name__} is read-only; {self._editable_copy}() gives an editable copy."
-        )
-
-    add_node = add_nodes_from = remove_node = remove_nodes_from = _refuse_edit
-    add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
-    remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
 
 
 class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):

@@ -31,11 +31,12 @@ from pgm_ext.models.factorial_hmm.sampling import Sample, draw_sample
 from pgm_ext.models.factorial_hmm.sources import learn_sources, split_total
 from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.forms import as_form
+from pgm_ext.networks.lazy import ReadOnlyGraph
 
 _Result = TypeVar("_Result")
 
 
-class FactorialHMM(DynamicBayesianNetwork):
+class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     """Independent Markov chains whose means add up in one Gaussian output.
 
     At step t, chain m is in state s_tm, and y_t ~ N(Σ_m mean_m(s_tm), covariance) (Ghahramani and
@@ -71,6 +72,8 @@ class FactorialHMM(DynamicBayesianNetwork):
     >>> model.decode([0.1, 0.9, 6.1, 5.0]).tolist()
     [[0, 0], [1, 0], [1, 1], [0, 1]]
     """
+
+    _editable_copy = "to_dynamic_network"
 
     def __init__(
         self,
@@ -324,16 +327,7 @@ class FactorialHMM(DynamicBayesianNetwork):
         task = partial(work, engine or AutoInference)
         return parallel_map(task, networks, n_jobs, "Sequences"), several
 
-    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            "The graph and CPDs of a FactorialHMM follow from its parameters. Use from_parameters "
-            "for a new model, or to_dynamic_network() for an editable copy."
-        )
-
-    add_node = add_nodes_from = remove_node = remove_nodes_from = _refuse_edit
-    add_edge = add_edges_from = add_weighted_edges_from = _refuse_edit
-    remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
-    add_cpds = remove_cpds = _refuse_edit
+    add_cpds = remove_cpds = ReadOnlyGraph._refuse_edit
 
 
 def _score(engine: EngineFactory, network: CoupledChains) -> float:
