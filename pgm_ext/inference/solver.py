@@ -125,11 +125,15 @@ class Solver(ABC, Generic[FormT, EngineT]):
             return [int(state) for state in np.unravel_index(table.argmax(), table.shape)]
         pending = list(positions)
         beliefs = self.marginals(pending, evidence)
-        for _ in track(range(len(positions) - 1), "Marginal MAP"):
+        for _ in track(range(len(positions)), "Marginal MAP"):
             surest = int(np.argmax([belief.max() for belief in beliefs]))
             position, belief = pending.pop(surest), beliefs[surest]
             evidence, beliefs = self._fix(position, belief, pending, evidence)
-        return evidence.observing(pending, [int(beliefs[0].argmax())]).states[positions].tolist()
+        return evidence.states[list(positions)].tolist()
+
+    def check_possible(self, evidence: Evidence) -> None:
+        """Raise `ImpossibleEvidenceError` if the method can show that the evidence is so."""
+        self.infer(evidence)
 
     def _fix(
         self, position: int, belief: FloatArray, pending: list[int], evidence: Evidence
@@ -138,7 +142,10 @@ class Solver(ABC, Generic[FormT, EngineT]):
         for state in np.argsort(-belief, kind="stable").tolist():
             fixed = evidence.observing([position], [state])
             try:
-                return fixed, self.marginals(pending, fixed)
+                if pending:
+                    return fixed, self.marginals(pending, fixed)
+                self.check_possible(fixed)
+                return fixed, []
             except ImpossibleEvidenceError:
                 continue
         raise ImpossibleEvidenceError

@@ -202,3 +202,11 @@ def test_bad_queries_are_named(engine):
     ):
         with pytest.raises(ValueError, match=message):
             call(variables, evidence=evidence)
+
+
+@every_engine
+def test_marginal_map_never_ends_on_an_impossible_state(engine):
+    # With s in its likelier state, a, b and c must all differ, which no one factor rules out.
+    differ_if_on = [1, 1, 1, 1, *NE]
+    model = markov(("s", [1, 1000]), *((scope, differ_if_on) for scope in ("sab", "sbc", "sac")))
+    assert engine(model).map_query(["s"]) == {"s": 0}

@@ -207,3 +207,11 @@ def test_the_shape_decides_what_is_exact():
     assert posterior.method == "LoopyBeliefPropagation"
     with pytest.raises(TooLargeError, match="700×700"):
         ExactInference(GridMRF(np.zeros((700, 700, 2)), 0.5)).infer()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_gibbs_crosses_between_uniform_images(seed):
+    unary = 0.3 * np.random.default_rng(seed).normal(size=(3, 4, 2))
+    marginals = Gibbs(GridMRF(unary, 6.0), seed=seed).infer().marginals
+    assert_allclose(marginals, Enumeration(unary, 6.0).marginals, atol=0.1)

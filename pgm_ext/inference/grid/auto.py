@@ -45,6 +45,6 @@ def refuse_by_shape(grid: Grid, engine: ExactInference) -> Solver[Any, Any]:
             8 * n_states ** min(height, width),
             f"Exact inference on a {height}×{width} grid of {n_states} states",
             engine.memory_limit,
-            "Let AutoInference approximate.",
+            "Let AutoInference approximate or, if evidence will cut it up, pass its to_tables().",
         )
     return replace(engine, model=grid.to_tables()).solver

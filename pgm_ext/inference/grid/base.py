@@ -13,7 +13,7 @@ from pgm_ext._kernels import grid_sweeps
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.engines.base import Engine
-from pgm_ext.inference.grid.layout import Couplings
+from pgm_ext.inference.grid.layout import Couplings, unary_planes
 from pgm_ext.inference.solver import Solver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
@@ -63,6 +63,10 @@ class GridSolver(Solver[Grid, _EngineT]):
         """Return the log weight of (H, W) states, with the virtual evidence."""
         soft = sum(logs[image.flat[pixel]] for pixel, logs in evidence.log_likelihoods.items())
         return self.network.log_weight(image) + float(soft)
+
+    def check_possible(self, evidence: Evidence) -> None:
+        """Look at each pixel alone, as the edges forbid nothing."""
+        unary_planes(self.network, evidence)
 
     def hottest(self) -> float:
         """Begin where neighbours hardly matter."""

@@ -23,6 +23,11 @@ from pgm_ext.networks.grid import Grid
 _MOST_CLIMBING_SWEEPS = 100
 _SCATTERING_BETA = 1e-100  # at 0, the log weight of a forbidden state would be NaN
 
+# Past the critical coupling of two states, chains may all freeze into the same one of several
+# uniform images, where R-hat cannot see it. Larger grids freeze into patches, which it does see.
+_ORDERING_SPREAD, _MOST_PIXELS_TO_SWAP = 0.88, 64 * 64
+_SWEEPS_PER_SWAP = 10
+
 
 def climb(couplings: Couplings, unary: FloatArray, states: IntArray, n_threads: int) -> None:
     """Give each pixel its best state given its neighbours', in place, until none changes."""
@@ -38,7 +43,7 @@ class _PixelSampler(Sampler):
     def __init__(
         self, solver: "SampledGrid", evidence: Evidence, rng: np.random.Generator, image: IntArray
     ) -> None:
-        self._solver, self._evidence = solver, evidence
+        self._solver, self._evidence, self._rng = solver, evidence, rng
         self._height, self._width = image.shape
         self._unary, _ = unary_planes(solver.network, evidence)
         self._states = split(image)
@@ -46,11 +51,29 @@ class _PixelSampler(Sampler):
         self._kernel.key = draw_key(rng)
         # The chains themselves are the first use of the workers.
         self._n_threads = max(solver.n_threads() // solver.engine.n_chains, 1)
+        self._swaps = (
+            image.size <= _MOST_PIXELS_TO_SWAP and solver.couplings.spread > _ORDERING_SPREAD
+        )
+        self._n_sweeps = 0
 
     def sweep(self, beta: float = 1.0, sums: FloatArray | None = None) -> None:
         self._kernel.beta, self._kernel.sums = beta, sums
         sweep_checkerboard(self._kernel, self._height, self._n_threads)
         self._kernel.n_drawn += self._height * self._width
+        self._n_sweeps += 1
+        if self._swaps and beta == 1 and self._n_sweeps % _SWEEPS_PER_SWAP == 0:
+            self._swap_states()
+
+    def _swap_states(self) -> None:
+        """Make a Metropolis move that exchanges two states at every pixel which allows both."""
+        pair = self._rng.permutation(self._unary.shape[2])[:2]
+        image = merge(self._states, self._width)
+        free = merge(np.isfinite(self._unary[:, :, pair]).all(axis=2), self._width)
+        chosen = free & ((image == pair[0]) | (image == pair[-1]))
+        proposal = np.where(chosen, pair[0] + pair[-1] - image, image)
+        gain = self._solver.log_weight(proposal, self._evidence) - self.log_weight()
+        if gain > -self._rng.exponential():
+            split(proposal, self._states)
 
     def climb(self) -> None:
         climb(self._solver.couplings, self._unary, self._states, self._n_threads)

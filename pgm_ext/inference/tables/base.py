@@ -27,6 +27,10 @@ class TableSolver(Solver[FactorTables, EngineT]):
             find_possible_state(graph, graph.log_values[: graph.n_states])
         return reduction
 
+    def check_possible(self, evidence: Evidence) -> None:
+        """Search the zeros, which needs no run of the method."""
+        self.reduce(evidence)
+
 
 def require_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray:
     """Return a joint state of positive weight, for a method that cannot do without one."""
