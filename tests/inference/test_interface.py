@@ -165,3 +165,8 @@ except KeyboardInterrupt:
     command = [sys.executable, "-W", "error::FutureWarning", "-c", script]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=300)
     assert (done.stdout, done.stderr) == ("stopped\n", "")
+
+
+def test_an_unknown_option_of_a_query_is_named(garden):
+    with pytest.raises(TypeError, match="no option 'elimination_order'; it has seed"):
+        MeanField(garden).map_query(elimination_order="MinFill")

@@ -111,3 +111,10 @@ def test_forms_with_clusters_of_their_own_refuse_others():
     model = FactorialHMM.from_parameters([[0.5, 0.5]], [np.eye(2)], [[[0.0], [1.0]]], [[1.0]])
     with pytest.raises(ValueError, match="to_markov_network"):
         StructuredMeanField(model.given([0.0]), clusters=[])
+
+
+def test_one_cluster_around_loops_is_exact():
+    model = ising(3, 1.0, 0.5, seed=0)
+    posterior = StructuredMeanField(model).infer()
+    assert posterior.kind == "exact"
+    assert posterior.log_partition == pytest.approx(np.log(model.get_partition_function()))

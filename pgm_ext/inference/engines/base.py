@@ -215,7 +215,15 @@ class Engine(Inference):
         return sorted(positions) if isinstance(variables, set | frozenset) else list(positions)
 
     def _with(self, options: dict[str, Any]) -> Self:
-        return replace(self, model=self.network, **options) if options else self
+        """Return this engine with other options."""
+        if not options:
+            return self
+        known = [option.name for option in fields(self) if option.kw_only]
+        if unknown := sorted(options.keys() - known):
+            raise TypeError(
+                f"{type(self).__name__} has no option {unknown[0]!r}; it has {', '.join(known)}."
+            )
+        return replace(self, model=self.network, **options)
 
     def __repr__(self) -> str:
         options = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.kw_only)

@@ -20,6 +20,8 @@ class ExactInference(Engine):
 
     A pgmpy model is solved by a junction tree on what remains given the evidence, in time and
     memory exponential in that graph's treewidth. Coupled chains are solved by forward-backward.
+    A grid goes to the junction tree, which is exponential in its shorter side. A forest is
+    tractable only if it is small, or its nodes have one candidate parent each.
 
     Parameters
     ----------

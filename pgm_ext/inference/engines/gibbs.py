@@ -27,6 +27,9 @@ class Gibbs(Engine):
     filtering and backward sampling, so forbidden and rare transitions do not trap it. Low noise
     still can, where three or more chains must change together.
 
+    On a grid a sweep draws the black pixels of a checkerboard and then the white. On a forest it
+    draws the nodes' states and their choices of parent.
+
     Parameters
     ----------
     n_samples

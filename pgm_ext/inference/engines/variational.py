@@ -50,7 +50,18 @@ class MeanField(VariationalEngine):
 
     It maximises E_Q[log P] + H(Q), a lower bound on log Z that no sweep lowers. A sweep is linear
     in the size of the tables. Marginals tend to be overconfident, and a joint is their product.
+    It has kernels for factor tables, grids, coupled chains (without state variances) and forests.
     The options are those of `VariationalEngine`.
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> pair = DiscreteMarkovNetwork([("a", "b")])
+    >>> pair.add_factors(DiscreteFactor(["a", "b"], [2, 2], [1, 2, 3, 4]))
+    >>> posterior = MeanField(pair).infer()
+    >>> posterior.kind, round(posterior.log_partition, 3)  # log 10 is 2.303
+    ('lower_bound', 2.299)
     """
 
 
@@ -59,14 +70,16 @@ class StructuredMeanField(VariationalEngine):
     """Mean field between parts of a network, with exact inference inside each part.
 
     It gives a lower bound on log Z that no sweep lowers. The parts of coupled chains are the chains
-    (Ghahramani and Jordan, 1997); those of a pgmpy model are `clusters`. The other options are
-    those of `VariationalEngine`.
+    (Ghahramani and Jordan, 1997), those of a grid its rows or its columns, and those of a pgmpy
+    model `clusters`. On a forest, each node's state is conditioned on its chosen parent's. The
+    other options are those of `VariationalEngine`.
 
     Parameters
     ----------
     clusters
         Disjoint lists of variables; a variable in none is a cluster of its own. None keeps strongly
         coupled variables together while exact inference stays cheap, which is exact on a tree.
+        Only for pgmpy's own models.
 
     Examples
     --------
@@ -100,6 +113,16 @@ class LoopyBeliefPropagation(VariationalEngine):
     """Sum-product message passing, and max-product for decoding.
 
     It is exact on a tree. Elsewhere its fixed points are those of the Bethe free energy, whose
-    value estimates log Z and bounds nothing. A sweep is linear in the size of the tables. The
-    options are those of `VariationalEngine`.
+    value estimates log Z and bounds nothing. A sweep is linear in the size of the tables. Grids
+    and forests have kernels of their own; coupled chains run on their factor tables, which are
+    exponential in the number of chains. The options are those of `VariationalEngine`.
+
+    Examples
+    --------
+    >>> from pgmpy.factors.discrete import DiscreteFactor
+    >>> from pgmpy.models import DiscreteMarkovNetwork
+    >>> pair = DiscreteMarkovNetwork([("a", "b")])
+    >>> pair.add_factors(DiscreteFactor(["a", "b"], [2, 2], [1, 2, 3, 4]))
+    >>> LoopyBeliefPropagation(pair).query(["a"]).values.round(6).tolist()
+    [0.3, 0.7]
     """

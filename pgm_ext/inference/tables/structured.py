@@ -184,10 +184,9 @@ class TableClusters(TableSweeps[StructuredMeanField]):
             yield 0.9 * messages.probabilities + 0.1 * initial
 
     def kind_of(self, run: Run, converged: bool) -> Kind:
-        """Say "exact" if the evidence leaves a forest, and no cluster cuts it."""
+        """Say "exact" if no factor that the evidence leaves spans two clusters."""
         assert isinstance(run, ClusterBeliefs)
-        exact = run.blocks.independent and run.graph.traversal.is_forest
-        return "exact" if exact else "lower_bound"
+        return "exact" if run.blocks.independent else "lower_bound"
 
     def search(self, evidence: Evidence) -> IntArray:
         """Improve max-product's state a cluster at a time."""
