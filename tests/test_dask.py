@@ -41,7 +41,7 @@ def refit(data, estimator):
 
 
 def many_sequences(n_jobs):
-    return refit(sequences(200, 500), brief_em(n_jobs))
+    return refit(sequences(200, 200), brief_em(n_jobs))
 
 
 def resumed_mean_field(n_jobs):

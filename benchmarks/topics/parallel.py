@@ -47,7 +47,7 @@ def scaling():
     )
     large, small, tree = chains(5), chains(3), DynamicTree(shape=(32, 32), n_states=3)
     cases = [
-        ("5 chains of 3", "16 sequences of 5,000", large, sequences(large, 16, 5000), 15),
+        ("5 chains of 3", "16 sequences of 5,000", large, sequences(large, 16, 5000), 8),
         ("3 chains of 3", "5,000 sequences of 50", small, sequences(small, 5000, 50), 20),
         ("Dynamic tree", "64 images of 32 × 32", tree, tree.sample(64, seed=0), 10),
     ]

@@ -6,7 +6,8 @@ workers, and whose failed tasks joblib would wait for without end.
 """
 
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
+from concurrent.futures import Future
+from contextvars import Context, copy_context
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from operator import itemgetter
@@ -41,10 +42,9 @@ def parallel_map(
     if backend is None:
         return [function(item) for item in track(items, description)]
     if type(backend) is ThreadingBackend:
-        context = copy_context()
         with ThreadPool(n_workers) as pool:
-            results = pool.imap(lambda item: context.copy().run(function, item), items)
-            return list(track(results, description, len(items)))
+            outcomes = pool.imap(partial(_attempt, copy_context(), function), items)
+            return [outcome.result() for outcome in track(outcomes, description, len(items))]
     shares = deal(items, _SHARES_PER_WORKER * n_workers)
     tasks = [partial(report, function, share) for share in shares]
     if _is_dask(backend):
@@ -81,6 +81,16 @@ class Resident(Generic[_Item]):
         self._held = [_submit(cluster, partial(_visit_share, step), held) for held in self._held]
         reports = [_submit(cluster, itemgetter(1), held) for held in self._held]
         return _gather(cluster, reports, self._description)
+
+
+def _attempt(context: Context, function: Callable[[Any], _Result], item: Any) -> Future[_Result]:
+    """Hold the result or any error: a pool would hang on some, and end early on StopIteration."""
+    outcome: Future[_Result] = Future()
+    try:
+        outcome.set_result(context.copy().run(function, item))
+    except BaseException as error:
+        outcome.set_exception(error)
+    return outcome
 
 
 def _visit_item(function: Callable[[Any, Any], Any], held: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lapack
 
 from pgm_ext._utils.numerics import offsets_of, safe_log
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
@@ -187,6 +188,11 @@ def _patterns(present: BoolArray) -> tuple[BoolArray, IntArray]:
 
 def _whiteners(covariance: FloatArray, observed: BoolArray) -> tuple[FloatArray, FloatArray]:
     """Return, per pattern, the (D, D) matrix that whitens a row, and the log density's constant."""
+    if observed.all():  # the usual case, in which NumPy's wrappers would take most of the time
+        root, failed = lapack.dpotrf(covariance)
+        if not failed:
+            log_scale = -np.log(root.diagonal() * math.sqrt(2 * math.pi)).sum()
+            return np.ascontiguousarray(lapack.dtrtri(root)[0])[None], np.array([log_scale])
     cells = observed[:, :, None] & observed[:, None, :]
     # Missing cells stand in as independent unit noise, so that all patterns have one shape.
     roots = np.linalg.cholesky(np.where(cells, covariance, np.eye(len(covariance))))

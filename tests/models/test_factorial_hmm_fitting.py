@@ -247,3 +247,21 @@ def test_joined_sequences_give_the_fit_of_separate_ones(case):
     np.testing.assert_allclose(joined.trace_, apart.trace_, rtol=1e-10)
     assert joined.trace_[-1] == pytest.approx(joined.score(sequences), rel=1e-10)
     np.testing.assert_allclose(joined.parameters_.start, apart.parameters_.start, atol=1e-10)
+
+
+def test_a_default_gibbs_e_step_is_short_and_reaches_the_exact_fit():
+    lengths = []
+
+    class Watched(Gibbs):
+        def check_options(self):
+            lengths.append((self.n_samples, self.burn_in))
+
+    table = [[0.9, 0.1], [0.3, 0.7]]
+    model = FactorialHMM.from_parameters([[0.5, 0.5]] * 2, [table] * 2, [[0, 2], [0, 5]], 0.5)
+    y = model.sample(300, seed=0).observations
+    exact, sampled = (
+        model.copy().fit(y, ExpectationMaximization(engine=e, max_iter=10, tol=0), warm_start=True)
+        for e in (None, Watched)
+    )
+    assert lengths == [(20, None)] + [(20, 5)] * 10
+    assert sampled.score(y) == pytest.approx(exact.score(y), abs=0.2)

@@ -8,7 +8,13 @@ import numpy as np
 
 from pgm_ext._kernels.chains_exact import LogPass, ScaledPass, ViterbiPass
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference.chains.passes import Pass, build_kernel, exact_bytes, run_backward, run_forward
+from pgm_ext.inference.chains.passes import (
+    Pass,
+    build_kernel,
+    exact_bytes,
+    run_backward,
+    run_forward,
+)
 from pgm_ext.inference.chains.window import Window
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.posterior import Posterior

@@ -11,8 +11,9 @@ from pgm_ext.inference import AutoInference, ExactInference
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.networks.chains import ChainParameters
 
-_MOST_STEPS = 2**15
-_MOST_WORK = 2**25  # steps times joint states times stacked states
+# A batch takes a few milliseconds: enough to hide its Python, and little enough to share evenly.
+_MOST_STEPS = 2**13
+_MOST_WORK = 2**23  # steps times joint states times stacked states
 _MOST_ENTRIES = 2**23  # every step could miss other cells, and so need matrices of its own
 
 

@@ -131,7 +131,7 @@ def variance_floors(values: FloatArray) -> FloatArray:
 
 def _floor_covariance(covariance: FloatArray, floors: FloatArray) -> FloatArray:
     """Return the likeliest covariance that is at least diag(`floors`) in every direction."""
-    scale = np.outer(np.sqrt(floors), np.sqrt(floors))
+    scale = np.sqrt(floors)[:, None] * np.sqrt(floors)
     variances, directions = np.linalg.eigh(covariance / scale)
     lifted = covariance + (directions * np.maximum(1 - variances, 0)) @ directions.T * scale
     return (lifted + lifted.T) / 2
@@ -146,19 +146,20 @@ def _shared_noise(network: CoupledChains, expected: ChainStatistics) -> SharedNo
     for p in np.flatnonzero(output.observed.any(axis=1)):
         seen = output.observed[p]
         steps = output.pattern == p if len(output.observed) > 1 else slice(None)
-        cells = slice(None) if seen.all() else seen
+        complete = seen.all()
+        cells = slice(None) if complete else seen
         values, means = output.values[steps][:, cells], output.means[p][:, cells]
         weighted = expected.marginals[steps].T @ values
         white_errors = weighted - expected.products[p] @ means
         white_squares = values.T @ values - weighted.T @ means - means.T @ white_errors
         # A whitened error r in the seen cells makes the whole error N(r @ lift, C - liftᵀ lift).
         root = np.linalg.cholesky(covariance[cells][:, cells])
-        lift = root.T if seen.all() else np.linalg.solve(root, covariance[seen])
+        lift = root.T if complete else np.linalg.solve(root, covariance[seen])
         n_steps += len(values)
         products += expected.products[p]
         errors += white_errors @ lift
         squares += lift.T @ white_squares @ lift
-        if not seen.all():
+        if not complete:
             squares += len(values) * (covariance - lift.T @ lift)
     return SharedNoise(n_steps, products, errors, squares)
 
@@ -171,10 +172,12 @@ def _fit_shared_noise(
     Offsets can move between chains, so the system is singular. Solving for the least change leaves
     those offsets, and the means of unvisited states, where they are.
     """
-    shift = np.linalg.pinv(sums.products, rcond=1e-10, hermitian=True) @ sums.errors
+    weights, directions = np.linalg.eigh(sums.products)
+    first = weights.searchsorted(1e-10 * weights[-1], side="right")
+    shift = directions[:, first:] / weights[first:] @ (directions[:, first:].T @ sums.errors)
     covariance = (sums.squares - shift.T @ sums.errors) / sums.n_steps
     return {
-        "means": _by_chain(np.vstack(parameters.means) + shift, parameters),
+        "means": _by_chain(np.concatenate(parameters.means) + shift, parameters),
         "covariance": _floor_covariance(covariance, floors),
     }
 
@@ -215,9 +218,10 @@ def _by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[Flo
 
 def _normalize(counts: FloatArray, previous: FloatArray) -> FloatArray:
     """Turn counts into distributions; a row with no counts keeps its previous value."""
-    counts = np.where(counts.sum(axis=-1, keepdims=True) > _FEWEST_VISITS, counts, previous)
-    counts = np.maximum(counts, _SMALLEST_PROBABILITY * counts.sum(axis=-1, keepdims=True))
-    return counts / counts.sum(axis=-1, keepdims=True)
+    totals = counts.sum(axis=-1, keepdims=True)
+    shares = np.divide(counts, totals, previous.copy(), where=totals > _FEWEST_VISITS)
+    np.maximum(shares, _SMALLEST_PROBABILITY, out=shares)
+    return shares / shares.sum(axis=-1, keepdims=True)
 
 
 def standard_form(parameters: FactorialParameters) -> FactorialParameters:

@@ -1,0 +1,265 @@
+"""Each public call on a tiny input, a usual one, and one ten times larger."""
+
+import ctypes
+import itertools
+import math
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from pgmpy import config
+from pgmpy.factors.discrete import TabularCPD
+from pgmpy.inference import BeliefPropagation, VariableElimination
+from pgmpy.models import DiscreteBayesianNetwork
+
+import pgm_ext
+from benchmarks.harness import Table, duration, megabytes, race, speedup, timed
+from pgm_ext import cluster, inference, learning, models, structure
+
+SCALES = (0.02, 1, 10)
+QUICK = 0.02  # seconds; a call that takes less is repeated
+TEN_STEPS = learning.ExpectationMaximization(max_iter=10, tol=0)
+ENGINES = [
+    *(inference.AutoInference, inference.ExactInference, inference.LoopyBeliefPropagation),
+    *(inference.MeanField, inference.StructuredMeanField, inference.Gibbs),
+    *(inference.TreeReweightedBeliefPropagation, inference.GeneralizedBeliefPropagation),
+    inference.CCCP,
+]
+
+
+def resident(field):
+    return 1024 * int(Path("/proc/self/status").read_text().split(field)[1].split()[0])
+
+
+def measure(call):
+    """Return a call's CPU seconds, and the most that it adds to the resident memory."""
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse pages that already count
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident("VmRSS:")
+    _, seconds = timed(call)
+    added = max(resident("VmHWM:") - before, 0)
+    return min(seconds, timed(call)[1]) if seconds < QUICK else seconds, added
+
+
+def saving(model):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.npz"
+        yield "save", partial(pgm_ext.save, model, path)
+        yield "load", partial(pgm_ext.load, path)
+
+
+def bits(n_rows, n_columns):
+    """Return columns each of which is a noisy copy of the one before."""
+    flips = np.random.default_rng(1).random((n_rows, n_columns)) < 0.2
+    return pd.DataFrame(flips.cumsum(axis=1) % 2).add_prefix("x")
+
+
+def side_of(n_pixels):
+    return round(math.sqrt(n_pixels))
+
+
+def ladder(n_nodes):
+    """Return a Bayesian network in which each node's parents are the two before it."""
+    rng, names = np.random.default_rng(1), [f"x{i}" for i in range(n_nodes)]
+    model = DiscreteBayesianNetwork(
+        [*itertools.pairwise(names), *zip(names, names[2:], strict=False)]
+    )
+    for i, name in enumerate(names):
+        parents = names[max(i - 2, 0) : i]
+        table = rng.dirichlet([4, 4, 4], 3 ** len(parents)).T
+        model.cpds.append(TabularCPD(name, 3, table, parents, [3] * len(parents)))
+    return model
+
+
+def engine_calls(engine_class, n_nodes):
+    model, evidence = ladder(n_nodes), {f"x{n_nodes - 1}": 0}
+    yield "construct", partial(engine_class, model)
+    engine = engine_class(model)
+    yield "query", partial(engine.query, ["x1"], evidence)
+    yield "map_query", partial(engine.map_query, evidence=evidence)
+
+
+def factorial_hmm(n_steps):
+    rng = np.random.default_rng(1)
+    tables = [0.85 * np.eye(3) + 0.05] * 3
+    build = partial(models.FactorialHMM.from_parameters, [[1 / 3] * 3] * 3, tables)
+    build = partial(build, list(rng.normal(size=(3, 3, 2))), 0.3 * np.eye(2))
+    yield "construct", build
+    model = build()
+    y = model.sample(n_steps, seed=1).observations
+    yield "sample", partial(model.sample, n_steps)
+    yield "fit, 10 steps", partial(build().fit, y, TEN_STEPS, warm_start=True)
+    yield "score", partial(model.score, y)
+    yield "decode", partial(model.decode, y)
+    for engine in (inference.ExactInference, inference.StructuredMeanField, inference.BeamSearch):
+        yield f"query, {engine.__name__}", partial(engine(model.given(y)).query, [("chain_0", 1)])
+    yield from saving(model)
+
+
+def grid(n_pixels):
+    side = side_of(n_pixels)
+    build = partial(models.GridMRF, np.random.default_rng(1).normal(size=(side, side, 3)), 0.5)
+    yield "construct", build
+    engine = inference.LoopyBeliefPropagation(build())
+    yield "query", partial(engine.query, [(1, 1)])
+    yield "decode", engine.decode
+    yield from saving(build())
+
+
+def tree(model_class, n_pixels):
+    build = partial(model_class, shape=(side_of(n_pixels),) * 2, n_states=3)
+    yield "construct", build
+    model = build()
+    images = model.sample(4, seed=1)
+    yield "sample 4", partial(model.sample, 4)
+    yield "fit 4, 10 steps", partial(model.fit, images, TEN_STEPS)
+    yield "score 4", partial(model.score, images)
+    engine = inference.LoopyBeliefPropagation(model.given(images[0]))
+    yield "infer", engine.infer
+    yield "decode", engine.decode
+    yield from saving(model)
+
+
+def crf(n_pixels):
+    rng, side = np.random.default_rng(1), side_of(n_pixels)
+    labels = 3 * np.arange(side) // side * np.ones((side, 1), dtype=int)
+    image = labels + rng.normal(0, 0.3, labels.shape)
+    guesses = 0.7 * np.eye(3)[image.round().clip(0, 2).astype(int)] + 0.1
+    model, estimator = models.DeformableCRF(), learning.MarginalLoss(n_epochs=10)
+    yield "fit, 10 steps", partial(model.fit, image, labels, guesses, estimator=estimator)
+    yield "predict", partial(model.predict, image, guesses)
+    yield from saving(model)
+
+
+def random_field(n_rows):
+    frame, lattice = bits(n_rows, 36), nx.grid_2d_graph(6, 6)
+    edges = list(nx.relabel_nodes(lattice, dict(zip(lattice, frame, strict=True))).edges)
+    yield "construct", partial(models.MarkovRandomField, edges)
+    model = models.MarkovRandomField(edges)
+    yield "fit, PseudoLikelihood", partial(model.fit, frame, learning.PseudoLikelihood())
+    yield "fit", partial(model.fit, frame)
+    yield "score", partial(model.score, frame)
+    yield "predict", partial(model.predict, frame.drop(columns="x7"))
+    yield "sample", partial(model.sample, n_rows)
+    yield from saving(model)
+
+
+def rbm(n_rows):
+    rows, model = bits(n_rows, 40).to_numpy(), models.RestrictedBoltzmannMachine(10)
+    yield "fit, 5 epochs", partial(model.fit, rows, learning.ContrastiveDivergence(n_epochs=5))
+    yield "transform", partial(model.transform, rows)
+    yield "score", partial(model.score, rows)
+    yield "sample", partial(model.sample, n_rows)
+    yield from saving(model)
+
+
+def mixture_of_trees(n_rows):
+    frame, model = bits(n_rows, 20), models.MixtureOfTrees(3)
+    yield "fit", partial(model.fit, frame)
+    yield "score", partial(model.score, frame)
+    yield "predict", partial(model.predict, frame)
+    yield "query", partial(model.query, ["x1"], {"x5": 0})
+    yield "sample", partial(model.sample, n_rows)
+    yield from saving(model)
+
+
+def structure_learner(model_class, n_rows):
+    model = model_class()
+    yield "fit", partial(model.fit, bits(n_rows, 10))
+    yield from saving(model)
+
+
+def clustering(build, n_points):
+    rng, model = np.random.default_rng(1), build()
+    points = rng.normal(size=(n_points, 3)) + 6 * np.eye(3)[rng.integers(3, size=n_points)]
+    yield "fit", partial(model.fit, points)
+    yield "predict", partial(model.predict, points)
+    yield from saving(model)
+
+
+# The name, what the size counts, its usual value, and the calls at a size.
+MODELS = [
+    ("FactorialHMM", "steps", 3000, factorial_hmm),
+    ("GridMRF", "pixels", 4000, grid),
+    ("DynamicTree", "pixels", 1000, partial(tree, models.DynamicTree)),
+    (
+        "PositionEncodingDynamicTree",
+        "pixels",
+        500,
+        partial(tree, models.PositionEncodingDynamicTree),
+    ),
+    ("DeformableCRF", "pixels", 3000, crf),
+    ("MarkovRandomField", "rows", 2000, random_field),
+    ("RestrictedBoltzmannMachine", "rows", 2000, rbm),
+    ("MixtureOfTrees", "rows", 2000, mixture_of_trees),
+    ("BayesianTree", "rows", 2000, partial(structure_learner, structure.BayesianTree)),
+    ("OrderMCMC", "rows", 2000, partial(structure_learner, structure.OrderMCMC)),
+    ("LBG", "points", 2000, partial(clustering, partial(cluster.LBG, 8))),
+    ("GaussianMixture", "points", 2000, partial(clustering, partial(cluster.GaussianMixture, 3))),
+    ("GaussianMeanShift", "points", 2000, partial(clustering, cluster.GaussianMeanShift)),
+    ("TreeClustering", "points", 2000, partial(clustering, cluster.TreeClustering)),
+]
+
+
+def sweep(title, method, subjects):
+    columns = ["Class", "Usual size", "Call", "Tiny", "Usual", "Ten times", "Growth", "Its memory"]
+    table = Table(title, method, columns)
+    for name, unit, usual, calls in subjects:
+        tiny, middle, large = (
+            {label: measure(call) for label, call in calls(max(round(scale * usual), 5))}
+            for scale in SCALES
+        )
+        for label, (seconds, memory) in large.items():
+            times = map(duration, (tiny[label][0], middle[label][0], seconds))
+            growth = speedup(seconds, middle[label][0])
+            table.add(name, f"{usual:,} {unit}", label, *times, growth, megabytes(memory))
+    return table
+
+
+def ask(engine_class, model, method):
+    arguments = {"evidence": {"x4": 0}, "show_progress": False}
+    return getattr(engine_class(model), method)(
+        ["x0", "x1"][: 1 + (method != "query")], **arguments
+    )
+
+
+def beside_pgmpy():
+    table = Table(
+        "Tiny models beside pgmpy",
+        "Construction and one call on a network of five nodes. pgmpy's time is that of the quicker "
+        "of `VariableElimination` and `BeliefPropagation`. The exact engines' answers are checked.",
+        ["Engine", "Call", "Ours", "pgmpy", "Speed-up"],
+    )
+    model = ladder(5)
+    for method in ("query", "map_query"):
+        peers = [partial(ask, e, model, method) for e in (VariableElimination, BeliefPropagation)]
+        theirs = min(race(*peers))
+        for engine_class in ENGINES:
+            call = partial(ask, engine_class, model, method)
+            if engine_class in (inference.AutoInference, inference.ExactInference):
+                assert call() == peers[0]()
+            [ours] = race(call, budget=0.2)
+            table.add(
+                engine_class.__name__, method, *map(duration, (ours, theirs)), speedup(theirs, ours)
+            )
+    return table
+
+
+def run():
+    config.set_show_progress(False)
+    method = (
+        "CPU time with default options. Tiny is a fiftieth of the usual size. Growth is the last "
+        "time over the usual one; memory is the most that the largest call adds to the process."
+    )
+    engines = [(e.__name__, "nodes", 50, partial(engine_calls, e)) for e in ENGINES]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield beside_pgmpy()
+        yield sweep(
+            "Engines on a Bayesian network", f"Each node has two parents. {method}", engines
+        )
+        yield sweep("Models", method, MODELS)
