@@ -105,6 +105,8 @@ cdef class Orders:
     cdef const uint64_t[::1] masks
     cdef const double[::1] scores
     cdef uint64_t[:, ::1] bits  # [parent, child]
+    cdef double[::1] ratios  # of each family's probability to that of its node's best
+    cdef Py_ssize_t[::1] ends  # the first family that is out of each one's reach
     cdef double[::1] weights, changed, chances
     cdef Py_ssize_t n, first, last
     cdef double reach, mass
@@ -118,6 +120,12 @@ cdef class Orders:
         bits[candidates, np.arange(self.n)[:, None]] = np.uint64(1) << places
         self.bits, self.weights = bits, np.empty(np.diff(starts).max())
         self.changed, self.chances = np.empty((2, self.n))
+        ratios, ends = np.empty(len(scores)), np.empty(len(scores), np.intp)
+        for start, stop in zip(starts, starts[1:]):
+            own = scores[start:stop]
+            ratios[start:stop] = np.exp(np.maximum(own - own[0], -700))
+            ends[start:stop] = start + np.searchsorted(-own, reach - own)
+        self.ratios, self.ends = ratios, np.maximum(ends, np.arange(len(scores)) + 1)
 
     cdef inline double draw(self) noexcept nogil:
         self.counter += 1
@@ -128,23 +136,24 @@ cdef class Orders:
 
         This leaves the relative `weights` of the families `first` to `last`, and their `mass`.
         """
-        cdef Py_ssize_t f, middle, first = self.starts[v], last = self.starts[v + 1], low
+        cdef Py_ssize_t f, last, first = self.starts[v]
         cdef const uint64_t* masks = &self.masks[0]
         cdef const double* scores = &self.scores[0]
         cdef double* weights = &self.weights[0]
-        cdef double best
+        cdef const double* ratios
+        cdef double best, scale, weight
         while masks[first] & barred:
             first += 1
-        best, low = scores[first], first + 1
-        while low < last:
-            middle = (low + last) // 2
-            if scores[middle] > best - self.reach:
-                low = middle + 1
-            else:
-                last = middle
-        masks, scores = masks + first, scores + first
-        for f in range(last - first):
-            weights[f] = vexp(-INFINITY if masks[f] & barred else scores[f] - best)
+        best, last = scores[first], self.ends[first]
+        masks, scores, ratios = masks + first, scores + first, &self.ratios[first]
+        if ratios[last - first - 1] > 1e-300:
+            scale = 1 / ratios[0]
+            for f in range(last - first):
+                weight = scale * ratios[f]
+                weights[f] = 0.0 if masks[f] & barred else weight
+        else:  # the ratios underflowed
+            for f in range(last - first):
+                weights[f] = vexp(-INFINITY if masks[f] & barred else scores[f] - best)
         self.first, self.last, self.mass = first, last, total(weights, last - first)
         return best + log(self.mass)
 
