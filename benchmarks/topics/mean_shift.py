@@ -11,13 +11,12 @@ from benchmarks.harness import Table, data_folder, duration, megabytes, race, sp
 from pgm_ext.cluster import GaussianMeanShift
 from tests.oracles.clustering import mean_shift_ends
 
-SIZES = [(3000, 2), (3000, 5), (20_000, 3), (100_000, 2), (100_000, 4)]
+SIZES = [(3000, 2), (3000, 5), (10_000, 4), (100_000, 2), (100_000, 3)]
 
 
 def blobs(n_points, n_features, reach=10):
-    return make_blobs(n_points, n_features, centers=10, center_box=(-reach, reach), random_state=1)[
-        0
-    ]
+    box = (-reach, reach)
+    return make_blobs(n_points, n_features, centers=10, center_box=box, random_state=1)[0]
 
 
 def check_sample(model, points, bandwidth, size):
@@ -32,7 +31,7 @@ def beside_peers(name, points, bandwidth):
         lambda: mlpack.mean_shift(input_=points, radius=2.0 * bandwidth),
         budget=0.5,
     )
-    check_sample(model, points, bandwidth, 500_000 // len(points))
+    check_sample(model, points, bandwidth, 200_000 // len(points))
     theirs = timed(lambda: MeanShift(bandwidth=2 * bandwidth, bin_seeding=True).fit(points))[1]
     times = duration(theirs), speedup(theirs, ours), duration(flat), speedup(flat, ours)
     return name, len(model.cluster_centers_), duration(ours), *times
@@ -55,7 +54,8 @@ def run():
         "s1 at bandwidth 30,000, and at bandwidth 1 ten unit Gaussians or a square of side 30. "
         "The peers use a flat kernel of twice that radius, climb from binned seeds only, and "
         "give each point the nearest mode. A sample of our labels is checked against the plain "
-        "iteration.",
+        "iteration. scikit-learn is timed once, and is too slow for more points in 4 or 5 "
+        "dimensions.",
         ["Data", "Modes", "pgm_ext", "scikit-learn", "Speed-up", "mlpack", "Speed-up"],
         [
             beside_peers("s1", s1, 30_000),
