@@ -215,3 +215,11 @@ def test_gibbs_crosses_between_uniform_images(seed):
     unary = 0.3 * np.random.default_rng(seed).normal(size=(3, 4, 2))
     marginals = Gibbs(GridMRF(unary, 6.0), seed=seed).infer().marginals
     assert_allclose(marginals, Enumeration(unary, 6.0).marginals, atol=0.1)
+
+
+def test_exchanging_states_respects_evidence_and_the_distribution():
+    unary = np.random.default_rng(0).normal(size=(2, 3, 3))
+    unary[1, 2, 0] = -np.inf
+    marginals = Gibbs(GridMRF(unary, 1.2), n_samples=3000).infer({(0, 0): 1}).marginals
+    unary[0, 0, [0, 2]] = -np.inf
+    assert_allclose(marginals, Enumeration(unary, 1.2).marginals, atol=0.03)

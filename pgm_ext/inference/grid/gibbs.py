@@ -52,7 +52,7 @@ class _PixelSampler(Sampler):
         # The chains themselves are the first use of the workers.
         self._n_threads = max(solver.n_threads() // solver.engine.n_chains, 1)
         self._swaps = (
-            image.size <= _MOST_PIXELS_TO_SWAP and solver.couplings.spread > _ORDERING_SPREAD
+            image.size <= _MOST_PIXELS_TO_SWAP and solver.couplings.mean_spread > _ORDERING_SPREAD
         )
         self._n_sweeps = 0
 
@@ -68,7 +68,7 @@ class _PixelSampler(Sampler):
         """Make a Metropolis move that exchanges two states at every pixel which allows both."""
         pair = self._rng.permutation(self._unary.shape[2])[:2]
         image = merge(self._states, self._width)
-        free = merge(np.isfinite(self._unary[:, :, pair]).all(axis=2), self._width)
+        free = np.isfinite(merge(self._unary[:, :, pair], self._width)).all(axis=2)
         chosen = free & ((image == pair[0]) | (image == pair[-1]))
         proposal = np.where(chosen, pair[0] + pair[-1] - image, image)
         gain = self._solver.log_weight(proposal, self._evidence) - self.log_weight()

@@ -148,9 +148,19 @@ class Couplings:
     @cached_property
     def spread(self) -> float:
         """The widest range of any one log table."""
+        return float(self._ranges().max())
+
+    @cached_property
+    def mean_spread(self) -> float:
+        """The mean range of the log tables."""
+        height, width, _ = self.shape
+        return float(self._ranges().sum()) / (2 * height * width - height - width)
+
+    def _ranges(self) -> FloatArray:
+        """Return the range of each edge's log table, and zeros for the padding."""
         if self.form == Storage.SHARED:
-            return float(np.ptp(self.table) * abs(self.planes).max())
-        return float(np.ptp(self.planes, axis=3).max())
+            return np.ptp(self.table) * abs(self.planes)
+        return np.ptp(self.planes, axis=3)
 
     @cached_property
     def for_sums(self) -> "Couplings":
