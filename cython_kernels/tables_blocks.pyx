@@ -15,7 +15,7 @@ from block_passes cimport (
 from bounded_elimination cimport (
     MOST_NEIGHBOURS, Links, connect, fill_in, neighbours, set_score, slot_of
 )
-from buffers cimport doubles, integers
+from buffers cimport data_of, doubles, integers
 from draws cimport random_bits
 from factor_graph cimport Graph, entry_at, next_entry, table_size, view
 from vecmath cimport fill, largest
@@ -231,10 +231,10 @@ cdef class Passes:
     cdef Tables tables
 
     def __init__(self, graph, blocks, conditionals=None):
-        cdef const int32_t[::1] lifts = blocks.lifts, maps = blocks.maps
         self.graph, self.blocks, self.g = graph, blocks, view(graph)
         self.plan.n_blocks = len(blocks.block_offsets) - 1
-        self.plan.lifts, self.plan.maps = &lifts[0], &maps[0]
+        self.plan.lifts = <const int32_t*>data_of(blocks.lifts, sizeof(int32_t))
+        self.plan.maps = <const int32_t*>data_of(blocks.maps, sizeof(int32_t))
         self.plan.block_offsets = integers(blocks.block_offsets)
         self.plan.order = integers(blocks.order)
         self.plan.cliques = integers(blocks.cliques)
