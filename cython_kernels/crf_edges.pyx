@@ -272,10 +272,9 @@ cdef inline void multiply_block(
     )
 
 
-def lift(const double[:, ::1] table, const double[:, ::1] log_support):
-    """Return u = exp(log_support) with each node's peak scaled to 1, and log(table @ u)."""
-    cdef Py_ssize_t n_states = table.shape[1], n_nodes = log_support.shape[1], block, first, n, b, i
-    cdef double[:, ::1] support = np.empty((n_states, n_nodes))
+def lift(const double[:, ::1] table, double[:, ::1] support):
+    """Turn log `support` into plain, each node's peak scaled to 1; return log(table @ support)."""
+    cdef Py_ssize_t n_states = table.shape[1], n_nodes = support.shape[1], block, first, n, b, i
     cdef double[:, ::1] logs = np.empty((n_states + 1, n_nodes))
     cdef double[:, :, ::1] scratch = np.empty((2, n_states + 1, BLOCK))
     cdef double peaks[BLOCK]
@@ -283,21 +282,20 @@ def lift(const double[:, ::1] table, const double[:, ::1] log_support):
         for block in range((n_nodes + BLOCK - 1) // BLOCK):
             first = block * BLOCK
             n = min(<Py_ssize_t>BLOCK, n_nodes - first)
-            exponentiate(&log_support[0, first], n_nodes, n_states, peaks, &scratch[0, 0, 0], n)
+            exponentiate(&support[0, first], n_nodes, n_states, peaks, &scratch[0, 0, 0], n)
             multiply_block(table, &scratch[0, 0, 0], BLOCK, &scratch[1, 0, 0], BLOCK, n)
             for b in range(n_states):
                 memcpy(&support[b, first], &scratch[0, b, 0], n * sizeof(double))
             for b in range(n_states + 1):
                 for i in range(n):
                     logs[b, first + i] = vlog(scratch[1, b, i])
-    return support.base, logs.base
+    return logs.base
 
 
-def lower(const double[:, ::1] table, const double[:, ::1] support, double[:, ::1] parents):
-    """Divide `parents` by table @ support, and return support * (table.T @ parents)."""
+def lower(const double[:, ::1] table, double[:, ::1] support, double[:, ::1] parents):
+    """Divide `parents` by table @ support, then multiply `support` by table.T @ parents."""
     cdef Py_ssize_t n_states = table.shape[1], n_nodes = support.shape[1], block, first, n, b, i
     cdef const double[:, ::1] flipped = np.ascontiguousarray(np.transpose(table))
-    cdef double[:, ::1] beliefs = np.empty((n_states, n_nodes))
     cdef double[:, ::1] rows = np.empty((n_states + 1, BLOCK))
     with nogil:
         for block in range((n_nodes + BLOCK - 1) // BLOCK):
@@ -310,5 +308,4 @@ def lower(const double[:, ::1] table, const double[:, ::1] support, double[:, ::
             multiply_block(flipped, &parents[0, first], n_nodes, &rows[0, 0], BLOCK, n)
             for b in range(n_states):
                 for i in range(n):
-                    beliefs[b, first + i] = rows[b, i] * support[b, first + i]
-    return beliefs.base
+                    support[b, first + i] *= rows[b, i]

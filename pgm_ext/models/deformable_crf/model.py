@@ -169,7 +169,7 @@ class DeformableCRF:
     def predict_proba(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> FloatArray:
         """Return each pixel's approximate marginal over `classes_`, as (H, W, K)."""
         layers = self._layers(image, probabilities)
-        marginals = Unrolled(layers, self.parameters_.n_sweeps).marginals
+        marginals = Unrolled(layers, self.parameters_.n_sweeps, reversible=False).marginals
         return marginals.T.reshape(*layers[-1].shape, -1)
 
     def predict(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> Array:

@@ -48,24 +48,33 @@ class _Descent(NamedTuple):
 class Unrolled:
     """The passes of `n_sweeps` sweeps over layers that hold no zero probability.
 
+    Unless they are to be `reversible`, they keep no record and overwrite the leaves' evidence,
+    since fresh memory costs as much as the arithmetic.
+
     Attributes
     ----------
     marginals
         (K, n): those of the leaves.
     """
 
-    def __init__(self, layers: Sequence[ForestLayer], n_sweeps: int) -> None:
-        self.layers = layers
+    def __init__(
+        self, layers: Sequence[ForestLayer], n_sweeps: int, *, reversible: bool = True
+    ) -> None:
+        self.layers, self._reversible = layers, reversible
         self._tables = np.exp([layer.log_table for layer in layers])
-        self._leaves = _lift(self._tables[-1], layers[-1].log_evidence)
+        self._leaves = _lift(self._tables[-1], self._writable(layers[-1].log_evidence))
         self._passes: list[tuple[_Ascent, _Descent]] = []
         choices = [forest_sweeps.softmax(layer.log_prior) for layer in layers]
         for sweep in range(n_sweeps + 1):
             ascent = self._ascend(choices)
             descent = self._descend(ascent, choosing=sweep < n_sweeps)
-            self._passes.append((ascent, descent))
-            choices = descent.choices
-        self.marginals = descent.beliefs[-1]
+            if reversible:
+                self._passes.append((ascent, descent))
+            choices, self.marginals = descent.choices, descent.beliefs[-1]
+            del ascent, descent
+
+    def _writable(self, array: FloatArray) -> FloatArray:
+        return array.copy() if self._reversible else array
 
     def reverse(self, slopes: FloatArray) -> ForestStatistics:
         """Turn a loss's slopes by `marginals` into those by the log tables, priors and evidence."""
@@ -87,11 +96,12 @@ class Unrolled:
             chosen = _choose(layer, lift, above) if choosing and above is not None else shares
             descent.choices.append(chosen)
             if not (choosing and lift is self._leaves):
-                ratios = np.zeros(lift.logs.shape)
-                ratios[-1] = chosen[-1]
+                beliefs, ratios = map(self._writable, lift)
+                ratios[:-1], ratios[-1] = 0, chosen[-1]
                 if above is not None:
                     crf_edges.contract_grid(layer.shape, chosen, above, None, to_below=ratios)
-                descent.beliefs.append(crf_edges.lower(table, lift.support, ratios))
+                crf_edges.lower(table, beliefs, ratios)
+                descent.beliefs.append(beliefs)
                 descent.ratios.append(ratios)
         return descent
 
@@ -103,8 +113,9 @@ def _choose(layer: ForestLayer, lift: _Lift, above: FloatArray) -> FloatArray:
     return forest_sweeps.softmax(logits)
 
 
-def _lift(table: FloatArray, log_support: FloatArray) -> _Lift:
-    return _Lift(*crf_edges.lift(table, log_support))
+def _lift(table: FloatArray, support: FloatArray) -> _Lift:
+    """Take over `support`, which comes as logs."""
+    return _Lift(support, crf_edges.lift(table, support))
 
 
 class _Reversal:
