@@ -107,9 +107,7 @@ class CoupledChains(ArrayNetwork):
         n_steps = len(observations)
         variables = Coordinates(range(n_steps), parameters.names, reverse=True)
         shape = (n_steps, len(parameters.names))
-        # np.tile copies so short a row entry by entry, which shows beside a small model's passes.
-        sizes = np.frombuffer(bytearray(parameters.sizes.tobytes()) * n_steps, dtype=np.intp)
-        super().__init__(Domain(variables, sizes, shape=shape))
+        super().__init__(Domain(variables, np.tile(parameters.sizes, n_steps), shape=shape))
         self.parameters = parameters
         self.observations = observations
         self.index = index
