@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import chdtri
@@ -18,12 +18,10 @@ from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
-
-if TYPE_CHECKING:
-    from pgm_ext.inference.engines.gibbs import Gibbs
 
 # By default a chain keeps as many sweeps as update this many states, within these limits.
 _BUDGET, _FEWEST_SWEEPS, _MOST_SWEEPS = 2e8, 20, 1000
@@ -114,10 +112,10 @@ class _Summary(NamedTuple):
     record: Any
 
 
-class SamplingSolver(Solver[FormT, "Gibbs"]):
+class SamplingSolver(Solver[FormT, Gibbs]):
     """A solver that pools independent Markov chains, in O(nK) memory for each."""
 
-    def __init__(self, network: FormT, engine: "Gibbs") -> None:
+    def __init__(self, network: FormT, engine: Gibbs) -> None:
         super().__init__(network, engine)
         affordable = int(_BUDGET / self.domain.cardinalities.sum())
         self.n_samples = engine.n_samples or min(max(affordable, _FEWEST_SWEEPS), _MOST_SWEEPS)

@@ -1,13 +1,13 @@
 """The sampling engine."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext.inference.engines.base import Engine
-from pgm_ext.inference.sampling import SamplingSolver
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 
 
@@ -75,8 +75,8 @@ class Gibbs(Engine):
         `n_samples` is the number of rows, by default the engine's. They come from the chains in
         turn, and those of one chain are correlated. The other arguments are those of `infer`.
         """
-        solver, domain = self.solver, self.network.domain
-        assert isinstance(solver, SamplingSolver)
+        solver: Any = self.solver  # a SamplingSolver
         n_rows = solver.n_samples if n_samples is None else check_count(n_samples, "n_samples")
         with showing_progress(show_progress):
-            return domain.frame(solver.sample(n_rows, self._parse(evidence, virtual_evidence)))
+            states = solver.sample(n_rows, self._parse(evidence, virtual_evidence))
+        return self.network.domain.frame(states)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pgm_ext._kernels import grid_sweeps
-from pgm_ext._utils.convergence import iterate, warn_unconverged
+from pgm_ext._utils.convergence import warn_unconverged
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
@@ -21,6 +21,7 @@ from pgm_ext.inference.grid.base import (
 )
 from pgm_ext.inference.grid.gibbs import climb
 from pgm_ext.inference.grid.layout import Ring, aligned_zeros, merge, to_ring, unary_planes
+from pgm_ext.inference.max_product import best_reading
 from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
@@ -136,23 +137,13 @@ class GridPropagation(
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the best state that max-product meets."""
         run, engine = GridMessages(self, evidence, maximize=True), self.engine
-        best_weight, best, n_sweeps = -np.inf, np.zeros(0, dtype=np.intp), 0
 
-        def read_off() -> None:
-            nonlocal best_weight, best
+        def read_off() -> tuple[float, IntArray]:
             states = run.read_off()
-            weight = self.log_weight(states, evidence)
-            if weight >= best_weight:
-                best_weight, best = weight, states.ravel()
+            return self.log_weight(states, evidence), states.ravel()
 
-        def step() -> float:
-            nonlocal n_sweeps
-            n_sweeps += 1
-            if n_sweeps % _SWEEPS_PER_READING == 0:  # messages that oscillate may end badly
-                read_off()
-            return run.sweep(1.0)
-
-        outcome = iterate(step, engine.max_iter, engine.tol, "Max-product")
+        _, best, outcome = best_reading(
+            run, read_off, _SWEEPS_PER_READING, engine.max_iter, engine.tol
+        )
         warn_unconverged(outcome, engine.tol, self.method)
-        read_off()
         return best

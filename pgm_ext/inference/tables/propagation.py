@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from pgm_ext._kernels import tables_sweeps
-from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
+from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.max_product import best_reading
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, polish
 from pgm_ext.inference.tables.base import require_possible_state
@@ -18,6 +19,7 @@ from pgm_ext.networks.tables import FactorTables
 # Damping only slows a run that converges, so by default it starts once a run has failed to.
 _UNDAMPED_SWEEPS = 30
 _LATE_DAMPING = 0.5
+_SWEEPS_PER_READING = 5
 
 
 class Messages(Run):
@@ -142,24 +144,13 @@ def max_product(
     """Return the best state of the reduced graph that max-product meets; it is a possible one."""
     graph = reduction.graph
     run = Messages(reduction, _LATE_DAMPING if damping is None else damping, maximize=True)
-    best_weight, best = -np.inf, None
 
-    def read_off() -> None:
-        nonlocal best_weight, best
+    def read_off() -> tuple[float, IntArray]:
         states = tables_sweeps.read_off(graph, graph.traversal.variables, run.messages, run.totals)
-        weight = polish(graph, states)
-        if weight > best_weight:
-            best_weight, best = weight, states
+        return polish(graph, states), states
 
-    def step() -> float:
-        change = run.sweep(1.0)
-        if run.n_sweeps % 5 == 0:  # where the messages oscillate, the last need not be the best
-            read_off()
-        return change
-
-    outcome = iterate(step, max_iter, tol, "Max-product")
-    read_off()
-    if best is None:
+    weight, best, outcome = best_reading(run, read_off, _SWEEPS_PER_READING, max_iter, tol)
+    if weight == -np.inf:
         best = require_possible_state(graph, run.totals)
         polish(graph, best)
     return best, outcome
