@@ -111,8 +111,8 @@ class Grid(ArrayNetwork):
         result = np.take_along_axis(self.unary, image[..., None], axis=2).sum()
         for axis, (first, second) in enumerate(ENDS):
             if isinstance(self.pairwise, tuple):
-                rows, columns = np.indices(image[first].shape, sparse=True)
-                terms = self.pairwise[axis][rows, columns, image[first], image[second]]
+                places = np.indices(image[first].shape, sparse=True)
+                terms = self.pairwise[axis][*places, image[first], image[second]]
             else:
                 terms = self.shared_table()[image[first], image[second]]
             weights = self.edge_weights

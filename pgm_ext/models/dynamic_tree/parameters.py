@@ -60,10 +60,10 @@ class TreeParameters:
     labels: tuple[State, ...] | None = None
 
     def __post_init__(self) -> None:
-        for array in (*self.candidates, *self.classes, *self.affinities):
-            read_only(array)
-        read_only(self.cpts)
-        read_only(self.root_priors)
+        for indices in (*self.candidates, *self.classes):
+            read_only(indices)
+        for values in (*self.affinities, self.cpts, self.root_priors):
+            read_only(values)
 
     @property
     def n_states(self) -> int:
