@@ -58,7 +58,8 @@ class Ties:
     def _split(self, strengths: FloatArray) -> IntArray:
         """Cut the weakest ties of a maximum spanning tree until every block is cheap."""
         kept = strengths > 0
-        lengths = self._matrix(self.ends[:, kept], strengths[kept]).tocsr().power(-1)
+        ends = self.ends[:, kept].astype(np.int32)  # all that scipy's tree takes before 1.17.1
+        lengths = self._matrix(ends, strengths[kept]).tocsr().power(-1)
         tree = minimum_spanning_tree(lengths).tocoo()
         ends, strengths = np.array(tree.coords, dtype=np.intp), 1 / tree.data
         pending = self.unsolved
