@@ -84,7 +84,7 @@ class ForestTask(ChoosingTask):
         link_costs = ((positions[left] - positions[right]) ** 2).sum(axis=1)
         costs = np.concatenate([link_costs + blur[left] + blur[right], root_costs])
         ends = np.append(left, np.arange(n_nodes)), np.append(right, np.full(n_nodes, n_nodes))
-        places = np.array(ends, dtype=np.int32)  # all that scipy's spanning tree takes before 1.17.1
+        places = np.array(ends, dtype=np.int32)  # all that scipy's tree takes before 1.17.1
         tree = minimum_spanning_tree(coo_array((costs, places), shape=(n_nodes + 1,) * 2))
         parents = breadth_first_order(tree, n_nodes, directed=False)[1][:-1].astype(np.intp)
         parents[parents == n_nodes] = -1

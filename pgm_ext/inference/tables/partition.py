@@ -58,8 +58,7 @@ class Ties:
     def _split(self, strengths: FloatArray) -> IntArray:
         """Cut the weakest ties of a maximum spanning tree until every block is cheap."""
         kept = strengths > 0
-        ends = self.ends[:, kept].astype(np.int32)  # all that scipy's tree takes before 1.17.1
-        lengths = self._matrix(ends, strengths[kept]).tocsr().power(-1)
+        lengths = self._matrix(self.ends[:, kept], strengths[kept]).tocsr().power(-1)
         tree = minimum_spanning_tree(lengths).tocoo()
         ends, strengths = np.array(tree.coords, dtype=np.intp), 1 / tree.data
         pending = self.unsolved
@@ -93,7 +92,8 @@ class Ties:
         return labels
 
     def _matrix(self, ends: IntArray, values: FloatArray) -> coo_array:
-        return coo_array((values, tuple(ends)), shape=(self.graph.n_variables,) * 2)
+        places = ends.astype(np.int32)  # all that scipy's spanning tree takes before 1.17.1
+        return coo_array((values, tuple(places)), shape=(self.graph.n_variables,) * 2)
 
     def _components(self, ends: IntArray) -> IntArray:
         matrix = self._matrix(ends, np.ones(ends.shape[1]))
