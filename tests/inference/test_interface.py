@@ -151,7 +151,8 @@ def test_long_runs_show_progress_unless_asked_not_to(garden, monkeypatch, capsys
 
 def test_import_is_quiet_and_ctrl_c_stops_a_run():
     script = """
-import _thread, threading
+import _thread, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 from pgm_ext.inference import MeanField
 from tests.oracles.tables import ising
 engine = MeanField(ising(10, 1, 1, seed=0), max_iter=10**12, tol=0)
