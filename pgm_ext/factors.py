@@ -31,7 +31,7 @@ def _on_table(operation: Callable[..., Any], inplace_at: int) -> Callable[..., A
 
 
 class LogLinearFactor(DiscreteFactor):
-    """The factor exp(Σ_k weights[k] · features[k](states)).
+    """The factor ``exp(Σ_k weights[k] · features[k](states))``.
 
     Features with the same name share one weight, in every factor of a network that is fitted.
 
