@@ -219,7 +219,7 @@ NAMES = [
 ]
 
 
-@pytest.mark.parametrize("name", NAMES, ids=ascii)
+@pytest.mark.parametrize("name", NAMES, ids=lambda name: type(name).__name__)
 def test_names_keep_their_type_and_value(name, path):
     assert_survives(models.DynamicTree(2, labels=[name, "other"]), path)
 
