@@ -210,3 +210,12 @@ def check_engine(engine: object) -> None:
             "engine must be an engine class of pgm_ext.inference, such as MeanField, or a "
             f"functools.partial of one; got {engine!r}."
         )
+
+
+def check_em(estimator: object) -> None:
+    """Refuse anything but None or an `ExpectationMaximization`."""
+    if not isinstance(estimator, ExpectationMaximization | None):
+        raise TypeError(
+            "estimator must be an instance of pgm_ext.learning.ExpectationMaximization; "
+            f"got {estimator!r}."
+        )

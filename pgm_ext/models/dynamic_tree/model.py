@@ -24,6 +24,8 @@ from pgm_ext.inference.forest.fixed import draw_prior
 from pgm_ext.learning.em import (
     EngineFactory,
     ExpectationMaximization,
+    Fit,
+    check_em,
     check_engine,
     weakest_kind,
 )
@@ -170,8 +172,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         warm_start
             Start from the present parameters, rather than near those the model was built with.
         """
-        if not isinstance(estimator, ExpectationMaximization | None):
-            raise TypeError(f"estimator must be an ExpectationMaximization; got {estimator!r}.")
+        check_em(estimator)
         origin = self.parameters_ if warm_start else self._origin
         if origin.labels is None:
             origin = replace(origin, labels=find_labels(images, origin))
@@ -180,7 +181,10 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         if estimator.engine is None and self._plan(leaves)[0] is ExactInference:
             estimator = replace(estimator, engine=ExactInference)
         task = Training.on(origin, len(leaves), jitter=not warm_start, seed=self.seed)
-        fit = estimator.run(task, batches, self.seed)
+        return self._adopt(estimator.run(task, batches, self.seed))
+
+    def _adopt(self, fit: Fit[Any]) -> Self:
+        """Take on the result of EM."""
         self._forget()
         self.parameters_, self.trace_, self.kind_ = fit.parameters, fit.trace, fit.kind
         self.converged_ = fit.convergence.converged

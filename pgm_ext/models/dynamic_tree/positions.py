@@ -19,7 +19,13 @@ from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import StructuredMeanField
 from pgm_ext.inference.forest.fixed import draw_prior
 from pgm_ext.inference.forest.positions import OBSTACLE
-from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, check_engine, weakest_kind
+from pgm_ext.learning.em import (
+    EngineFactory,
+    ExpectationMaximization,
+    check_em,
+    check_engine,
+    weakest_kind,
+)
 from pgm_ext.models.dynamic_tree.geometry import (
     PositionParameters,
     build_geometry,
@@ -166,8 +172,7 @@ class PositionEncodingDynamicTree(DynamicTree):
             One set, which becomes the model's default, or one per image. Unless `warm_start` is
             set, they give the scale of any Gaussians that `from_parameters` did not state.
         """
-        if not isinstance(estimator, ExpectationMaximization | None):
-            raise TypeError(f"estimator must be an ExpectationMaximization; got {estimator!r}.")
+        check_em(estimator)
         origin = self.parameters_ if warm_start else self._origin
         origin = replace(origin, labels=origin.labels or find_labels(images, origin))
         leaves = read_leaves(images, origin, "images", several=True)
@@ -185,11 +190,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         discrete = Training.on(origin, len(leaves), jitter=not warm_start)
         task = PositionTraining(discrete, floor, holds_affinities=shared)
         estimator = estimator or ExpectationMaximization()
-        fit = estimator.run(task, pair_batches(leaves, places), self.seed)
-        self._forget()
-        self.parameters_, self.trace_, self.kind_ = fit.parameters, fit.trace, fit.kind
-        self.converged_ = fit.convergence.converged
-        return self
+        return self._adopt(estimator.run(task, pair_batches(leaves, places), self.seed))
 
     def given(self, leaves: Any, positions: Any = None) -> PositionedForest:
         """Return the network over every node and choice, given one image and where its leaves are.

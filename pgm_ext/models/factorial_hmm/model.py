@@ -17,7 +17,7 @@ from pgm_ext._utils.checks import check_count, check_memory, read_only
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import IntArray, Seed
 from pgm_ext.inference import AutoInference
-from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, check_engine
+from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, check_em, check_engine
 from pgm_ext.models.factorial_hmm import export
 from pgm_ext.models.factorial_hmm.fitting import fit_afresh, refine
 from pgm_ext.models.factorial_hmm.observations import read_sequences, split_sequences
@@ -178,11 +178,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         warm_start
             Climb once from the present parameters, rather than from starts found in the data.
         """
-        if not isinstance(estimator, ExpectationMaximization | None):
-            raise TypeError(
-                "estimator must be an instance of pgm_ext.learning.ExpectationMaximization; "
-                f"got {estimator!r}."
-            )
+        check_em(estimator)
         if warm_start:
             fit = refine(y, estimator, self._fitted())
         else:

@@ -15,7 +15,7 @@ from pgm_ext._utils.frames import TableLike, as_row_weights, encode_table
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import FloatArray, IntArray, Seed, Variable
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.learning.em import ExpectationMaximization
+from pgm_ext.learning.em import ExpectationMaximization, check_em
 from pgm_ext.learning.trees import tree_network
 from pgm_ext.models.mixture_of_trees.fitting import Settings, fit_mixture, score_sizes
 from pgm_ext.models.mixture_of_trees.network import MixtureNetwork
@@ -223,11 +223,7 @@ def _check_sizes(n_components: object) -> int | tuple[int, ...] | Literal["auto"
     return tuple(sorted(sizes))
 
 
-def _check_estimator(estimator: object) -> None:
-    if not isinstance(estimator, ExpectationMaximization | None):
-        raise TypeError(
-            "estimator must be an instance of pgm_ext.learning.ExpectationMaximization; "
-            f"got {estimator!r}."
-        )
+def _check_estimator(estimator: ExpectationMaximization | None) -> None:
+    check_em(estimator)
     if estimator is not None and estimator.engine not in (None, ExactInference):
         raise ValueError("The E-step of a mixture of trees is always exact; leave out engine.")
