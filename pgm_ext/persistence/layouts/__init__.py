@@ -8,6 +8,7 @@ from pgm_ext.persistence.layouts import (
     cluster,
     crf,
     dynamic_trees,
+    factorial_hmm,
     models,
     networks,
     seeds,
@@ -15,7 +16,7 @@ from pgm_ext.persistence.layouts import (
     values,
 )
 
-_WITH_MODELS = (cluster, crf, dynamic_trees, models, networks, structure)
+_WITH_MODELS = (cluster, crf, dynamic_trees, factorial_hmm, models, networks, structure)
 
 MODELS = [layout for module in _WITH_MODELS for layout in module.MODELS]
 LAYOUTS = MODELS + [layout for module in (*_WITH_MODELS, seeds, values) for layout in module.PARTS]

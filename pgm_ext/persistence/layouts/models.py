@@ -1,4 +1,4 @@
-"""Grids, factorial HMMs, Boltzmann machines and mixtures of trees."""
+"""Grids, Boltzmann machines and mixtures of trees."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from pgm_ext._utils.checks import check_count, check_entries
 from pgm_ext._utils.frames import Schema
-from pgm_ext.models import FactorialHMM, GridMRF, MixtureOfTrees, RestrictedBoltzmannMachine
-from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_parameters
+from pgm_ext.models import GridMRF, MixtureOfTrees, RestrictedBoltzmannMachine
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters
 from pgm_ext.models.rbm.model import MachineParameters
 from pgm_ext.persistence.checks import (
@@ -30,28 +29,6 @@ def _check_schema(schema: Schema) -> None:
     for column, states, dtype in zip(schema.columns, schema.states, schema.dtypes, strict=True):
         check_names(states, f"The states of {column!r}", len(states) or 1)
         check_type(dtype, f"The dtype of {column!r}", str)
-
-
-def _check_chains(chains: FactorialParameters) -> None:
-    parts = (chains.start, chains.transitions, chains.means, chains.covariance)
-    checked = check_parameters(*parts, chains.state_variances, chains.names)
-    # That check accepts other shapes and dtypes, by converting them.
-    for name in ("start", "transitions", "means", "state_variances"):
-        pairs = zip(getattr(chains, name) or (), getattr(checked, name) or (), strict=True)
-        for array, converted in pairs:
-            check_reals(array, name, converted.shape)
-    check_reals(chains.covariance, "covariance", checked.covariance.shape)
-    if chains.columns is not None:
-        check_names(chains.columns, "columns", chains.n_outputs)
-    if not set(chains.non_negative) <= set(chains.names):
-        raise ValueError("non_negative must name chains.")
-
-
-def _check_factorial_hmm(model: FactorialHMM) -> None:
-    chains = model.parameters_
-    check_type(chains, "parameters_", FactorialParameters)
-    if (chains.names, tuple(chains.sizes)) != (model.names, model.n_states):
-        raise ValueError("parameters_ must have the model's names and n_states.")
 
 
 def _check_machine(machine: MachineParameters) -> None:
@@ -90,12 +67,6 @@ def _check_trees(trees: MixtureParameters) -> None:
 PARTS = [
     record("schema", Schema, "columns states dtypes", _check_schema),
     record(
-        "factorial_parameters",
-        FactorialParameters,
-        "names start transitions means covariance state_variances columns non_negative",
-        _check_chains,
-    ),
-    record(
         "machine_parameters",
         MachineParameters,
         "weights visible_bias hidden_bias base_bias columns",
@@ -111,13 +82,6 @@ PARTS = [
 
 MODELS = [
     record("grid_mrf", GridMRF, "unary pairwise edge_weights"),
-    estimator(
-        "factorial_hmm",
-        FactorialHMM,
-        "n_states names state_variances seed",
-        _LEARNED,
-        _check_factorial_hmm,
-    ),
     estimator(
         "restricted_boltzmann_machine",
         RestrictedBoltzmannMachine,
