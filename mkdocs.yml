@@ -7,6 +7,8 @@ validation:
   links:
     not_found: info
 
+not_in_nav: /benchmarks/*.md
+
 markdown_extensions: [fenced_code, tables]
 
 plugins:

@@ -1,4 +1,4 @@
-"""Run the benchmarks on one core, and print the tables that docs/benchmarks.md holds.
+"""Run the benchmarks on one core, and print the tables that docs/benchmarks/ holds.
 
 A topic is a module in benchmarks/topics whose `run()` yields tables. It asserts that the answers
 agree before it compares times.
@@ -7,12 +7,11 @@ agree before it compares times.
 import argparse
 import importlib
 import os
-import re
 import sys
 
 from benchmarks.harness import ROOT, MissingData
 
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGES = ROOT / "docs" / "benchmarks"
 TOPICS = sorted(path.stem for path in (ROOT / "benchmarks" / "topics").glob("[!_]*.py"))
 
 
@@ -23,19 +22,10 @@ def use_one_core():
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
 
-def write_section(topic, text):
-    start, end = f"<!-- {topic} -->\n", f"<!-- /{topic} -->\n"
-    page = PAGE.read_text(encoding="utf-8")
-    if start not in page:
-        page += f"\n{start}{end}"
-    section = re.compile(f"{re.escape(start)}.*?{re.escape(end)}", re.DOTALL)
-    PAGE.write_text(section.sub(lambda _: start + text + end, page), encoding="utf-8")
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("topics", nargs="*", help=f"any of: {', '.join(TOPICS)} (default: all)")
-    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
+    parser.add_argument("--write", action="store_true", help="update each topic's page")
     options = parser.parse_args()
     for topic in set(options.topics) - set(TOPICS):
         parser.error(f"there is no topic {topic!r}")
@@ -52,7 +42,8 @@ def main():
         text += f"\nCommand: `python -m benchmarks {topic}`\n"
         print(text, flush=True)
         if options.write:
-            write_section(topic, text)
+            page = f"# Benchmark: `{topic}`\n\n{text}"
+            (PAGES / f"{topic}.md").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Table:
     def markdown(self):
         lines = [self.columns, ["---"] * len(self.columns), *self.rows]
         body = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-        return f"### {self.title}\n\n{self.method}\n\n{body}\n"
+        return f"## {self.title}\n\n{self.method}\n\n{body}\n"
 
 
 def race(*calls, repeats=7, budget=3.0):
