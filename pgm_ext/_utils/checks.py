@@ -1,8 +1,10 @@
 """Validation of users' input. Every error names its culprit."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from datetime import date, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -17,6 +19,18 @@ MEMORY_LIMIT = 2 * 2**30
 """The bytes that one request may allocate, unless an option says otherwise."""
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
+_REALS = (
+    float,
+    int,
+    np.floating,
+    np.bool_,
+    np.unsignedinteger,
+    np.int8,
+    np.int16,
+    np.int32,
+    np.int64,
+)
+_TIMES = (date, time, timedelta, pd.Period)
 
 
 def check_count(value: object, name: str, *, minimum: int = 1) -> int:
@@ -80,24 +94,19 @@ def as_floats(
     Parameters
     ----------
     value
-        An array, masked array, pandas object or nested list.
+        An array, masked array or pandas object, or nested lists of these or of numbers. Times and
+        durations are refused.
     name
         What errors call it.
     shape
         The shape it must have; None stands for any length.
     missing
-        Allow NaN, which is what masked and empty cells become.
+        Allow NaN, which is what masked cells, None and pd.NA become.
     log_zero
         Allow -inf.
     """
     try:
-        if isinstance(value, pd.DataFrame | pd.Series):
-            value = value.to_numpy(dtype=float, na_value=np.nan)
-        elif isinstance(value, np.ma.MaskedArray):
-            value = np.ma.filled(value.astype(float), np.nan)
-        if np.iscomplexobj(value):  # type: ignore[arg-type]
-            raise TypeError("it is complex")
-        array = np.array(value, dtype=float, order="C")
+        array = np.array(_unmasked(value), dtype=float, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
     if shape is not None:
@@ -107,6 +116,36 @@ def as_floats(
         valid |= (missing & np.isnan(array)) | (log_zero & np.isneginf(array))
         check_entries(array, valid, name, "finite or -inf" if log_zero else "finite")
     return array
+
+
+def _unmasked(value: Any) -> Any:
+    """Return `value` with NaN for whatever is missing; raise TypeError for times and complex."""
+    if value is None or value is pd.NA or value is pd.NaT or value is np.ma.masked:
+        return np.nan
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | memoryview):
+        return value if _is_plain(value) else [_unmasked(item) for item in value]
+    if isinstance(value, pd.DataFrame | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        dtypes = value.dtypes if isinstance(value, pd.DataFrame) else [value.dtype]
+        if all(dtype.kind in "biuf" for dtype in dtypes):
+            return value.to_numpy(dtype=float, na_value=np.nan)
+    array = np.asanyarray(value)
+    if array.dtype.kind in "mM" or isinstance(value, _TIMES):
+        raise TypeError("it holds times or durations")
+    if array.dtype.kind == "c":
+        raise TypeError("it is complex")
+    if array.dtype.kind == "O" and array.ndim and array.size:
+        return _unmasked(array.tolist())
+    return array.astype(float).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else array
+
+
+def _is_plain(items: Sequence[Any]) -> bool:
+    """Tell whether nested lists hold only real numbers, without a Python step for each."""
+    kinds = set(map(type, items))
+    if kinds == {np.ndarray}:
+        return all(dtype.kind in "biuf" for dtype in {item.dtype for item in items})
+    if kinds and kinds <= {list, tuple}:
+        return _is_plain(list(chain.from_iterable(items)))
+    return all(issubclass(kind, _REALS) for kind in kinds)
 
 
 def as_probabilities(

@@ -3,7 +3,8 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,8 @@ MAX_STATES = 256
 
 MAX_CATEGORIES = 4096
 """The most categories in a pandas categorical."""
+
+_Values = TypeVar("_Values")
 
 _FEW_STATES = 20
 _FEW_FRACTIONS = 4
@@ -74,7 +77,7 @@ class Schema:
         Unknown columns and states are errors. With `partial`, absent columns count as empty.
         """
         frame = as_frame(table)
-        if not isinstance(table, pd.DataFrame):
+        if not isinstance(table, pd.DataFrame) and _is_default(frame.columns):
             if frame.shape[1] != len(self.columns):
                 raise ValueError(
                     f"The table must have {len(self.columns)} columns, not {frame.shape[1]}."
@@ -141,8 +144,9 @@ def encode_table(
 
 
 def as_frame(table: TableLike) -> pd.DataFrame:
-    """Return a frame with distinct column names, without copying an array."""
+    """Return a frame with distinct column names and empty masked cells; an array is not copied."""
     if not isinstance(table, pd.DataFrame):
+        table = _without_masks(table)
         if np.ndim(table) != 2:
             raise ValueError(
                 "A table must be a DataFrame or a two-dimensional array; got "
@@ -155,15 +159,65 @@ def as_frame(table: TableLike) -> pd.DataFrame:
     return table
 
 
-def as_row_weights(sample_weight: ArrayLike | None, n_rows: int) -> FloatArray | None:
-    """Validate the weights of a table's rows, which count as repetitions; None stays None."""
+def align(values: _Values, index: pd.Index | None, name: str) -> _Values:
+    """Put the rows of a Series or DataFrame in the order of a table's `index`.
+
+    Rows are matched by label. They go by position if `values` is no pandas object, if `index` is
+    None, or if the labels differ and those of one side are only the default 0, 1, ...
+
+    Examples
+    --------
+    >>> align(pd.Series({"b": 2, "a": 1}), pd.Index(["a", "b"]), "weights").tolist()
+    [1, 2]
+    """
+    if index is None or not isinstance(values, pd.Series | pd.DataFrame):
+        return values
+    own = values.index
+    if own.equals(index):
+        return values
+    if len(own) == len(index):
+        if own.is_unique and index.is_unique and (rows := own.get_indexer(index)).min() >= 0:
+            return cast(_Values, values.iloc[rows])
+        if _is_default(own) or _is_default(index):
+            return values
+    raise ValueError(
+        f"{name} has {len(own):,} rows labelled {reprlib.repr(own[:7].tolist())}, which do not "
+        f"pair off with the {len(index):,} labelled {reprlib.repr(index[:7].tolist())}. To match "
+        "them by label, select the rows with .loc; to match them by position, pass .to_numpy()."
+    )
+
+
+def as_row_weights(sample_weight: ArrayLike | None, table: TableLike) -> FloatArray | None:
+    """Return the weights of a table's rows, which count as repetitions; None stays None.
+
+    A Series is aligned with a DataFrame's index.
+    """
     if sample_weight is None:
         return None
-    weights = as_floats(sample_weight, "sample_weight", (n_rows,))
+    index = table.index if isinstance(table, pd.DataFrame) else None
+    n_rows = table if isinstance(table, int) else len(table)  # type: ignore[arg-type]
+    weights = as_floats(align(sample_weight, index, "sample_weight"), "sample_weight", (n_rows,))
     check_entries(weights, weights >= 0, "sample_weight", "non-negative")
     if not 0 < weights.sum() < np.inf:
         raise ValueError(f"sample_weight must have a positive, finite sum, not {weights.sum()}.")
     return weights
+
+
+def _is_default(index: pd.Index) -> bool:
+    return index.equals(pd.RangeIndex(len(index)))
+
+
+def _without_masks(table: Any) -> Any:
+    """Put None in the masked cells of a list of rows, whose masks pandas would drop."""
+    if isinstance(table, np.ndarray):
+        return table.tolist() if np.ma.is_masked(table) and table.dtype.kind in "SU" else table
+    if not isinstance(table, list | tuple):
+        return table
+    rows = [row.tolist() if isinstance(row, np.ma.MaskedArray) else row for row in table]
+    cells = chain.from_iterable(row for row in rows if isinstance(row, list | tuple))
+    if type(np.ma.masked) in set(map(type, cells)):
+        return [[None if cell is np.ma.masked else cell for cell in row] for row in rows]
+    return rows
 
 
 def _code_dtype(n_states: int) -> type[np.signedinteger[Any]]:
@@ -241,9 +295,9 @@ def _decode_column(codes: NDArray[Any], states: tuple[State, ...], dtype: str) -
     if dtype in ("category", "ordered"):
         return pd.Series(pd.Categorical.from_codes(codes, names, ordered=dtype == "ordered"))
     try:
-        cast = names.astype(dtype)
+        typed = names.astype(dtype)
     except (TypeError, ValueError, OverflowError):
-        cast = names
+        typed = names
     # Declared states need not fit the column's dtype.
-    names = cast if tuple(cast) == states else names
+    names = typed if tuple(typed) == states else names
     return pd.Series(names.take(codes), dtype=names.dtype)
