@@ -9,7 +9,7 @@ import importlib
 import os
 import sys
 
-from benchmarks.harness import ROOT, MissingData
+from benchmarks.harness import ROOT, MissingData, processor
 
 PAGES = ROOT / "docs" / "benchmarks"
 TOPICS = sorted(path.stem for path in (ROOT / "benchmarks" / "topics").glob("[!_]*.py"))
@@ -39,7 +39,7 @@ def main():
             print(f"Skipped {topic}: {reason}.", file=sys.stderr)
             continue
         text = "\n".join(table.markdown() for table in tables)
-        text += f"\nCommand: `python -m benchmarks {topic}`\n"
+        text += f"\nCommand: `python -m benchmarks {topic}`. Processor: {processor()}.\n"
         print(text, flush=True)
         if options.write:
             page = f"# Benchmark: `{topic}`\n\n{text}"

@@ -1,6 +1,7 @@
 """What every benchmark shares: timing, memory, and the table it returns."""
 
 import math
+import re
 import subprocess
 import sys
 import time
@@ -19,6 +20,11 @@ def data_folder(name):
     if not folder.is_dir():
         raise MissingData(f"../shared/data/{name} is absent")
     return folder
+
+
+def processor():
+    [name, *_] = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["?"]
+    return name
 
 
 @dataclass
