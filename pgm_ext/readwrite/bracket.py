@@ -8,16 +8,16 @@ import networkx as nx
 from pgm_ext._utils.rooted import labels_of, preorder
 
 _TOKEN = re.compile(r"\{((?:[^{}\\]+|\\.?)*)|\}|\S", re.DOTALL)
-_ESCAPED = re.compile(r"\\([{}\\])")
-_SPECIAL = re.compile(r"[{}\\]")
+_ESCAPE_OR_SPACE = re.compile(r"\\(?:\r(?=\n))?([{}\\\s])|\s+")
+_SPECIAL = re.compile(r"[{}\\\r\n]|\A\s|\s\Z")
 
 
 def parse_bracket(text: str, *, label: Hashable = "label") -> nx.DiGraph:
     r"""Read a tree, or several in a row as a forest.
 
-    A label is all the text between an opening brace and the next brace, and may be empty. In it,
-    ``\{``, ``\}`` and ``\\`` stand for those characters. White space after a closing brace is
-    ignored.
+    A label is the text between an opening brace and the next brace, and may be empty. White space
+    around it is ignored, and a line break inside it is one space, whatever the indentation. A
+    backslash before a brace, a backslash or white space makes that character part of the label.
 
     Returns
     -------
@@ -38,7 +38,7 @@ def parse_bracket(text: str, *, label: Hashable = "label") -> nx.DiGraph:
         if token[1] is not None:
             node = len(forest)
             forest.add_node(node)
-            forest.nodes[node][label] = _ESCAPED.sub(r"\1", token[1])
+            forest.nodes[node][label] = _ESCAPE_OR_SPACE.sub(_in_label, token[1])
             if unclosed:
                 forest.add_edge(unclosed[-1][0], node)
             unclosed.append((node, token.start()))
@@ -49,6 +49,15 @@ def parse_bracket(text: str, *, label: Hashable = "label") -> nx.DiGraph:
     if unclosed:
         raise ValueError(f"The '{{' at position {unclosed[-1][1]} is never closed.")
     return forest
+
+
+def _in_label(match: re.Match[str]) -> str:
+    """Return what an escape, or a run of white space, stands for in a label."""
+    if match[1]:
+        return match[1]
+    if match.start() == 0 or match.end() == len(match.string):
+        return ""
+    return " " if "\n" in match[0] or "\r" in match[0] else match[0]
 
 
 def format_bracket(

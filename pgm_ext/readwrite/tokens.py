@@ -4,14 +4,12 @@ import os
 import re
 import reprlib
 from contextlib import suppress
-from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from pgm_ext.readwrite.atomic import PathLike
+from pgm_ext.readwrite.text import read_text
 
 _COMMENT = re.compile(r"#.*")
 _NONZERO = re.compile(r"[^eE]*[1-9]")
@@ -23,15 +21,17 @@ class Tokens:
 
     Attributes
     ----------
+    name, text
+        The file's path, and its text with the comments.
     position
         The index of the next word.
     """
 
     def __init__(self, path: PathLike) -> None:
-        self._path = path
-        self._text = _COMMENT.sub("", Path(path).read_text("utf-8-sig", errors="replace"))
-        self._words = self._text.split()
-        self._is_plain = _is_plain(self._text)
+        self.name, self.text = os.fspath(path), read_text(path)
+        self._bare = _COMMENT.sub("", self.text)
+        self._words = self._bare.split()
+        self._is_plain = _is_plain(self._bare)
         self.position = 0
 
     @property
@@ -41,13 +41,17 @@ class Tokens:
 
     def line_lengths(self) -> list[int]:
         """Return the number of words on each line."""
-        return [len(line.split()) for line in self._text.split("\n")]
+        return [len(line.split()) for line in self._bare.split("\n")]
+
+    def lines_of(self, positions: list[int]) -> list[int]:
+        """Return the line, from 0, of the word at each position."""
+        lines: list[int] = np.cumsum(self.line_lengths()).searchsorted(positions, "right").tolist()
+        return lines
 
     def error(self, message: str, position: int | None = None) -> ValueError:
         """Return an error that names the line of a word, by default the last one read."""
-        position = self.position - 1 if position is None else position
-        line = np.searchsorted(np.cumsum(self.line_lengths()), position, side="right") + 1
-        return ValueError(f"{os.fspath(self._path)}, line {line}: {message}.")
+        [line] = self.lines_of([self.position - 1 if position is None else position])
+        return ValueError(f"{self.name}, line {line + 1}: {message}.")
 
     def words(self, n: int, what: str) -> list[str]:
         """Read `n` words."""

@@ -4,7 +4,7 @@ import itertools
 import math
 import reprlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 import networkx as nx
 import numpy as np
@@ -20,25 +20,28 @@ from pgm_ext.networks.domain import state_order
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
-from pgm_ext.readwrite.atomic import replacing
-from pgm_ext.readwrite.tokens import PathLike, Tokens
+from pgm_ext.readwrite.atomic import PathLike
+from pgm_ext.readwrite.text import write_lines
+from pgm_ext.readwrite.tokens import Tokens
+from pgm_ext.readwrite.uai_dialects import Dialect, Factor, bayes_tables, markov_tables
 
 _BYTES_PER_STATE = 200  # in the lists and dictionaries of a DiscreteFactor
 _MOST_AXES = 64  # of a NumPy array
-_SUM_TOLERANCE = 0.01  # pgmpy's own
 _LARGEST_LOG = 708.0
 
 
-class _Factor(NamedTuple):
-    """A factor as the file has it, with the position of its table's first word."""
-
-    scope: list[int]
-    table: FloatArray
-    position: int = 0
-
-
-def read_uai(path: PathLike) -> DiscreteMarkovNetwork | DiscreteBayesianNetwork:
+def read_uai(
+    path: PathLike, *, dialect: Dialect | None = None
+) -> DiscreteMarkovNetwork | DiscreteBayesianNetwork:
     """Read a ``MARKOV`` or ``BAYES`` file, in time linear in its size.
+
+    Parameters
+    ----------
+    path
+        The file, which is decompressed if it ends in ``.gz`` or ``.xz``.
+    dialect
+        The order of the tables' entries: "standard", or as "pgmpy" or "pyagrum" writes them. By
+        default it is told from the file.
 
     Returns
     -------
@@ -47,7 +50,10 @@ def read_uai(path: PathLike) -> DiscreteMarkovNetwork | DiscreteBayesianNetwork:
     Raises
     ------
     ValueError
-        If the file is malformed. The message names the line, and any factor by its index from 0.
+        If the file is malformed, or could be in either of two dialects. The message names the line,
+        and any factor by its index from 0.
+    TooLargeError
+        If it holds over 512 MiB of text.
 
     Examples
     --------
@@ -58,6 +64,8 @@ def read_uai(path: PathLike) -> DiscreteMarkovNetwork | DiscreteBayesianNetwork:
     ...     read_uai(path).factors[0].variables
     ['var_0', 'var_1']
     """
+    if dialect not in (None, *get_args(Dialect)):
+        raise ValueError(f"dialect must be None or one of {get_args(Dialect)}, not {dialect!r}.")
     tokens = Tokens(path)
     [kind] = tokens.words(1, "its type, MARKOV or BAYES")
     if kind.upper() not in ("MARKOV", "BAYES"):
@@ -72,8 +80,10 @@ def read_uai(path: PathLike) -> DiscreteMarkovNetwork | DiscreteBayesianNetwork:
     tokens.finish(f"the last of the {n_factors:,} tables declared")
     check_memory(_BYTES_PER_STATE * sum(sizes), f"The {sum(sizes):,} states that {path} declares")
     if kind.upper() == "MARKOV":
-        return _markov_network(factors, sizes)
-    return _bayesian_network(_conditionals(tokens, factors, n_variables), tokens)
+        return _markov_network(markov_tables(tokens, factors, dialect), sizes)
+    own = _own_factors(tokens, factors, n_variables)
+    factors = bayes_tables(tokens, factors, dialect)
+    return _bayesian_network([factors[index] for index in own], tokens)
 
 
 def _read_scope(tokens: Tokens, index: int, n_variables: int) -> list[int]:
@@ -85,24 +95,24 @@ def _read_scope(tokens: Tokens, index: int, n_variables: int) -> list[int]:
     return scope
 
 
-def _read_table(tokens: Tokens, index: int, scope: list[int], sizes: list[int]) -> _Factor:
+def _read_table(tokens: Tokens, index: int, scope: list[int], sizes: list[int]) -> Factor:
     what, position = f"the table of factor {index}", tokens.position
     shape = [sizes[variable] for variable in scope]
     n_entries = tokens.integer(f"the size of {what}")
     if n_entries != math.prod(shape):
         raise tokens.error(f"{what} declares {n_entries:,} entries, but its shape is {shape}")
-    return _Factor(scope, tokens.weights(n_entries, what).reshape(shape), position)
+    return Factor(scope, tokens.weights(n_entries, what).reshape(shape), position)
 
 
 def _name(variable: int) -> str:
     return f"var_{variable}"
 
 
-def _markov_network(factors: list[_Factor], sizes: list[int]) -> DiscreteMarkovNetwork:
+def _markov_network(factors: list[Factor], sizes: list[int]) -> DiscreteMarkovNetwork:
     # pgmpy has no place for a constant, nor for a variable that is in no factor.
-    factors = [f if f.scope else _Factor([0], np.full(sizes[0], f.table)) for f in factors]
+    factors = [f if f.scope else Factor([0], np.full(sizes[0], f.table)) for f in factors]
     covered = {variable for factor in factors for variable in factor.scope}
-    factors += [_Factor([v], np.ones(size)) for v, size in enumerate(sizes) if v not in covered]
+    factors += [Factor([v], np.ones(size)) for v, size in enumerate(sizes) if v not in covered]
 
     names = [_name(variable) for variable in range(len(sizes))]
     model = DiscreteMarkovNetwork(latents=[])
@@ -117,8 +127,8 @@ def _markov_network(factors: list[_Factor], sizes: list[int]) -> DiscreteMarkovN
     return model
 
 
-def _conditionals(tokens: Tokens, factors: list[_Factor], n_variables: int) -> list[_Factor]:
-    """Return each variable's conditional table, in which it is the last axis."""
+def _own_factors(tokens: Tokens, factors: list[Factor], n_variables: int) -> list[int]:
+    """Return the index of each variable's conditional table, in whose scope it comes last."""
     own: dict[int, int] = {}
     for index, (scope, _, position) in enumerate(factors):
         if not scope:
@@ -128,26 +138,10 @@ def _conditionals(tokens: Tokens, factors: list[_Factor], n_variables: int) -> l
             raise tokens.error(message, position)
     if missing := set(range(n_variables)) - own.keys():
         raise tokens.error(f"no factor is the CPD of variable {min(missing)}")
-
-    faulty = next((i for i, f in enumerate(factors) if not _is_conditional(f.table)), None)
-    if faulty is not None:
-        # pgmpy's writer lets the first variable of a scope change fastest.
-        factors = [f._replace(table=f.table.reshape(f.table.shape[::-1]).T) for f in factors]
-        if not all(_is_conditional(factor.table) for factor in factors):
-            raise tokens.error(
-                f"the table of factor {faulty} does not sum to 1 over its last variable; to read "
-                "unnormalised tables, change BAYES to MARKOV",
-                factors[faulty].position,
-            )
-    return [factors[own[variable]] for variable in range(n_variables)]
+    return [own[variable] for variable in range(n_variables)]
 
 
-def _is_conditional(table: FloatArray) -> bool:
-    sums = np.minimum(table, 2).sum(axis=-1)  # capped, so that they cannot overflow
-    return bool(abs(sums - 1).max() <= _SUM_TOLERANCE + 1e-5)
-
-
-def _bayesian_network(factors: list[_Factor], tokens: Tokens) -> DiscreteBayesianNetwork:
+def _bayesian_network(factors: list[Factor], tokens: Tokens) -> DiscreteBayesianNetwork:
     names = [_name(variable) for variable in range(len(factors))]
     model = DiscreteBayesianNetwork()
     # pgmpy's add_edge and add_cpds each take time proportional to the whole network.
@@ -174,7 +168,7 @@ def read_uai_evidence(path: PathLike, *, sample: int | None = None) -> dict[str,
     Parameters
     ----------
     path
-        The file.
+        The file, which is decompressed if it ends in ``.gz`` or ``.xz``.
     sample
         Which sample to read from a file in the older layout, from 0. It is needed only if there
         are several.
@@ -235,7 +229,7 @@ def write_uai(model: Any, path: PathLike) -> list[Variable]:
     """Write any model that an engine takes, so that `read_uai` gives back the same numbers.
 
     A Bayesian network becomes a ``BAYES`` file, and anything else a ``MARKOV`` file. The file is
-    replaced whole or not at all.
+    replaced whole or not at all, and compressed if it ends in ``.gz`` or ``.xz``.
 
     Returns
     -------
@@ -249,8 +243,7 @@ def write_uai(model: Any, path: PathLike) -> list[Variable]:
         # They keep their numbers, in whatever order they were added.
         variables = list(numbered)
     lines = _lines(tables, _values(model, tables), [tables.domain.index(v) for v in variables])
-    with replacing(path) as file:
-        file.writelines(f"{line}\n".encode("ascii") for line in lines)
+    write_lines(path, lines)
     return variables
 
 
@@ -304,4 +297,10 @@ def _lines(tables: FactorTables, values: FloatArray, order: list[int]) -> Iterat
     for factor in factors:
         table = tables.table(factor, values)
         table = np.moveaxis(table, 0, -1) if tables.conditional else table
-        yield f"\n{table.size}\n" + " ".join(map(repr, table.ravel().tolist()))
+        yield f"\n{table.size}\n" + " ".join(map(_decimal, table.ravel().tolist()))
+
+
+def _decimal(value: float) -> str:
+    """Return the fewest digits that read back as `value`. pgmpy reads no exponent and no sign."""
+    text = repr(abs(value))
+    return np.format_float_positional(value, trim="0") if "e" in text else text

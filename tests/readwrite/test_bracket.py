@@ -14,10 +14,23 @@ def test_forests_empty_labels_and_spaces():
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.lists(st.text("{}\\ a\n"), min_size=4, max_size=4))
+@given(st.lists(st.text("{}\\ a\n\r\t\xa0"), min_size=4, max_size=4))
 def test_any_label_survives_a_round_trip(labels):
     tree = from_parents([-1, 0, 1, 0], labels)
     assert nx.utils.graphs_equal(parse_bracket(format_bracket(tree)), tree)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("indent", ["", "  ", "\t"])
+def test_layout_is_no_part_of_a_label(end, indent):
+    lines = ["{ top", "{two  words }", "{wrapped", "text}", "{", "}", "}"]
+    tree = parse_bracket((end + indent).join(lines))
+    assert format_bracket(tree) == "{top{two  words}{wrapped text}{}}"
+
+
+def test_a_line_feed_in_a_label_survives_windows_line_ends():
+    text = format_bracket(from_parents([-1], [" a\nb\n"])).replace("\n", "\r\n")
+    assert parse_bracket(text).nodes[0]["label"] == " a\nb\n"
 
 
 def test_depth_needs_no_recursion():

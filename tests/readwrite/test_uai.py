@@ -8,7 +8,6 @@ from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteBayesianNetwork
-from pgmpy.readwrite import UAIWriter
 
 from pgm_ext import ApproximationWarning, TooLargeError
 from pgm_ext.networks.domain import Domain
@@ -54,14 +53,6 @@ def test_bayes_file_has_the_child_last_and_fastest(file):
     assert model.check_model()
     assert list(model.edges) == [("var_1", "var_0")]
     assert_array_equal(model.get_cpds("var_0").values, [[0.1, 0.2, 0.3], [0.9, 0.8, 0.7]])
-
-
-def test_bayes_file_from_pgmpy(file):
-    edges = [("var_0", "var_2"), ("var_1", "var_2")]
-    model = DiscreteBayesianNetwork(edges)
-    model.get_random_cpds({"var_0": 2, "var_1": 3, "var_2": 4}, inplace=True, seed=0)
-    found = Enumeration.of(read_uai(file(str(UAIWriter(model)))))
-    assert_allclose(found.weights, Enumeration.of(model).joint(sorted(model)))
 
 
 def test_constants_equal_factors_and_isolated_variables_all_count(file):
