@@ -3,6 +3,7 @@
 import tracemalloc
 import warnings
 from functools import partial
+from unittest import mock
 
 import networkx as nx
 import numpy as np
@@ -15,6 +16,7 @@ from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import MixtureOfTrees
 from pgm_ext.structure import BayesianTree, OrderMCMC, chow_liu
 from tests.oracles import dependency as oracle
+from tests.structure.planted import planted_sums
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
@@ -133,6 +135,57 @@ def edge_recovery():
     return table
 
 
+def joint_parents():
+    table = Table(
+        "Parents that show only together",
+        "Four planted sums modulo the number of states in 1,000 rows, and the share of their "
+        "parents that `OrderMCMC` puts in the child's Markov blanket with probability over 0.9. "
+        "The chains keep 20 sweeps.",
+        ["Columns", "States", "Parents", "Noise", "Found", "Time", "Without the screen", "Time"],
+    )
+
+    def trial(rows, families):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            model, seconds = timed(partial(OrderMCMC(n_samples=20).fit, rows))
+        blankets = model.markov_blanket_probabilities_
+        found = [blankets.loc[child, parents] > 0.9 for child, *parents in families]
+        return f"{np.mean(found):.0%}", duration(seconds)
+
+    for case in ((120, 2, 2, 0.25), (120, 3, 2, 0.2), (120, 2, 3, 0.1), (400, 2, 2, 0.1)):
+        planted = planted_sums(1000, *case, seed=7)
+        with mock.patch("pgm_ext.structure.families.LARGEST_SET", 2):
+            unscreened = trial(*planted)
+        table.add(*map(str, case), *trial(*planted), *unscreened)
+    return table
+
+
+def sparse_tables():
+    table = Table(
+        "Few rows of many states",
+        "Twelve columns that mostly depend on the one before. Mean log-likelihood of 2,000 further "
+        "rows under `BayesianTree`'s most probable tree, in nats.",
+        ["States", "Rows", "Default prior", "Its mass", "Mass 1", "Independent and uniform"],
+    )
+    for n_states, n_rows in ((8, 100), (20, 500), (20, 5000)):
+        rows, _ = planted_sums(n_rows + 2000, 12, n_states, 1, 0.6, stickiness=0.4, seed=7)
+        train = pd.DataFrame(rows[:n_rows]).astype(pd.CategoricalDtype(range(n_states)))
+        models = BayesianTree().fit(train), BayesianTree(1).fit(train)
+        chosen, unit = (
+            oracle.log_likelihoods(m.causal_graph_, rows[n_rows:]).mean() for m in models
+        )
+        mass, uniform = models[0].equivalent_sample_size_, -12 * np.log(n_states)
+        table.add(
+            str(n_states),
+            f"{n_rows:,}",
+            f"{chosen:.1f}",
+            f"{mass:g}",
+            f"{unit:.1f}",
+            f"{uniform:.1f}",
+        )
+    return table
+
+
 def scale():
     table = Table(
         "Long tables",
@@ -158,5 +211,6 @@ def scale():
 
 
 def run():
-    for study in (likelihoods, tree_speed, exactness, scale, edge_recovery):
+    studies = likelihoods, tree_speed, exactness, scale, edge_recovery, joint_parents, sparse_tables
+    for study in studies:
         yield study()

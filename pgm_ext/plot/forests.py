@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike
 
-from pgm_ext._utils.checks import check_choice, check_count, check_number, check_shape
+from pgm_ext._utils.checks import as_floats, check_choice, check_count, check_number, check_shape
+from pgm_ext._utils.images import PixelRange
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.forest.positions import PositionPosterior
 from pgm_ext.inference.forest.posterior import ForestPosterior
@@ -86,7 +87,8 @@ def plot_segments(
     posterior
         From an engine, on a dynamic tree whose leaves have shape (H, W).
     image
-        (H, W), or (H, W, 3 or 4) colours; by default the leaves' marginals, in mixed colours.
+        (H, W), or (H, W, 3 or 4) colours in any range; by default the leaves' marginals, in mixed
+        colours. Missing pixels are left blank.
     layer
         Cut the forest above this layer, counting from the top, for finer segments.
     color
@@ -108,7 +110,7 @@ def plot_segments(
     _, *choices = posterior.forest_state().choices[layer:]
     cut = np.full(layers[layer].n_nodes, layers[layer].n_candidates)
     segments = root_labels(layers[layer:], [cut, *choices])
-    picture = _colours(posterior.marginals) if image is None else np.ma.asarray(image)
+    picture = _colours(posterior.marginals) if image is None else _picture(image)
     check_shape(picture, "image", (*segments.shape, None)[: max(picture.ndim, 2)])
     ax = axes_or_new(ax)
     ax.imshow(picture, cmap="gray", interpolation="nearest")
@@ -186,14 +188,24 @@ def _check_layer(layer: int, n_layers: int) -> int:
     return layer
 
 
+def _picture(image: ArrayLike) -> FloatArray:
+    """Return an image with NaN for missing pixels, and any colours from 0 to 1 for matplotlib."""
+    picture = as_floats(image, "image", missing=True)
+    known = ~np.isnan(picture)
+    if picture.ndim < 3 or not known.any():
+        return picture
+    black, white = PixelRange.of(np.asarray(image)[known] if known.all() else picture[known])
+    return np.clip((picture - black) / (white - black), 0, 1)
+
+
 def _colours(beliefs: FloatArray) -> FloatArray:
     """Mix a colour per state by the probabilities along the last axis."""
     n_states = beliefs.shape[-1]
     if n_states <= 10:
-        palette = colormaps["tab10"](np.arange(n_states))
+        colours = colormaps["tab10"](np.arange(n_states))
     else:
-        palette = colormaps["turbo"](np.linspace(0, 1, n_states))
-    return np.clip(beliefs @ palette[:, :3], 0, 1)
+        colours = colormaps["turbo"](np.linspace(0, 1, n_states))
+    return np.clip(beliefs @ colours[:, :3], 0, 1)
 
 
 def _links(

@@ -7,10 +7,10 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 from pgm_ext._utils.checks import check_count, check_shape
+from pgm_ext._utils.images import read_image
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
-from pgm_ext.models.deformable_crf.inputs import read_image
 from pgm_ext.networks.forest_layers import root_labels
 from pgm_ext.plot._axes import axes_or_new, literal
 
@@ -40,8 +40,8 @@ def plot_labelling(
     regions = _regions(posterior, check_count(height, "height"))
     tints = np.random.default_rng(0).random((regions.max() + 1, 3))
     names = posterior.network.domain.states(0)
-    palette = colormaps["tab10" if len(names) <= 10 else "turbo"].resampled(max(len(names), 10))
-    panels = picture, palette(labels)[..., :3], 0.6 * tints[regions] + 0.4 * picture
+    colours = colormaps["tab10" if len(names) <= 10 else "turbo"].resampled(max(len(names), 10))
+    panels = picture, colours(labels)[..., :3], 0.6 * tints[regions] + 0.4 * picture
 
     ax = axes_or_new(ax, figsize=(10, 3))
     step = 1.04 * labels.shape[1]
@@ -53,7 +53,7 @@ def plot_labelling(
     ax.tick_params(length=0)
     shown = np.unique(labels).tolist()
     ax.legend(
-        [Patch(color=palette(state)) for state in shown],
+        [Patch(color=colours(state)) for state in shown],
         [literal(names[state]) for state in shown],
         loc="center left",
         bbox_to_anchor=(1, 0.5),

@@ -20,7 +20,12 @@ from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.learning.trees import conditional_tables, maximum_forests, tree_network
 from pgm_ext.networks.domain import Domain
-from pgm_ext.structure.learner import StructureLearner, pair_evidence
+from pgm_ext.structure.learner import (
+    StructureLearner,
+    empirical_sample_size,
+    is_sparse,
+    pair_evidence,
+)
 
 _WEIGHTS_PER_CHUNK = 2**17
 _BYTES_PER_EDGE = 500  # in a networkx graph
@@ -40,6 +45,8 @@ class TreePosterior:
         (n, n): a tree's probability is proportional to the exponential of their sum on its edges.
     edge_probabilities, log_evidence
         As in `BayesianTree`.
+    sample_size
+        The prior's mass, if it is on record.
     """
 
     schema: Schema
@@ -47,6 +54,7 @@ class TreePosterior:
     log_weights: FloatArray
     edge_probabilities: FloatArray
     log_evidence: float
+    sample_size: float | None = None
 
 
 class BayesianTree(StructureLearner[TreePosterior]):
@@ -58,7 +66,8 @@ class BayesianTree(StructureLearner[TreePosterior]):
     Parameters
     ----------
     equivalent_sample_size
-        The mass of the Dirichlet prior on each table, spread evenly over its cells (BDeu).
+        The mass of the Dirichlet prior on each table, spread evenly over its cells (BDeu). By
+        default 1, unless rows are few for the tables and the evidence is decisive for more.
     edge_prior
         A tree's prior probability is proportional to the product of these weights on its edges; 0
         forbids an edge. A symmetric frame or array, or a dictionary from pairs of columns in which
@@ -68,6 +77,8 @@ class BayesianTree(StructureLearner[TreePosterior]):
     ----------
     edge_probabilities_
         The posterior probability of each undirected edge, as a symmetric frame.
+    equivalent_sample_size_
+        The mass that was used.
     log_evidence_
         The log marginal likelihood of the table, over all trees and parameters.
     causal_graph_, adjacency_matrix_
@@ -80,18 +91,25 @@ class BayesianTree(StructureLearner[TreePosterior]):
     [0.0, 1.0, 0.5]
     """
 
-    def __init__(self, equivalent_sample_size: float = 1, *, edge_prior: Any = None) -> None:
+    def __init__(
+        self, equivalent_sample_size: float | None = None, *, edge_prior: Any = None
+    ) -> None:
         self.equivalent_sample_size = equivalent_sample_size
         self.edge_prior = edge_prior
 
     def fit(self, X: TableLike, y: None = None, *, sample_weight: ArrayLike | None = None) -> Self:
         """Find the posterior given complete rows, each counted `sample_weight` times."""
-        sample_size = check_number(self.equivalent_sample_size, "equivalent_sample_size", above=0)
+        sample_size = self.equivalent_sample_size
+        if sample_size is not None:
+            sample_size = check_number(sample_size, "equivalent_sample_size", above=0)
         schema, codes = encode_table(X)
         schema.require_complete(codes, "BayesianTree")
         counter = PairCounter.of(schema)
         log_prior = _log_prior(self.edge_prior, schema)
-        counts = counter.count(codes, as_row_weights(sample_weight, len(codes)))
+        counts = counter.count(codes, as_row_weights(sample_weight, X))
+        if sample_size is None:
+            sparse = is_sparse(schema.cardinalities, counter.sum_states(counts.diagonal())[0])
+            sample_size = empirical_sample_size(counter, counts) if sparse else 1.0
         singles, log_factors = pair_evidence(counter, counts, sample_size)
         log_weights = log_prior + log_factors
         peak = log_weights.max() if len(singles) > 1 else 0.0
@@ -106,6 +124,7 @@ class BayesianTree(StructureLearner[TreePosterior]):
             log_weights,
             np.minimum(probabilities, 1),
             float(singles.sum() + log_ratio),
+            sample_size,
         )
         return self
 
@@ -113,6 +132,11 @@ class BayesianTree(StructureLearner[TreePosterior]):
     def edge_probabilities_(self) -> pd.DataFrame:
         """The posterior probability of each undirected edge."""
         return self._frame(self._fitted.edge_probabilities)
+
+    @property
+    def equivalent_sample_size_(self) -> float | None:
+        """The mass of the prior that the fit used."""
+        return self._fitted.sample_size or self.equivalent_sample_size
 
     @property
     def log_evidence_(self) -> float:
@@ -127,8 +151,11 @@ class BayesianTree(StructureLearner[TreePosterior]):
         tables = conditional_tables(counter, self._fitted.counts, parents)
         return tree_network(self._schema, parents, tables)
 
-    def sample_trees(self, n_samples: int = 1, *, seed: Seed = 0) -> list[nx.Graph]:
-        """Return exact, independent draws from the posterior over trees, in O(n²) each."""
+    def sample_trees(self, n_samples: int = 1, *, seed: Seed = None) -> list[nx.Graph]:
+        """Return exact, independent draws from the posterior over trees, in O(n²) each.
+
+        Without a `seed`, each call draws afresh.
+        """
         names, log_weights = self._schema.columns, self._fitted.log_weights
         n_samples = check_count(n_samples, "n_samples")
         check_memory(_BYTES_PER_EDGE * n_samples * len(names), f"{n_samples:,} trees")
@@ -187,7 +214,11 @@ def _log_prior(prior: Any, schema: Schema) -> FloatArray:
                 raise ValueError(f"The keys of edge_prior must be pairs of columns, not {pair!r}.")
             u, v = map(domain.index, pair)
             weights[u, v] = weights[v, u] = check_number(weight, f"edge_prior[{pair}]", minimum=0)
+            if isinstance(pair, tuple) and prior.get(pair[::-1], weight) != weight:
+                raise ValueError(f"edge_prior gives {pair} and {pair[::-1]} different weights.")
     elif isinstance(prior, pd.DataFrame):
+        if not (prior.index.is_unique and prior.columns.is_unique):
+            raise ValueError("edge_prior must name each column once on each of its axes.")
         values = as_floats(prior, "edge_prior", (n, n))
         rows, columns = (list(map(domain.index, axis)) for axis in prior.axes)
         weights[np.ix_(rows, columns)] = values

@@ -56,7 +56,7 @@ def chow_liu(
         edge_penalty = check_number(edge_penalty, "edge_penalty", minimum=0)
     schema, codes = encode_table(frame)
     schema.require_complete(codes, "chow_liu")
-    weights = as_row_weights(sample_weight, len(codes))
+    weights = as_row_weights(sample_weight, frame)
     position = 0 if root is None else Domain(schema.columns, schema.cardinalities).index(root)
     if forest and edge_penalty is None:
         edge_penalty = math.log(max(len(codes) if weights is None else weights.sum(), 1)) / 2

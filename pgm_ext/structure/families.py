@@ -13,6 +13,7 @@ from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.learning.pair_counts import PairCounter
+from pgm_ext.structure.interactions import LARGEST_SET, interacting_sets
 from pgm_ext.structure.learner import pair_evidence
 
 MAX_CANDIDATES = 64
@@ -24,6 +25,7 @@ REACH = 14.0
 # By default, the candidates are as many as keep the families, and families × rows, within these.
 _MOST_FAMILIES, _MOST_WORK = 1.5e6, 2e10
 _FEWEST_CANDIDATES = 10
+_SCREENING_PER_COUNT = 10  # multiplications for each row of each family: a third of scoring's time
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +54,18 @@ class Families:
 
     def parents(self, chosen: IntArray) -> list[list[int]]:
         """Return the parents in a family of each column."""
+        pairs = zip(self.candidates, self._members(chosen), strict=True)
+        return [row[inside].tolist() for row, inside in pairs]
+
+    def table_sizes(self, chosen: IntArray, cardinalities: IntArray) -> FloatArray:
+        """Return the number of entries in the CPD of a family of each column."""
+        sizes = cardinalities.astype(float)
+        products: FloatArray = sizes[self.candidates].prod(axis=1, where=self._members(chosen))
+        return sizes * products
+
+    def _members(self, chosen: IntArray) -> NDArray[np.bool_]:
         places = np.arange(self.candidates.shape[1], dtype=np.uint64)
-        members = (self.masks[chosen, None] >> places) & np.uint64(1) > 0
-        return [row[inside].tolist() for row, inside in zip(self.candidates, members, strict=True)]
+        return (self.masks[chosen, None] >> places) & np.uint64(1) > 0
 
 
 def affordable_candidates(n_rows: int, n_columns: int, max_parents: int) -> int:
@@ -74,7 +85,7 @@ def score_families(
     n_families = n * _n_subsets(n_candidates, most)
     advice = "Lower max_parents or n_candidates."
     check_memory(n_families * (80 + 24 * most), f"Scoring {n_families:,} families", advice=advice)
-    candidates = _closest_columns(schema, codes, n_candidates, sample_size)
+    candidates = _closest_columns(schema, codes, most, n_candidates, sample_size)
     subsets = np.array(
         [
             subset + (n_candidates,) * (most + 1 - size)
@@ -105,16 +116,41 @@ def _n_subsets(n_items: int, most: int) -> int:
     return sum(math.comb(n_items, size) for size in range(min(most, n_items) + 1))
 
 
-def _closest_columns(schema: Schema, codes: Codes, width: int, sample_size: float) -> IntArray:
-    """Return, in ascending order, the columns with the highest Bayes factors as a sole parent."""
-    n = codes.shape[1]
-    closeness = np.zeros((n, n))
-    if width < n - 1:
-        counter = PairCounter.of(schema)
-        closeness = pair_evidence(counter, counter.count(codes), sample_size)[1]
-        closeness[:, np.ptp(codes, axis=0) == 0] = np.finfo(float).min  # constants tell nothing
+def _closest_columns(
+    schema: Schema, codes: Codes, max_parents: int, width: int, sample_size: float
+) -> IntArray:
+    """Return, in ascending order, the columns of highest Bayes factor, alone or in a family."""
+    n_rows, n = codes.shape
+    if width == n - 1:
+        return np.arange(width) + (np.arange(width) >= np.arange(n)[:, None])
+    counter = PairCounter.of(schema)
+    closeness = pair_evidence(counter, counter.count(codes), sample_size)[1]
+    work = _SCREENING_PER_COUNT * n_rows * n * _n_subsets(width, max_parents)
+    for size in range(3, min(max_parents + 1, LARGEST_SET) + 1):
+        sets = interacting_sets(codes, size, work)
+        if len(sets):
+            gains = _joint_gains(schema, codes, sets, sample_size)
+            found, places = np.nonzero(gains > 0)
+            children = sets[found, places]
+            np.maximum.at(closeness, (children[:, None], sets[found]), gains[found, places, None])
+    closeness[:, np.ptp(codes, axis=0) == 0] = np.finfo(float).min  # constants tell nothing
     np.fill_diagonal(closeness, -np.inf)
     return np.sort(np.argsort(-closeness, axis=1, kind="stable")[:, :width], axis=1)
+
+
+def _joint_gains(schema: Schema, codes: Codes, sets: IntArray, sample_size: float) -> FloatArray:
+    """Return how much better each column of a set scores given all the rest than given fewer."""
+    size = sets.shape[1]
+    masks, bits = np.arange(2**size), 1 << np.arange(size)
+    subsets = np.where(masks[:, None] & bits, sets[:, None], codes.shape[1]).astype(np.int32)
+    scores = _score_sets(schema, codes, np.sort(subsets).reshape(-1, size), sample_size)
+    scores = scores.reshape(len(sets), -1)
+    gains = np.empty(sets.shape)
+    for place, bit in enumerate(bits):
+        parents = masks[masks & bit == 0]  # the last holds all the rest
+        families = scores[:, parents | bit] - scores[:, parents]
+        gains[:, place] = families[:, -1] - families[:, :-1].max(axis=1)
+    return gains
 
 
 def _score_sets(

@@ -17,6 +17,7 @@ from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import ApproximationWarning
+from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.learning.trees import bayesian_network
 from pgm_ext.structure.families import (
     MAX_CANDIDATES,
@@ -24,7 +25,7 @@ from pgm_ext.structure.families import (
     affordable_candidates,
     score_families,
 )
-from pgm_ext.structure.learner import StructureLearner
+from pgm_ext.structure.learner import StructureLearner, empirical_sample_size, is_sparse
 
 # By default a chain makes as many sweeps as fit this much work, within these limits.
 _BUDGET, _FEWEST_SWEEPS, _MOST_SWEEPS = 1.2e8, 100, 5000
@@ -33,6 +34,7 @@ _RETRY_FACTOR = 4
 _TUNING_ROUNDS = 4
 _POLISHING_BETAS = (1.0, 2.0, 4.0, 16.0, 256.0)
 _POLISHING_SWEEPS = 10
+_BYTES_PER_CPD = 2000  # beside its entries, with its node and edges in a pgmpy network
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +93,11 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     max_parents
         The most parents of a column.
     equivalent_sample_size
-        The mass of the BDeu prior.
+        The mass of the BDeu prior; by default as in `BayesianTree`.
     n_candidates
         Draw a column's parents from this many columns (at most 64), those that best predict it
-        alone. By default all, where that is affordable; otherwise fewer, with a warning.
+        alone, or together with one or two others as in an XOR. By default all, where that is
+        affordable; otherwise fewer, with a warning.
     n_samples, burn_in
         The sweeps that each chain keeps, and those before. A sweep redraws every column's place.
         By default 100 to 5,000 are kept, by the work in each, after a third as many; if the
@@ -117,6 +120,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         A symmetric frame: the probability that two columns are adjacent or share a child.
     causal_graph_, adjacency_matrix_
         The best-scoring network found.
+    equivalent_sample_size_
+        The mass that was used.
     converged_
         Whether all the standard errors are within `tol`.
 
@@ -131,7 +136,7 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     def __init__(
         self,
         max_parents: int = 3,
-        equivalent_sample_size: float = 1,
+        equivalent_sample_size: float | None = None,
         *,
         n_candidates: int | None = None,
         n_samples: int | None = None,
@@ -158,8 +163,9 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         self._check_options()
         schema, codes = encode_table(X)
         schema.require_complete(codes, "OrderMCMC")
-        sample_size = float(self.equivalent_sample_size)
+        self._check_size(codes.shape[1], self.n_samples or _FEWEST_SWEEPS, self.n_temperatures)
         width = self._n_candidates(*codes.shape)
+        sample_size = self._sample_size(schema, codes)
         families = score_families(schema, codes, self.max_parents, width, sample_size)
         n_samples = self.n_samples or _affordable_sweeps(families, self.n_temperatures)
         rng = np.random.default_rng(self.seed)
@@ -197,6 +203,11 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         return self._frame(self._fitted.errors)
 
     @property
+    def equivalent_sample_size_(self) -> float:
+        """The mass of the prior that the fit used."""
+        return self._fitted.sample_size
+
+    @property
     def converged_(self) -> bool:
         """Whether the chains agree to within `tol` on every edge."""
         return bool(self._fitted.errors.max() <= self.tol)
@@ -206,32 +217,58 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         """The best-scoring network found, with its posterior mean CPDs."""
         return _network(self._fitted, self._fitted.best)
 
-    def sample_dags(self, n_samples: int = 1, *, seed: Seed = 0) -> list[DiscreteBayesianNetwork]:
-        """Return networks drawn from the posterior, with their posterior mean CPDs."""
+    def sample_dags(
+        self, n_samples: int = 1, *, seed: Seed = None
+    ) -> list[DiscreteBayesianNetwork]:
+        """Return networks drawn from the posterior, with their posterior mean CPDs.
+
+        Without a `seed`, each call draws afresh.
+        """
         posterior, rng = self._fitted, np.random.default_rng(seed)
-        orders = rng.choice(posterior.orders, check_count(n_samples, "n_samples"))
+        n_samples = check_count(n_samples, "n_samples")
+        n_cpds, what = n_samples * len(posterior.best), f"{n_samples:,} networks"
+        check_memory(_BYTES_PER_CPD * n_cpds, what)
+        orders = rng.choice(posterior.orders, n_samples)
         draws = posterior.families.kernel(draw_key(rng)).choose(orders)
+        sizes = posterior.schema.cardinalities
+        n_entries = sum(posterior.families.table_sizes(chosen, sizes).sum() for chosen in draws)
+        check_memory(_BYTES_PER_CPD * n_cpds + 8 * n_entries, what)
         return [_network(posterior, chosen) for chosen in draws]
 
     def _run(
         self, families: Families, n_samples: int, n_rungs: int, rng: np.random.Generator
     ) -> _Draws:
-        n = len(families.candidates)
-        check_memory(16 * n * self.n_chains * (n_samples + 4 * n), "The sampled orders")
+        self._check_size(len(families.candidates), n_samples, n_rungs)
         burn_in = n_samples // 3 if self.burn_in is None else self.burn_in
         run_chain = partial(_run_chain, families, n_rungs, burn_in, n_samples)
         chains = parallel_map(run_chain, rng.spawn(self.n_chains), self.n_jobs, "Order chains")
         return _Draws(*map(np.concatenate, zip(*chains, strict=True)))
 
+    def _check_size(self, n_columns: int, n_samples: int, n_rungs: int) -> None:
+        n_sweeps = max(n_samples, (self.burn_in or 0) // _TUNING_ROUNDS) + n_rungs
+        check_memory(
+            16 * n_columns * self.n_chains * (n_sweeps + 4 * n_columns),
+            f"{self.n_chains:,} chains of {n_sweeps:,} orders of {n_columns:,} columns",
+        )
+
     def _check_options(self) -> None:
         check_count(self.max_parents, "max_parents", minimum=0)
-        check_number(self.equivalent_sample_size, "equivalent_sample_size", above=0)
+        if self.equivalent_sample_size is not None:
+            check_number(self.equivalent_sample_size, "equivalent_sample_size", above=0)
         check_count(self.n_chains, "n_chains")
         check_count(self.n_temperatures, "n_temperatures")
         check_number(self.tol, "tol", above=0)
         for name, minimum in (("n_candidates", 1), ("n_samples", 2), ("burn_in", 0)):
             if getattr(self, name) is not None:
                 check_count(getattr(self, name), name, minimum=minimum)
+
+    def _sample_size(self, schema: Schema, codes: Codes) -> float:
+        if self.equivalent_sample_size is not None:
+            return float(self.equivalent_sample_size)
+        if not is_sparse(schema.cardinalities, len(codes)):
+            return 1.0
+        counter = PairCounter.of(schema)
+        return empirical_sample_size(counter, counter.count(codes))
 
     def _n_candidates(self, n_rows: int, n_columns: int) -> int:
         if self.n_candidates is not None:

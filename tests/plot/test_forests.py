@@ -65,3 +65,15 @@ def test_bad_input_is_refused_before_drawing():
         with pytest.raises(error, match=message):
             call()
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint8, 255), (np.uint16, 65535), (float, 255)])
+def test_colours_in_any_range_and_masks(dtype, white):
+    posterior, ramp = (
+        solved(DynamicTree, np.eye(4, dtype=int)),
+        np.linspace(0, 1, 48).reshape(4, 4, 3),
+    )
+    [drawn] = plot_segments(posterior, (white * ramp).astype(dtype)).images
+    assert_allclose(drawn.get_array(), ramp, atol=0.005)
+    [drawn] = plot_segments(posterior, list(np.ma.masked_equal(np.eye(4), 1))).images
+    assert drawn.get_array().mask.sum() == 4

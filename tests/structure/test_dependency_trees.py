@@ -16,6 +16,7 @@ from pgm_ext.inference import LoopyBeliefPropagation
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.structure import BayesianTree, OrderMCMC, chow_liu
 from tests.oracles import dependency as oracle
+from tests.structure.planted import planted_sums
 
 pytestmark = pytest.mark.kernel
 
@@ -132,7 +133,7 @@ def test_priors_samples_and_predictions():
         model = BayesianTree(20, edge_prior=form).fit(rows)
         assert_allclose(model.edge_probabilities_, edges, atol=1e-12)
         assert model.log_evidence_ == pytest.approx(log_evidence)
-    seen = oracle.frequencies(map(sorted_edges, model.sample_trees(10_000)))
+    seen = oracle.frequencies(map(sorted_edges, model.sample_trees(10_000, seed=0)))
     assert set(seen) <= set(chances)
     assert max(abs(seen[tree] - chance) for tree, chance in chances.items()) < 0.012
     longer = [oracle.tree_posterior(np.r_[rows, [row]], SIZES, 20, prior)[2] for row in rows[:2]]
@@ -167,3 +168,40 @@ def test_copies(model):
         assert type(twin) is type(model)
         assert twin.edge_probabilities_.equals(model.edge_probabilities_)
         assert twin.adjacency_matrix_.equals(model.adjacency_matrix_)
+
+
+def test_weights_are_matched_by_index():
+    frame = pd.DataFrame(oracle.dependent_rows(40, SIZES, 0)).sample(frac=1, random_state=0)
+    weights = pd.Series(np.arange(40.0) ** 2)
+    for learn in (
+        lambda w: chow_liu(frame, sample_weight=w).get_cpds(0).values,
+        lambda w: BayesianTree().fit(frame, sample_weight=w).log_evidence_,
+    ):
+        assert_allclose(learn(weights), learn(weights.to_numpy()[frame.index]))
+
+
+def test_a_prior_that_contradicts_itself_is_refused():
+    twice = pd.DataFrame(np.ones((2, 2)), [0, 0], [0, 1])
+    for prior, message in (({(0, 1): 1, (1, 0): 2}, "different weights"), (twice, "once")):
+        with pytest.raises(ValueError, match=message):
+            BayesianTree(edge_prior=prior).fit([[0, 1], [1, 0]])
+
+
+def test_draws_are_fresh_without_a_seed_and_results_are_read_only():
+    rows = oracle.dependent_rows(6, [2] * 6, 0)
+    trees, orders = BayesianTree().fit(rows), OrderMCMC(n_samples=50, tol=1).fit(rows)
+    for model, draw in ((trees, trees.sample_trees), (orders, orders.sample_dags)):
+        assert len({tuple(draw()[0].edges) for _ in range(20)}) > 1
+        assert len({tuple(draw(seed=1)[0].edges) for _ in range(3)}) == 1
+        for name in ("edge_probabilities_", "causal_graph_", "equivalent_sample_size_"):
+            with pytest.raises(AttributeError):
+                setattr(model, name, None)
+
+
+@pytest.mark.parametrize("model", [BayesianTree(), OrderMCMC(1, n_samples=20, tol=1)])
+def test_the_default_prior_suits_few_rows_of_many_states(model):
+    rows, _ = planted_sums(2150, 12, 12, 1, 0.6, stickiness=0.4)
+    network = model.fit(rows[:150]).causal_graph_
+    assert model.equivalent_sample_size_ > 1
+    assert oracle.log_likelihoods(network, rows[150:]).mean() > -12 * np.log(12) + 1
+    assert model.fit(rows[:150] % 2).equivalent_sample_size_ == 1

@@ -4,6 +4,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
@@ -12,7 +14,9 @@ from pgm_ext._utils.frames import encode_table
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.structure import OrderMCMC
 from pgm_ext.structure.families import score_families
+from pgm_ext.structure.interactions import interacting_sets
 from tests.oracles import dependency as oracle
+from tests.structure.planted import planted_sums
 
 pytestmark = pytest.mark.kernel
 
@@ -36,7 +40,7 @@ def test_agrees_with_enumeration(n_rows, sizes, max_parents):
 
 def test_sampled_networks_follow_the_posterior():
     model = OrderMCMC(n_samples=500).fit(oracle.dependent_rows(40, [2, 3, 2, 2], 0))
-    networks = model.sample_dags(1000)
+    networks = model.sample_dags(1000, seed=0)
     assert all(map(nx.is_directed_acyclic_graph, networks))
     seen = np.mean([nx.to_numpy_array(network, weight=None) for network in networks], axis=0)
     assert_allclose(seen, model.edge_probabilities_, atol=0.06)
@@ -78,6 +82,40 @@ def test_wide_tables_use_candidates():
     assert edges.loc[0, 69] + edges.loc[69, 0] == pytest.approx(1, abs=1e-3)
     with pytest.raises(TooLargeError, match="families"):
         OrderMCMC(9, n_candidates=60).fit(rows)
+
+
+@pytest.mark.parametrize(
+    ("n_states", "n_parents", "noise"), [(2, 2, 0.25), (3, 2, 0.2), (7, 2, 0), (2, 3, 0.1)]
+)
+@pytest.mark.parametrize("stickiness", [0, 0.6])
+def test_parents_that_show_only_together_are_candidates(n_states, n_parents, noise, stickiness):
+    rows, families = planted_sums(800, 40, n_states, n_parents, noise, stickiness)
+    found = score_families(*encode_table(rows), n_parents, 8, 1).candidates
+    assert all(set(parents) <= set(found[child]) for child, *parents in families)
+
+
+def test_an_xor_among_many_columns_is_found():
+    rows, families = planted_sums(500, 70, 2, 2, 0.05)
+    model = OrderMCMC(n_candidates=4, n_samples=10, tol=1).fit(rows)
+    for child, *parents in families:
+        assert model.markov_blanket_probabilities_.loc[child, parents].min() > 0.99
+
+
+@given(st.lists(st.integers(1, 5), min_size=3, max_size=8), st.integers(1, 30))
+def test_the_screen_takes_any_table(sizes, n_rows):
+    _, codes = encode_table(np.random.default_rng(0).integers(sizes, size=(n_rows, len(sizes))))
+    for size in (3, 4):
+        sets = interacting_sets(codes, size, 1e6)
+        assert sets.shape[1] == size
+        assert (np.diff(sets) > 0).all()
+
+
+def test_oversized_requests_are_refused():
+    with pytest.raises(TooLargeError, match="3,000 columns"):
+        OrderMCMC().fit(np.eye(2, 3000, dtype=bool))
+    model = OrderMCMC(n_samples=10, tol=1).fit([[0, 1], [1, 0]])
+    with pytest.raises(TooLargeError, match="networks"):
+        model.sample_dags(10**9)
 
 
 def test_results_depend_on_the_seed_alone():

@@ -3,6 +3,7 @@ import pickle
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
@@ -204,3 +205,36 @@ def test_normalised_qmi():
 def test_qmi_names_bad_input(arguments, culprit):
     with pytest.raises(ValueError, match=culprit):
         quadratic_mutual_information(*arguments)
+
+
+def test_qmi_pairs_series_by_index():
+    u = pd.Series(np.linspace(-1, 1, 30))
+    shuffled = (u**2).sample(frac=1, random_state=0)
+    assert quadratic_mutual_information(u, shuffled) == quadratic_mutual_information(u, u**2)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "steepest"}, {"ordered": True, "n_restarts": 2}]
+)
+@pytest.mark.parametrize(("branching", "height", "best"), [(2, 3, -17), (3, 2, -14)])
+def test_a_score_that_fixes_the_numbers_of_children(branching, height, best, options):
+    start = nx.balanced_tree(branching, height, nx.DiGraph)
+    leaves = [node for node in start if not start.out_degree(node)]
+    places = dict(zip(leaves, np.random.default_rng(3).permutation(len(leaves)), strict=True))
+
+    def score(tree):
+        assert nx.is_arborescence(tree)
+        if dict(tree.out_degree) != dict(start.out_degree):
+            return -np.inf
+        below = [[places[v] for v in nx.descendants(tree, top) if v in places] for top in tree]
+        return -sum(max(group) - min(group) for group in below if group)
+
+    assert search_trees(start, score, max_evaluations=2000, **options).score == best
+
+
+def test_a_score_that_allows_only_paths_to_one_leaf():
+    def score(tree):
+        is_path = max(dict(tree.out_degree).values()) == 1
+        return -sum(abs(a - b) for a, b in tree.edges) if is_path else -np.inf
+
+    assert search_trees(nx.path_graph([0, 5, 2, 7, 4, 1, 6, 3, 8], nx.DiGraph), score).score == -8

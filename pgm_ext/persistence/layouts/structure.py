@@ -1,5 +1,7 @@
 """Posteriors over dependency structures."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
@@ -14,13 +16,16 @@ from pgm_ext.persistence.checks import (
     check_type,
     check_weights,
 )
-from pgm_ext.persistence.codec import estimator, record
+from pgm_ext.persistence.codec import Layout, attributes, estimator, record
 from pgm_ext.structure.bayesian_tree import BayesianTree, TreePosterior
 from pgm_ext.structure.families import MAX_CANDIDATES, Families
 from pgm_ext.structure.order_mcmc import OrderMCMC, OrderPosterior
 
 
-def _check_tree_posterior(posterior: TreePosterior) -> None:
+def _tree_posterior(**fields: Any) -> TreePosterior:
+    posterior = TreePosterior(**fields)
+    if posterior.sample_size is not None:
+        check_number(posterior.sample_size, "sample_size", above=0)
     check_type(posterior.schema, "schema", Schema)
     sizes, logs = posterior.schema.cardinalities, posterior.log_weights
     check_weights(posterior.counts, "counts", (sizes.sum(),) * 2)
@@ -30,6 +35,7 @@ def _check_tree_posterior(posterior: TreePosterior) -> None:
     check_entries(logs, np.isclose(logs, logs.T), "log_weights", "symmetric")
     if connected_components(logs > -np.inf)[0] > 1:
         raise ValueError("log_weights must allow a spanning tree.")
+    return posterior
 
 
 def _check_families(families: Families) -> None:
@@ -68,11 +74,11 @@ def _check_order_posterior(posterior: OrderPosterior) -> None:
 
 
 PARTS = [
-    record(
+    Layout(
         "tree_posterior",
         TreePosterior,
-        "schema counts log_weights edge_probabilities log_evidence",
-        _check_tree_posterior,
+        attributes("schema counts log_weights edge_probabilities log_evidence sample_size"),
+        _tree_posterior,
     ),
     record("families", Families, "starts candidates masks scores", _check_families),
     record(

@@ -23,7 +23,7 @@ from pgm_ext.structure.search.loop import search
 from pgm_ext.structure.search.options import Options
 from pgm_ext.structure.search.result import SearchResult
 from pgm_ext.structure.search.space import Metric
-from pgm_ext.structure.search.tree_space import Moves, Score, tree_space
+from pgm_ext.structure.search.tree_space import Moves, Score, tree_spaces
 
 _VARIATIONAL_SWEEPS = 30
 _RECORD_BYTES = 10**8  # that the forests kept under a default budget may fill
@@ -159,7 +159,8 @@ def search_trees(
     moves
         ``moves(tree, rng)`` returns one random neighbour, or an iterable of all of them; it may
         edit `tree`. By default a subtree moves to any parent outside it, with the attributes of
-        the edge above it, and roots stay roots.
+        the edge above it, and roots stay roots. If `score` rules out all such moves from `start`,
+        moves that keep each node's number of children are used, as for a binary tree.
     root
         The root of an undirected `start`.
     ordered
@@ -190,8 +191,8 @@ def search_trees(
         raise TypeError(f"score must be a function of a tree, not {score!r}.")
     if not (moves is None or callable(moves)):
         raise TypeError(f"moves must be a function of a tree and a generator, not {moves!r}.")
-    space = tree_space(start, root, score, moves, metric, ordered, n_jobs)
-    return search(space, options, min(max(1000, 30 * space.n_nodes**2), 20_000))
+    space, *fallbacks = tree_spaces(start, root, score, moves, metric, ordered, n_jobs)
+    return search(space, options, min(max(1000, 30 * space.n_nodes**2), 20_000), fallbacks)
 
 
 def _as_networks(network: LayeredForest | Sequence[LayeredForest]) -> list[LayeredForest]:

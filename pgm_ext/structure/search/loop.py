@@ -8,7 +8,7 @@ parallel, and the result does not depend on which finishes first.
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -29,11 +29,18 @@ _WARMTH = 0.35  # a cycle's first temperature, as a share of the lower quartile 
 _COOLING = 0.05  # its last temperature, as a share of its first
 _NARROWEST = 0.2  # its last bandwidth
 _MOST_SMOOTHED_STEPS = 100  # of a climb, which may go round in circles as the surface shifts
+_MOST_PROBES = 1000  # evaluations that look for a possible move, within a quarter of the budget
 _PATIENCE = 20  # cycles in a row that meet little that is new, after which a walk gives up
 
 
-def search(space: Space, options: Options, default_budget: int) -> SearchResult:
-    """Walk until the budget is spent, or the walks find little that is new."""
+def search(
+    space: Space, options: Options, default_budget: int, fallbacks: Sequence[Space] = ()
+) -> SearchResult:
+    """Walk until the budget is spent, or the walks find little that is new.
+
+    `fallbacks` hold the same points with other moves. The walks take the first space in which the
+    start has a possible neighbour.
+    """
     budget = min(options.budget(default_budget), space.n_structures)
     surface = Surface(space.ruler, space.n_nodes)
     walks = [
@@ -41,7 +48,7 @@ def search(space: Space, options: Options, default_budget: int) -> SearchResult:
         for rng in options.generators(options.n_restarts or 1)
     ]
     rounds = itertools.zip_longest(
-        *(walk.run(number) for number, walk in enumerate(walks)), fillvalue=()
+        *(walk.run(number, fallbacks) for number, walk in enumerate(walks)), fillvalue=()
     )
     path: list[Point] = []
     for requests in track(rounds, "Searching"):
@@ -88,19 +95,42 @@ class _Walk:
         self.path: list[Point] = []
         self.drops: deque[float] = deque(maxlen=64)
 
-    def run(self, number: int) -> Requests:
+    def run(self, number: int, fallbacks: Sequence[Space]) -> Requests:
         """Yield the points to be scored, and go on once they have been."""
         point, n_idle = self.space.first(number, self.rng), 0
         while n_idle < _PATIENCE:
             n_before = len(self.surface)
             yield [point]
             self.path.append(point)
+            if fallbacks and self.surface[point] > -math.inf:
+                yield from self._choose_space([self.space, *fallbacks])
+            fallbacks = ()
             yield from self._anneal() if self.options.anneals else self._climb()
             is_fresh = len(self.surface) - n_before > self.space.n_neighbours
             n_idle = 0 if is_fresh or self.surface.best >= n_before else n_idle + 1
             # The path goes back to its peak, so that it leads to whatever is found next.
             del self.path[1 + int(np.argmax([self.surface[step] for step in self.path])) :]
             point = self._shaken(self.path[-1])
+
+    def _choose_space(self, spaces: Sequence[Space]) -> Requests:
+        for space in spaces:
+            if (yield from self._can_move(space)):
+                self.space = space
+                return
+
+    def _can_move(self, space: Space) -> Generator[Sequence[Point], None, bool]:
+        """Try the start's neighbours until one with other parents is possible."""
+        start, limit = self.path[0], len(self.surface) + min(self.budget / 4, _MOST_PROBES)
+        rng = np.random.default_rng(0)  # all the walks try the same, and so share the cost
+        drawn = (space.propose(start, rng) for _ in range(space.n_neighbours))
+        for point in itertools.chain(drawn, space.neighbours(start, rng)):
+            if len(self.surface) >= limit:
+                break
+            if not np.all(point.parents == start.parents):
+                yield [point]
+                if self.surface[point] > -math.inf:
+                    return True
+        return False
 
     def _shaken(self, point: Point) -> Point:
         """Make from two moves to a few for every node, evenly on a log scale."""

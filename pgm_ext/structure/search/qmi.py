@@ -3,10 +3,18 @@
 import math
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from pgm_ext._utils.checks import as_floats, as_probabilities, check_number, check_shape
+from pgm_ext._utils.checks import (
+    as_floats,
+    as_probabilities,
+    check_memory,
+    check_number,
+    check_shape,
+)
+from pgm_ext._utils.frames import align
 from pgm_ext._utils.types import FloatArray
 
 _BLOCK = 2**20  # entries of a Gram matrix held at once
@@ -29,7 +37,7 @@ def quadratic_mutual_information(
     Parameters
     ----------
     u, v
-        N paired samples, each (N,) or (N, D).
+        N paired samples, each (N,) or (N, D). Two pandas objects are paired by their index.
     bandwidth
         The standard deviation of the Parzen window. By default Silverman's rule for each column.
     discrete
@@ -45,6 +53,7 @@ def quadratic_mutual_information(
     >>> round(quadratic_mutual_information([0, 0, 1, 1], [0, 1, 0, 1], 0.5), 12)
     0.0
     """
+    v = align(v, u.index if isinstance(u, pd.Series | pd.DataFrame) else None, "v")
     first, second = _samples(u, "u", discrete), _samples(v, "v", discrete)
     check_shape(second, "v", (len(first), None))
     if bandwidth is not None:
@@ -52,6 +61,9 @@ def quadratic_mutual_information(
         if discrete:
             raise ValueError("bandwidth has no meaning for discrete variables.")
     if discrete:
+        widths = first.shape[1], second.shape[1]
+        n_pairs = max(widths) ** 2 if normalize else math.prod(widths)
+        check_memory(16 * n_pairs, f"The covariances of {widths[0]:,} and {widths[1]:,} states")
         measure = normalised_qmi if normalize else _discrete_qmi
         return float(measure(first, second))
     (first, u_peak), (second, v_peak) = (

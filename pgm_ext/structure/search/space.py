@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._utils.checks import check_choice
+from pgm_ext._utils.checks import check_choice, check_memory
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.structure.edit_distance import PreparedTree, TreeMetric
 
@@ -89,6 +89,8 @@ class Ruler:
         if self.metric != "parents":
             others = None if targets is sources else list(map(self._prepare, targets))
             return self._edit.pairwise(list(map(self._prepare, sources)), others)
+        n, m = len(sources), len(targets)
+        check_memory(16 * n * m, f"The distances between {n:,} and {m:,} structures")
         rows, columns = _stack(sources), _stack(targets)
         step = max(1, _BLOCK // columns.size)
         blocks = (rows[at : at + step, None] != columns for at in range(0, len(rows), step))

@@ -1,5 +1,6 @@
 """A user's trees and score, as a space to search."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.rooted import preorder
 from pgm_ext.structure.edit_distance.costs import freeze
-from pgm_ext.structure.search.space import Metric, Point, Ruler
+from pgm_ext.structure.search.space import Metric, Point, Ruler, Space
 
 Score: TypeAlias = Callable[[Any], float]
 Moves: TypeAlias = Callable[[Any, np.random.Generator], nx.Graph | Iterable[nx.Graph]]
@@ -139,11 +140,8 @@ class ReparentingSpace(_TreeSpace):
 
     def _places(self, point: Point, node: int, parent: int, parents: Sequence[int]) -> list[int]:
         """Return the new ranks that `node` may take under `parent`: none if that makes a cycle."""
-        above = parent
-        while above >= 0:
-            if above == node:
-                return []
-            above = parents[above]
+        if _is_below(parent, node, parents):
+            return []
         n_places = np.count_nonzero(point.detail[0] == parent) if self.ordered else 0
         if parent == parents[node]:
             return [place for place in range(n_places) if place != point.detail[1, node]]
@@ -161,6 +159,60 @@ class ReparentingSpace(_TreeSpace):
     @staticmethod
     def _point(rows: NDArray[np.int32]) -> Point:
         return Point(rows.tobytes(), rows[0], detail=rows)
+
+
+class RegraftingSpace(ReparentingSpace):
+    """Moves that keep each node's number of children, so that a binary tree keeps its leaves.
+
+    One exchanges two disjoint subtrees, as a nearest-neighbour interchange does. The other is
+    prune-and-regraft: a node leaves its place to one of its children, and with the rest of its
+    subtree splits another edge.
+    """
+
+    def __init__(
+        self, origin: _Snapshot, score: Score, metric: Metric, ordered: bool, n_jobs: int | None
+    ) -> None:
+        super().__init__(origin, score, metric, ordered, n_jobs)
+        self.n_neighbours = len(self._children) * (len(self._children) - 1)
+
+    def propose(self, point: Point, rng: np.random.Generator) -> Point:
+        """Draw a pair of nodes, and a move for them."""
+        for _ in range(self.n_neighbours):
+            node, other = rng.choice(self._children, 2).tolist()
+            if options := self._moves(point, node, other):
+                return options[int(rng.random() * len(options))]
+        return point
+
+    def neighbours(self, point: Point, rng: np.random.Generator) -> Iterator[Point]:
+        """Yield the result of every move."""
+        for node, other in itertools.permutations(self._children.tolist(), 2):
+            yield from self._moves(point, node, other)
+
+    def _moves(self, point: Point, node: int, other: int) -> list[Point]:
+        """Return the exchange of two nodes, and the graft of the first's parent above the other."""
+        parents = point.detail[0]
+        parent, cycles = parents[node], []
+        is_below = partial(_is_below, parents=parents)
+        are_disjoint = not (is_below(node, other) or is_below(other, node))
+        if node < other and are_disjoint and (self.ordered or parent != parents[other]):
+            cycles.append([node, other])
+        stays_behind = is_below(other, node) or not is_below(other, parent)
+        if parents[parent] >= 0 and other != node and stays_behind:
+            cycles.append([node, parent, other])
+        return [self._rotated(point, cycle) for cycle in cycles]
+
+    def _rotated(self, point: Point, cycle: list[int]) -> Point:
+        """Give each node of `cycle` the parent and the rank of the next."""
+        rows = point.detail.copy()
+        rows[:, cycle] = rows[:, [*cycle[1:], cycle[0]]]
+        return self._point(rows)
+
+
+def _is_below(node: int, top: int, parents: Sequence[int]) -> bool:
+    """Tell whether `node` is in the subtree of `top`."""
+    while node >= 0 and node != top:
+        node = parents[node]
+    return node == top
 
 
 class UserMoveSpace(_TreeSpace):
@@ -223,7 +275,7 @@ class UserMoveSpace(_TreeSpace):
         return Point(tuple(codes if self.ordered else sorted(codes)), parents, detail=tree)
 
 
-def tree_space(
+def tree_spaces(
     start: nx.Graph,
     root: Hashable | None,
     score: Score,
@@ -231,9 +283,10 @@ def tree_space(
     metric: Metric | None,
     ordered: bool,
     n_jobs: int | None,
-) -> ReparentingSpace | UserMoveSpace:
-    """Return the space that `search_trees` walks."""
+) -> list[Space]:
+    """Return the spaces that `search_trees` may walk, in order of preference."""
     origin = _Snapshot.of(start, root, "start")
     if moves is None:
-        return ReparentingSpace(origin, score, metric or "parents", ordered, n_jobs)
-    return UserMoveSpace(origin, score, metric or "edit", ordered, n_jobs, moves)
+        kinds = ReparentingSpace, RegraftingSpace
+        return [kind(origin, score, metric or "parents", ordered, n_jobs) for kind in kinds]
+    return [UserMoveSpace(origin, score, metric or "edit", ordered, n_jobs, moves)]
