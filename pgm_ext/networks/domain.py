@@ -3,7 +3,7 @@
 import itertools
 import math
 import reprlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -152,20 +152,58 @@ class Coordinates(Sequence[Any]):
 
 
 def state_order(variable: Variable, given: Sequence[State], known: Sequence[State]) -> list[int]:
-    """Return where each `known` state lies among those that a factor has `given` the variable.
+    """Return where each `known` state lies among the names that are `given` to the variable.
 
-    A factor built without names has the states 0, 1, ..., which stand for positions wherever they
-    cannot be mistaken for names.
+    The names 0, 1, ... stand for positions beside names that have nothing in common with them.
     """
     if len(given) == len(known):
         places = {state: place for place, state in enumerate(given)}
         shared = [places[state] for state in known if state in places]
         if len(shared) == len(known):
             return shared
-        positions = list(range(len(known)))
-        if not shared and positions in (list(given), list(known)):
-            return positions
+        if not shared and (is_numbered(given) or is_numbered(known)):
+            return list(range(len(known)))
     raise ValueError(
         f"Variable {variable!r} has the states {reprlib.repr(list(known))} in one factor "
         f"and {reprlib.repr(list(given))} in another."
     )
+
+
+def factor_order(factor: DiscreteFactor, variable: Variable, known: Sequence[State]) -> list[int]:
+    """Return where each `known` state lies in a factor: by name, or by position if it has none."""
+    size = int(factor.values.shape[factor.variables.index(variable)])
+    if size == len(known) and not has_names(factor, variable):
+        return list(range(size))
+    return state_order(variable, factor.state_names.get(variable) or range(size), known)
+
+
+def label_order(variable: Variable, labels: pd.Index, known: Sequence[State]) -> list[int]:
+    """Return where each `known` state lies among the labels of a pandas axis."""
+    if isinstance(labels, pd.RangeIndex) and is_numbered(labels) and len(labels) == len(known):
+        check_one_reading(variable, known)
+        return list(range(len(known)))
+    return state_order(variable, labels.tolist(), known)
+
+
+def has_names(factor: DiscreteFactor, variable: Variable) -> bool:
+    """Tell whether a factor was given names for a variable's states, be they 0, 1, ..."""
+    # pgmpy numbers the states of a factor without names, and then shares one lookup both ways.
+    states = factor.state_names.get(variable)
+    shared = factor.name_to_no.get(variable, ()) is factor.no_to_name.get(variable)
+    return bool(states) and not (shared and is_numbered(states))
+
+
+def is_numbered(states: Iterable[State]) -> bool:
+    """Tell whether the states are 0, 1, ... in order."""
+    return all(state == place for place, state in enumerate(states))
+
+
+def check_one_reading(variable: Variable, known: Sequence[State]) -> None:
+    """Refuse to match 0, 1, ... with states that are those numbers in another order."""
+    if not is_numbered(known) and set(known) == set(range(len(known))):
+        states = reprlib.repr(list(known))
+        raise ValueError(
+            f"Variable {variable!r} has the states {states}, and values for it are labelled 0, 1, "
+            "..., which could be names or mere positions. Label them in the order "
+            f"{states}."
+        )

@@ -12,11 +12,11 @@ from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._utils.checks import as_floats, check_entries
 from pgm_ext._utils.numerics import safe_log
-from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.networks.domain import Domain, state_order
+from pgm_ext._utils.types import FloatArray, IntArray, State
+from pgm_ext.networks.domain import Domain, factor_order, label_order
 
-EvidenceLike: TypeAlias = Mapping[Any, Any] | NDArray[Any] | None
-VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor] | None
+EvidenceLike: TypeAlias = Mapping[Any, Any] | pd.Series | NDArray[Any] | None
+VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor | pd.Series] | None
 
 _KEYED = (dict, Mapping, pd.Series)  # the quickest test first
 
@@ -47,9 +47,17 @@ class Evidence:
         states = np.empty(len(domain), dtype=np.intp)
         states.fill(FREE)
         if isinstance(evidence, _KEYED):
+            if isinstance(evidence, pd.Series) and not evidence.index.is_unique:
+                twice = evidence.index[evidence.index.duplicated()].tolist()[0]
+                raise ValueError(f"evidence has more than one entry for {twice!r}.")
             for variable, state in evidence.items():
                 position = domain.index(variable)
-                states[position] = domain.state_index(position, state)
+                try:
+                    states[position] = domain.state_index(position, state)
+                except ValueError:
+                    if not _is_missing(state):
+                        raise
+                    states[position] = _missing_state(domain.states(position))
         elif isinstance(evidence, np.ndarray):
             states[: domain.n_laid_out] = _array_states(domain, evidence).ravel()
         elif evidence is not None:
@@ -81,6 +89,15 @@ class Evidence:
         return weights
 
 
+def _is_missing(value: Any) -> bool:
+    return value is np.ma.masked or pd.isna(value) is True
+
+
+def _missing_state(states: Sequence[State]) -> int:
+    """Return the state that is itself named NaN or the like, and otherwise `FREE`."""
+    return next((i for i, state in enumerate(states) if _is_missing(state)), FREE)
+
+
 def _array_states(domain: Domain, evidence: NDArray[Any]) -> IntArray:
     values = as_floats(evidence, "evidence", domain.shape, missing=True)
     limits = domain.cardinalities[: domain.n_laid_out].reshape(domain.shape)
@@ -92,17 +109,27 @@ def _array_states(domain: Domain, evidence: NDArray[Any]) -> IntArray:
 
 def _log_likelihoods(domain: Domain, factors: VirtualEvidenceLike) -> dict[int, FloatArray]:
     result: dict[int, FloatArray] = {}
-    for factor in [factors] if isinstance(factors, DiscreteFactor) else factors or ():
-        if not isinstance(factor, DiscreteFactor) or len(factor.variables) != 1:
-            raise ValueError(
-                f"virtual_evidence must be a list of factors over one variable; found {factor!r}."
-            )
-        [variable] = factor.variables
-        position = domain.index(variable)
-        name = f"The virtual evidence on {variable!r}"
-        values = as_floats(to_numpy(factor.values), name, (int(domain.cardinalities[position]),))
-        check_entries(values, values >= 0, name, "non-negative")
-        given = factor.state_names.get(variable, range(len(values)))
-        order = state_order(variable, given, domain.states(position))
-        result[position] = result.get(position, 0) + safe_log(values[order])
+    for factor in [factors] if isinstance(factors, DiscreteFactor | pd.Series) else factors or ():
+        position, values = _likelihood(domain, factor)
+        result[position] = result.get(position, 0) + safe_log(values)
     return result
+
+
+def _likelihood(domain: Domain, factor: object) -> tuple[int, FloatArray]:
+    """Return the position of the variable that a factor or Series is over, and its weights."""
+    if isinstance(factor, DiscreteFactor) and len(factor.variables) == 1:
+        variable, given = factor.variables[0], to_numpy(factor.values)
+    elif isinstance(factor, pd.Series) and factor.name is not None:
+        variable, given = factor.name, factor
+    else:
+        raise ValueError(
+            "virtual_evidence must be a list of factors over one variable, or of Series that are "
+            f"named after one; found {factor!r}."
+        )
+    position = domain.index(variable)
+    name, states = f"The virtual evidence on {variable!r}", domain.states(position)
+    values = as_floats(given, name, (len(states),))
+    check_entries(values, values >= 0, name, "non-negative")
+    if isinstance(factor, pd.Series):
+        return position, values[label_order(variable, factor.index, states)]
+    return position, values[factor_order(factor, variable, states)]

@@ -31,11 +31,15 @@ class LayeredForest(ArrayNetwork):
         The names of the nodes' states; by default 0, 1, ...
     """
 
+    layers: tuple[ForestLayer, ...]
+    labels: Sequence[State] | None
+    _read_only = (*ArrayNetwork._read_only, "layers", "labels")
+
     def __init__(
         self, layers: Sequence[ForestLayer], labels: Sequence[State] | None = None
     ) -> None:
         check_layers(layers)
-        self.layers, self.labels = tuple(layers), labels
+        vars(self).update(layers=tuple(layers), labels=labels)
         self.names = ForestNames([layer.shape for layer in layers])
         self.n_states = layers[0].n_states
         widths = [layer.n_candidates for layer in layers]

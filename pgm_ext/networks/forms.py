@@ -1,6 +1,7 @@
 """From a model to the array form that engines run on."""
 
-from functools import singledispatch
+from collections.abc import Callable
+from functools import cache, partial, singledispatch
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._kernels import tables_forms
 from pgm_ext._utils.types import FloatArray, State, Variable
-from pgm_ext.networks.domain import Domain, state_order
+from pgm_ext.networks.domain import Domain, check_one_reading, factor_order, has_names, is_numbered
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
 
@@ -40,7 +41,12 @@ def _(model: DiscreteMarkovNetwork) -> Form:
 
 @as_form.register
 def _(model: FactorGraph) -> Form:
-    return _compile([n for n in model if not isinstance(n, DiscreteFactor)], model.factors)
+    # A factor's node is the factor itself or, from pgmpy's to_factor_graph(), a name for it.
+    scopes = {frozenset(factor.variables) for factor in model.factors}
+    in_scope = frozenset().union(*scopes)
+    nodes = [node for node in model if not isinstance(node, DiscreteFactor)]
+    variables = [n for n in nodes if n in in_scope or frozenset(model[n]) not in scopes]
+    return _compile(variables, model.factors)
 
 
 @as_form.register
@@ -80,9 +86,10 @@ def _compile(
         if not issubclass(kind, DiscreteFactor):
             culprit = next(factor for factor in factors if type(factor) is kind)
             raise TypeError(f"Engines need discrete factors; the model holds {culprit!r}.")
+    align = partial(_aligned_values, cache(partial(_real_names, factors, conditional)))
     try:
         scopes, scope_offsets, values, table_offsets = tables_forms.pack_factors(
-            list(factors), positions, names, _aligned_values
+            list(factors), positions, names, align
         )
     except KeyError as error:
         raise ValueError(f"A factor is over {error.args[0]!r}, which is not a node.") from None
@@ -114,7 +121,30 @@ def _compile(
     return FactorTables(domain, scopes, scope_offsets, values, table_offsets, conditional)
 
 
-def _aligned_values(factor: DiscreteFactor, names: dict[Variable, list[State]]) -> FloatArray:
+def _real_names(factors: list[DiscreteFactor], conditional: bool) -> dict[Variable, list[State]]:
+    """Return the states of each variable that some factor names; its own CPD has the first say."""
+    mentions = [(factor, variable) for factor in factors for variable in factor.variables]
+    own = [(cpd, cpd.variable) for cpd in factors] if conditional else []
+    names: dict[Variable, list[State]] = {}
+    for factor, variable in own + mentions:
+        if has_names(factor, variable):
+            given = factor.state_names[variable]
+            known = names.setdefault(variable, given)
+            if is_numbered(known) and len(given) == len(known) and set(known).isdisjoint(given):
+                names[variable] = given  # words replace numbers
+    # TabularCPD.copy() turns the numbers of a CPD without names into names.
+    for cpd, _ in own:
+        if all(has_names(cpd, v) and is_numbered(cpd.state_names[v]) for v in cpd.variables):
+            for variable in cpd.variables[1:]:
+                check_one_reading(variable, names[variable])
+    return names
+
+
+def _aligned_values(
+    real_names: Callable[[], dict[Variable, list[State]]],
+    factor: DiscreteFactor,
+    names: dict[Variable, list[State]],
+) -> FloatArray:
     """Return the factor's table with its states in the order of `names`, which learns new ones."""
     values = factor.values
     if type(values) is not np.ndarray:
@@ -132,7 +162,7 @@ def _aligned_values(factor: DiscreteFactor, names: dict[Variable, list[State]]) 
         if known is None:
             names[variable] = given
         elif given != known:
-            values = values.take(state_order(variable, given, known), axis=axis)
-            if known[0] not in given and list(known) == list(range(size)):
-                names[variable] = given  # real names replace the default ones
+            if len(real := real_names().get(variable, known)) == len(known):
+                names[variable] = known = real
+            values = values.take(factor_order(factor, variable, known), axis=axis)
     return values

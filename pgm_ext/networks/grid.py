@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.checks import as_floats, check_entries, check_memory
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.networks.domain import Coordinates, Domain
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -39,6 +39,11 @@ class Grid(ArrayNetwork):
         What multiplies a strength or a shared table on each edge, or None for 1.
     """
 
+    unary: FloatArray
+    pairwise: FloatArray | EdgeArrays
+    edge_weights: EdgeArrays | None
+    _read_only = (*ArrayNetwork._read_only, "unary", "pairwise", "edge_weights")
+
     def __init__(
         self,
         unary: FloatArray,
@@ -49,7 +54,7 @@ class Grid(ArrayNetwork):
         pixels = Coordinates(range(height), range(width))
         sizes = np.full(height * width, n_states, dtype=np.intp)
         super().__init__(Domain(pixels, sizes, shape=(height, width)))
-        self.unary, self.pairwise, self.edge_weights = unary, pairwise, edge_weights
+        vars(self).update(unary=unary, pairwise=pairwise, edge_weights=edge_weights)
 
     @cached_property
     def has_hard_edges(self) -> bool:
@@ -62,7 +67,9 @@ class Grid(ArrayNetwork):
         assert not isinstance(self.pairwise, tuple)
         if self.pairwise.ndim:
             return self.pairwise
-        return np.where(np.eye(self.unary.shape[2], dtype=bool), self.pairwise, 0)
+        n_states = self.unary.shape[2]
+        check_memory(9 * n_states**2, f"The table of a Potts model with {n_states:,} states")
+        return np.where(np.eye(n_states, dtype=bool), self.pairwise, 0)
 
     def edge_tables(self, axis: int) -> FloatArray:
         """Return the log table of every horizontal (`axis` 0) or vertical (1) edge."""

@@ -8,16 +8,24 @@ from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
+from pgmpy import config
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteMarkovNetwork
 
 from pgm_ext._utils.checks import check_memory, read_only
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.networks.domain import Domain
-from pgm_ext.networks.tables import FactorTables
+from pgm_ext.networks.tables import LARGEST_LOG, FactorTables
 
 _FACTOR_OVERHEAD = 1700  # bytes in a DiscreteFactor besides its values
-_LARGEST_LOG_PEAK = 100.0
+_LARGEST_SINGLE_LOG = 85.0  # as LARGEST_LOG, in single precision
+
+
+def largest_factor_log() -> float:
+    """Return the largest magnitude of a log whose exponential pgmpy's factors hold."""
+    # Under torch, pgmpy passes values through single precision whatever its dtype.
+    double = config.BACKEND == "numpy" and np.dtype(config.get_dtype()) == np.float64
+    return LARGEST_LOG if double else _LARGEST_SINGLE_LOG
 
 
 class ReadOnlyGraph:
@@ -42,6 +50,7 @@ class LazyGraph(ReadOnlyGraph, ABC):
     """
 
     domain: Domain
+    _read_only: ClassVar[tuple[str, ...]] = ("factors", "cpds")  # set through vars(self), if at all
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""
@@ -79,6 +88,14 @@ class LazyGraph(ReadOnlyGraph, ABC):
     def copy(self) -> Self:
         """Return a network of the same class, which shares the read-only arrays."""
         return copy.copy(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._read_only:
+            raise AttributeError(
+                f"{name} of a {type(self).__name__} cannot be assigned; build a new one, or get an "
+                f"editable copy from {self._editable_copy}()."
+            )
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return len(self.domain)
@@ -146,17 +163,14 @@ class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
     def factors(self) -> tuple[DiscreteFactor, ...]:
         """The factors, as pgmpy holds them.
 
-        One whose largest value lies outside e**-100 to e**100 is scaled to peak at 1, so that
-        pgmpy can multiply it. That changes the partition function and no probability.
+        Their product is the model's weight, so the partition function is kept. A table that is
+        beyond the range of a float is spread over several factors, as `FactorTables.potentials`
+        describes.
         """
-        tables = self.to_tables(_FACTOR_OVERHEAD)
-        peaks = np.maximum.reduceat(tables.log_values, tables.table_offsets[:-1])
-        shifts = np.where(np.isfinite(peaks) & (abs(peaks) > _LARGEST_LOG_PEAK), peaks, 0)
-        values = np.exp(tables.log_values - np.repeat(shifts, np.diff(tables.table_offsets)))
-        factors = tuple(
-            self.domain.factor(tables.scope(f).tolist(), tables.table(f, values))
-            for f in range(tables.n_factors)
+        potentials = self.to_tables(_FACTOR_OVERHEAD).potentials(
+            largest_factor_log(), _FACTOR_OVERHEAD
         )
+        factors = tuple(self.domain.factor(scope.tolist(), values) for scope, values in potentials)
         for factor in factors:
             read_only(factor.values)
         return factors
@@ -172,7 +186,7 @@ class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
         return adjacency
 
     def to_markov_network(self) -> DiscreteMarkovNetwork:
-        """Return a plain pgmpy network, which can be edited."""
+        """Return a plain pgmpy network with the same partition function, which can be edited."""
         network = DiscreteMarkovNetwork(latents=[])
         network.factors = [factor.copy() for factor in self.factors]
         network.add_nodes_from(self.nodes)

@@ -1,14 +1,20 @@
 """The general form: any discrete model as flat arrays of factor tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.networks.domain import Domain
+
+LARGEST_LOG = 700.0
+"""The largest magnitude of a log whose exponential a double holds in full precision."""
+
+_SHARE_SPREAD = 0.01  # by how much the exponents of a table's parts differ
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,3 +76,38 @@ class FactorTables:
         flat = self.log_values if values is None else values
         shape = self.domain.cardinalities[self.scope(factor)]
         return flat[self.table_offsets[factor] : self.table_offsets[factor + 1]].reshape(shape)
+
+    def potentials(
+        self, largest_log: float = LARGEST_LOG, overhead: int = 0
+    ) -> Iterator[tuple[IntArray, FloatArray]]:
+        """Return the scopes and values of factors that floats can hold, with the same product.
+
+        A table φ with a log beyond ±`largest_log` becomes several, φ = Π_i φ^w_i with Σ w_i = 1.
+        The w_i differ, because pgmpy merges factors that are equal. `overhead` is the number of
+        further bytes that the caller will need per factor.
+        """
+        magnitudes = np.where(np.isfinite(self.log_values), abs(self.log_values), 0)
+        extremes = np.maximum.reduceat(magnitudes, self.table_offsets[:-1])
+        needed = np.ceil(extremes / largest_log * (1 + _SHARE_SPREAD))
+        counts = np.where(extremes > largest_log, needed, 1)
+        if counts.max() > 1:
+            worst = [self.domain.variables[i] for i in self.scope(int(extremes.argmax()))]
+            check_memory(
+                counts.clip(max=1e100) @ (8 * np.diff(self.table_offsets) + overhead),
+                f"Log-potentials of magnitude {extremes.max():.3g}, as over {worst}, are beyond "
+                "the range of a float, and spreading them over factors that are within it",
+                advice="Use pgm_ext's engines, which work in logs, or -inf for what is impossible.",
+            )
+        return (
+            (self.scope(factor), np.exp(share * self.table(factor)))
+            for factor, count in enumerate(counts.tolist())
+            for share in _shares(int(count))
+        )
+
+
+def _shares(count: int) -> list[float]:
+    """Return distinct numbers, close to each other, that sum to 1."""
+    if count == 1:
+        return [1.0]
+    weights = np.linspace(1, 1 + _SHARE_SPREAD, count)
+    return list(weights / weights.sum())
