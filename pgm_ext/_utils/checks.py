@@ -19,17 +19,7 @@ MEMORY_LIMIT = 2 * 2**30
 """The bytes that one request may allocate, unless an option says otherwise."""
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
-_REALS = (
-    float,
-    int,
-    np.floating,
-    np.bool_,
-    np.unsignedinteger,
-    np.int8,
-    np.int16,
-    np.int32,
-    np.int64,
-)
+_REALS = (float, int, np.floating, np.integer, np.bool_)
 _TIMES = (date, time, timedelta, pd.Period)
 
 
@@ -123,7 +113,7 @@ def _unmasked(value: Any) -> Any:
     if value is None or value is pd.NA or value is pd.NaT or value is np.ma.masked:
         return np.nan
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | memoryview):
-        return value if _is_plain(value) else [_unmasked(item) for item in value]
+        return value if is_plain(value) else [_unmasked(item) for item in value]
     if isinstance(value, pd.DataFrame | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         dtypes = value.dtypes if isinstance(value, pd.DataFrame) else [value.dtype]
         if all(dtype.kind in "biuf" for dtype in dtypes):
@@ -138,14 +128,14 @@ def _unmasked(value: Any) -> Any:
     return array.astype(float).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else array
 
 
-def _is_plain(items: Sequence[Any]) -> bool:
+def is_plain(items: Sequence[Any]) -> bool:
     """Tell whether nested lists hold only real numbers, without a Python step for each."""
     kinds = set(map(type, items))
     if kinds == {np.ndarray}:
         return all(dtype.kind in "biuf" for dtype in {item.dtype for item in items})
     if kinds and kinds <= {list, tuple}:
-        return _is_plain(list(chain.from_iterable(items)))
-    return all(issubclass(kind, _REALS) for kind in kinds)
+        return is_plain(list(chain.from_iterable(items)))
+    return np.timedelta64 not in kinds and all(issubclass(kind, _REALS) for kind in kinds)
 
 
 def as_probabilities(

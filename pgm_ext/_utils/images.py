@@ -1,5 +1,8 @@
 """Images as people have them: their shapes, pixel types and ranges."""
 
+import math
+from collections.abc import Sequence
+from statistics import median_low
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -14,6 +17,11 @@ _OVERSHOOT = 0.25  # of the range: how far resampling and noise may carry a pixe
 _MOST_OVERSHOOTING = 0.01  # the share of a picture's pixels that may lie well past white
 _LEAST_CONTRAST = 1 / 8  # of a conventional range: what measurements must span to be read in it
 _HEADROOM = 0.5  # of a measured range: what is added at each end for later images
+_LARGEST_BY_HAND = 20  # whole numbers up to it are taken for weights that someone wrote down
+
+_WHITES = (1, 255, 65535)
+_SENSOR_WHITES = (1023, 4095, 16383)  # 10, 12 and 14 bits, which are stored in 16
+_ALIKE, _CLOSE, _IMPLAUSIBLE = 3, 2, 8  # ratios between the peaks of two images of one kind
 
 
 def read_image(value: Any, name: str) -> Image:
@@ -35,6 +43,15 @@ def read_image(value: Any, name: str) -> Image:
     if image.dtype.kind == "f":
         check_entries(image, np.isfinite(image), name, "finite")
     return image[..., None] if image.ndim == 2 else image[..., :3]
+
+
+def could_be_colours(array: NDArray[Any], n_axes: int = 2) -> bool:
+    """Tell whether numbers over `n_axes` of pixels, and last over states, look like a picture."""
+    if array.dtype.kind not in "iuf" or array.max(initial=0) <= _LARGEST_BY_HAND:
+        return False
+    if array.dtype in (np.uint8, np.uint16):
+        return True
+    return n_axes == 2 and array.shape[-1] in (3, 4) and bool((array == array.round()).all())
 
 
 class PixelRange(NamedTuple):
@@ -94,6 +111,92 @@ class PixelRange(NamedTuple):
         levels = np.subtract(image, black, dtype=np.result_type(image, np.float32))
         levels *= 255 / (white - black)
         return np.rint(levels.clip(0, 255, out=levels), out=levels).astype(np.uint8)
+
+
+class Brightness(NamedTuple):
+    """The least value, mean magnitude and largest magnitude of a typical one among some images.
+
+    The least value is NaN where it is not known.
+    """
+
+    lowest: float
+    mean: float
+    peak: float
+
+    @classmethod
+    def of(cls, images: Sequence[Image]) -> Self:
+        """Measure images that are in one unit."""
+        floats = (image.astype(float) for image in images)
+        rows = [(x.min(), abs(x).mean(), abs(x).max()) for x in floats]
+        return cls(*(float(median_low(column)) for column in zip(*rows, strict=True)))
+
+    def conversion(self, image: Image, name: str, *, same_type: bool) -> float:
+        """Return the factor that brings an image into the unit of the measured ones.
+
+        Units are told by the pixels' type and range: white is 1, 255 or 65535, or that of a sensor
+        of 10 to 14 bits. An image of the `same_type` as the measured ones is taken to be in their
+        unit, unless it lies wholly below their values, or mostly far above.
+        """
+        own = self.of([image])
+        turned_signed = self.lowest >= 0 and own._is_signed() and own.lowest < -self.mean
+        comparable = own.peak > self.mean / 4 and own.mean < 2 * self.peak
+        if not own.peak or (same_type and comparable and not turned_signed):
+            return 1.0
+
+        def mismatch(factor: float) -> float:
+            return math.exp(abs(math.log(own.peak * factor / self.peak)))
+
+        found = (
+            f"{name} holds {image.dtype} from {own.lowest:g} to {image.max():g}, and the training "
+            f"images ran up to {self.peak:g}."
+        )
+        sources, targets = _image_whites(image, own), self._whites()
+        if not sources or not targets:
+            alike = mismatch(1) < _ALIKE and self._is_signed() == own._is_signed()
+            if alike or (same_type and not turned_signed):
+                return 1.0
+            raise ValueError(
+                f"{found} It could be in their unit or in another; store it as they were stored."
+            )
+        usual = targets[0] / sources[0]
+        factors = [target / source for target in targets for source in sources]
+        best = min([*factors, 1.0] if same_type else factors, key=mismatch)
+        if same_type and 1 in (usual, best):
+            return 1.0
+        too_bright = same_type and own.peak * usual > self.peak
+        if mismatch(usual) < _ALIKE or (best == usual and not too_bright):
+            return usual
+        if mismatch(usual) > _IMPLAUSIBLE and mismatch(best) < _CLOSE:
+            return best
+        other = 1 if best == usual else best
+        raise ValueError(
+            f"{found} To match them it could be multiplied by {usual:.4g} or by {other:.4g}; store "
+            "it as they were stored."
+        )
+
+    def _is_signed(self) -> bool:
+        return self.lowest < -self.peak / 2
+
+    def _whites(self) -> list[int]:
+        """Return the values of white that such images could have, the most usual first."""
+        if self._is_signed():
+            return []
+        usual = [white for white in _WHITES if max(self.mean, self.peak / _CLOSE) <= white][:1]
+        return usual + [w for w in _SENSOR_WHITES if self.peak <= w and usual == [_WHITES[-1]]]
+
+
+def _image_whites(image: Image, own: Brightness) -> list[int]:
+    """Return the values of white that one image could have, the most usual first."""
+    if image.dtype == np.uint8:
+        return [255]
+    whites = own._whites()
+    if whites and _holds_bytes(image, 65535):
+        return [65535]
+    if image.dtype == np.uint16:
+        return [65535, *(white for white in (255, *_SENSOR_WHITES) if own.peak <= white)]
+    if image.dtype == np.int16 and whites[:1] == [65535]:
+        return [32767, *whites[1:]]
+    return [255] if whites == [1] and image.dtype.kind in "iu" else whites
 
 
 def _conventional_white(image: Image, low: float, high: float) -> float | None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm_ext._utils.checks import as_floats, check_entries, read_only
+from pgm_ext._utils.images import could_be_colours
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.grid import EdgeArrays, Grid
 
@@ -52,10 +53,22 @@ class GridMRF(Grid):
         if not logs.size:
             raise ValueError(f"unary needs a pixel and a state, but has shape {logs.shape}.")
         height, width, n_states = logs.shape
+        if isinstance(unary, np.ndarray) and unary.dtype.kind == "u" and could_be_colours(unary):
+            raise ValueError(
+                f"unary holds {unary.dtype} up to {unary.max()}, which could be a picture's "
+                "colours or log-potentials. Pass log-potentials as floats."
+            )
         shapes = {"horizontal": (height, width - 1), "vertical": (height - 1, width)}
         tables = _checked_tables(pairwise, shapes, n_states)
         weights = None if edge_weights is None else _checked_weights(edge_weights, shapes, tables)
         super().__init__(logs, tables, weights)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Lock the arrays of a copy too, as an edit would not reach what is built from them."""
+        vars(self).update(state)
+        for part in (self.unary, self.pairwise, self.edge_weights or ()):
+            for array in part if isinstance(part, tuple) else [part]:
+                read_only(array)
 
     def __repr__(self) -> str:
         return "<GridMRF of {}×{} pixels with {} states>".format(*self.unary.shape)

@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
+from pgm_ext._utils.images import Brightness
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.models.deformable_crf.inputs import Array
@@ -30,6 +32,17 @@ class Units:
     peak: float  # the typical largest magnitude, with uint8 divided by 255
     had_bytes: bool
     had_others: bool
+    lowest: float  # the typical least value and mean magnitude, in the unit of `peak`
+    mean: float
+
+    @classmethod
+    def of(cls, images: Sequence[Array]) -> Self:
+        """Take the unit of the images that have the first one's type."""
+        in_bytes = images[0].dtype == np.uint8
+        found = Brightness.of([image for image in images if image.dtype == images[0].dtype])
+        lowest, mean, peak = (value / (255 if in_bytes else 1) for value in found)
+        n_channels = max(image.shape[2] for image in images)
+        return cls(n_channels, peak or 1.0, in_bytes, not in_bytes, lowest, mean)
 
     def features(self, image: Array) -> Array:
         """Return (H · W, F) intensities, edges and textures at several scales."""
@@ -49,10 +62,14 @@ class Units:
         return planes[: len(values), : values.shape[1]].reshape(-1, planes.shape[2])
 
     def _converted(self, image: Array) -> Array:
-        values = _scaled(image) / self.peak
-        if not (self.had_bytes if image.dtype == np.uint8 else self.had_others):
-            # A new type may run to 1 or to 255: take whichever is nearer to the training images.
-            values *= 255.0 ** -np.clip(np.round(np.log(_peak(values)) / np.log(255)), -1, 1)
+        in_bytes = image.dtype == np.uint8
+        same_type = self.had_bytes if in_bytes else self.had_others
+        scale = 255 if self.had_bytes and (in_bytes or not self.had_others) else 1
+        known = Brightness(scale * self.lowest, scale * self.mean, scale * self.peak)
+        factor = (
+            1 if in_bytes and same_type else known.conversion(image, "image", same_type=same_type)
+        )
+        values = image.astype(float) * (factor / known.peak)
         if values.shape[2] != self.n_channels:
             values = values.mean(axis=2, keepdims=True).repeat(self.n_channels, axis=2)
         return values.astype(np.float32)
@@ -85,9 +102,7 @@ def fit_classifier(
     Each pixel's come from the one that has not seen it, since the CRF should learn how far to
     trust the classifier on new images.
     """
-    in_bytes = [image.dtype == np.uint8 for image in images]
-    peak = float(np.median([_peak(_scaled(image)) for image in images]))
-    units = Units(max(image.shape[2] for image in images), peak, any(in_bytes), not all(in_bytes))
+    units = Units.of(images)
     halves = _split(images, targets)
     picks = [_pick(classes, _N_PIXELS // len(images) + 1, rng) for classes in targets]
     work = list(zip(images, picks, strict=True))
@@ -102,14 +117,6 @@ def fit_classifier(
     whole, *pair = (fit(rows[kept], classes[kept]) for kept in (slice(None), *subsets))
     work = list(zip(images, halves, strict=True))
     return whole, parallel_map(partial(_out_of_sample, pair), work, n_jobs, "Classifying")
-
-
-def _scaled(image: Array) -> FloatArray:
-    return image / 255 if image.dtype == np.uint8 else image.astype(float)
-
-
-def _peak(values: FloatArray) -> float:
-    return float(abs(values).max()) or 1.0
 
 
 def _split(images: Sequence[Array], targets: Sequence[Array]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""Checks on images, class probabilities and label images."""
+"""Checks on class probabilities and label images."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,31 +8,23 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import as_floats, check_entries, check_shape
+from pgm_ext._utils.labels import as_labels, void_mark
 from pgm_ext._utils.types import BoolArray
 
 Array = NDArray[Any]
 
-
-def read_image(value: Any, name: str) -> Array:
-    """Return an image as (H, W, 1) or (H, W, 3), without any alpha channel."""
-    plain = type(value) is np.ndarray and value.dtype.kind in "buif"
-    image: Array = value if plain else as_floats(value, name)
-    if image.dtype.kind == "f":
-        check_entries(image, np.isfinite(image), name, "finite")
-    if image.ndim == 2:
-        image = image[..., None]
-    if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size:
-        raise ValueError(
-            f"{name} must have shape (H, W), or (H, W, C) with 1, 3 or 4 channels, and hold a "
-            f"pixel; it has shape {np.shape(value)}."
-        )
-    return image[..., :3]
+_LEAST_CONTRAST = 1.5  # by which a column must favour its own label to vouch for it
 
 
 def read_probabilities(value: Any, name: str, image: Array, n_classes: int | None) -> Array:
     """Return (H, W, K) probabilities for `image`; an array of floats is not copied."""
     plain = type(value) is np.ndarray and value.dtype in (np.float32, np.float64)
     array: Array = value if plain else as_floats(value, name)
+    if array.ndim == 3 and array.shape[:2] != image.shape[:2] == array.shape[1:]:
+        raise ValueError(
+            f"{name} must have shape (H, W, K), but has {array.shape}. If its classes come first, "
+            "move them with np.moveaxis(probabilities, 0, -1)."
+        )
     check_shape(array, name, (*image.shape[:2], n_classes))
     if not array.min(initial=0) >= 0:
         check_entries(array, array >= 0, name, "non-negative")
@@ -45,8 +37,13 @@ def as_lists(images: Any, labels: Any, probabilities: Any) -> tuple[list[Any], .
     """Return the training data as lists of one length. Labels of two axes mark a single image."""
     if not hasattr(labels, "__len__") or not len(labels):
         raise ValueError("labels must be an (H, W) array, or a sequence of at least one.")
-    if np.ndim(labels[0]) < 2:
+    if isinstance(labels, pd.DataFrame) or as_labels(labels[0], "labels[0]").ndim < 2:
         return [images], [labels], [probabilities]
+    if len(shape := getattr(labels, "shape", ())) == 3 and shape[2] in (1, 3, 4):
+        raise ValueError(
+            f"labels has shape {shape}, which could be one image with channels or {shape[0]} "
+            "narrow ones. Give one image an (H, W) array of labels, and several as a list."
+        )
     if probabilities is None:
         probabilities = [None] * len(labels)
     lists = list(images), list(labels), list(probabilities)
@@ -60,20 +57,20 @@ def read_labels(
     value: Any, name: str, image: Array, ignore_label: object
 ) -> tuple[Array, BoolArray]:
     """Return the labels that count, and where they are. NaN, None and masked ones are ignored."""
-    labels = np.asarray(value)
+    labels = as_labels(value, name)
     check_shape(labels, name, image.shape[:2])
-    kept = ~(pd.isna(labels) | np.ma.getmaskarray(value))
+    kept = ~np.ma.getmaskarray(labels)
     if ignore_label is not None:
-        kept &= labels != ignore_label
-    return labels[kept], kept.ravel()
+        kept[kept] = labels.data[kept] != ignore_label
+    return labels.data[kept], kept.ravel()
 
 
 def find_classes(found: Sequence[Array], n_columns: int | None, declared: Array | None) -> Array:
     """Return the label that each column of the probabilities stands for."""
+    if not (found := [labels for labels in found if len(labels)]):
+        raise ValueError("labels must hold at least one pixel that is not ignored.")
     seen = np.unique(np.concatenate([pd.unique(labels) for labels in found]))
     seen = seen.astype(np.result_type(*{labels.dtype for labels in found}))
-    if not len(seen):
-        raise ValueError("labels must hold at least one pixel that is not ignored.")
     if declared is not None:
         if unknown := set(seen.tolist()) - set(declared.tolist()):
             raise ValueError(f"The labels {sorted(unknown)} are not among classes.")
@@ -87,6 +84,37 @@ def find_classes(found: Sequence[Array], n_columns: int | None, declared: Array 
         f"{np.array2string(seen, threshold=30)}. Name each column's label with classes=, or a "
         "label to leave out with ignore_label=."
     )
+
+
+def check_void(
+    classes: Array, targets: Sequence[Array], probabilities: Sequence[Array], *, ignoring: bool
+) -> None:
+    """Refuse inferred classes of which one may mark unlabelled pixels, as 255 often does.
+
+    Such a mark is a class if the user is `ignoring` another, or if each column of the
+    `probabilities` is clearly highest on the pixels of its own label.
+    """
+    labels = classes.tolist()
+    mark, strays = void_mark(labels), set(labels) - set(range(len(labels)))
+    if probabilities and len(strays) == 1 and len(labels) > 2 and labels[0] == 0:
+        mark = strays.pop()  # as if it had taken the column of an absent class
+    if mark is None or (_columns_agree(targets, probabilities) if probabilities else ignoring):
+        return
+    raise ValueError(
+        f"The labels are {np.array2string(classes, threshold=30)}, of which {mark} could be a "
+        f"class or a mark for unlabelled pixels. Leave it out with ignore_label={mark}, or name "
+        "every class with classes=."
+    )
+
+
+def _columns_agree(targets: Sequence[Array], probabilities: Sequence[Array]) -> bool:
+    n_classes = probabilities[0].shape[2]
+    sums = np.zeros((n_classes + 1, n_classes))  # [label, column], with ignored pixels last
+    for labels, columns in zip(targets, probabilities, strict=True):
+        np.add.at(sums, labels, columns.reshape(-1, n_classes))
+    means = sums[:-1] / sums[:-1].sum(axis=1, keepdims=True)
+    rivals = np.where(np.eye(n_classes), 0, means).max(axis=0)
+    return bool((means.diagonal() > _LEAST_CONTRAST * rivals).all())
 
 
 def encode(labels: Array, kept: BoolArray, classes: Array) -> NDArray[np.int16]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, check_number, read_only
+from pgm_ext._utils.images import read_image
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.inference.engines.variational import StructuredMeanField
 from pgm_ext.inference.posterior import Posterior
@@ -27,6 +28,7 @@ from pgm_ext.networks.forest_layers import ForestLayer
 
 _TOP_SIDE = 6  # the most nodes along the top layer of a typical training image, by default
 _MOST_CLASSES = 256
+_MOST_LAYERS = 64
 _MEMORY_LIMIT = 8 * 2**30
 
 
@@ -58,7 +60,7 @@ class DeformableCRF:
         The label of each column of the probabilities. By default they are the training labels in
         sorted order, or 0 to K - 1 if some of those never occur.
     n_layers
-        The number of layers, with the pixels; at least 3. By default it suits the training images.
+        The number of layers, with the pixels: 3 to 64. By default it suits the training images.
     balance
         From 0 to 1. `MarginalLoss` weights a pixel by its class's frequency to the power of
         ``-balance``, which keeps rare classes from being smoothed away. With 0, `predict_proba`
@@ -97,11 +99,22 @@ class DeformableCRF:
         seed: Seed = 0,
     ) -> None:
         self.classes = None if classes is None else np.array(classes)
-        if self.classes is not None and self.classes.shape != np.unique(self.classes).shape:
-            raise ValueError(f"classes must be a list of distinct labels; got {classes!r}.")
-        self.n_layers = None if n_layers is None else check_count(n_layers, "n_layers", minimum=3)
-        self.balance = check_number(balance, "balance", minimum=0, maximum=1)
-        self.seed = seed
+        self.n_layers, self.balance, self.seed = n_layers, balance, seed
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Check options, which the next `fit` reads, and parameters, whenever they are set."""
+        if name == "classes" and value is not None:
+            value = np.array(value)
+            if value.shape != np.unique(value).shape:
+                raise ValueError(f"classes must be a list of distinct labels; got {value!r}.")
+        elif name == "n_layers" and value is not None:
+            value = check_count(value, name, minimum=3)
+            check_number(value, name, maximum=_MOST_LAYERS)
+        elif name == "balance":
+            value = check_number(value, name, minimum=0, maximum=1)
+        elif name == "parameters_" and not isinstance(value, CRFParameters):
+            raise TypeError(f"parameters_ must be a CRFParameters, not a {type(value).__name__}.")
+        super().__setattr__(name, value)
 
     @property
     def classes_(self) -> Array:
@@ -129,6 +142,7 @@ class DeformableCRF:
             the model fits a classifier of its own, which needs scikit-image.
         ignore_label
             The label of pixels whose class is unknown. NaN and masked labels are also ignored.
+            A usual mark such as 255 or -1 is refused where it could be either this or a class.
         estimator
             `MarginalLoss` (the default), `MaximumLikelihood` or `ContrastiveDivergence`.
         """
@@ -203,7 +217,7 @@ class DeformableCRF:
         pictures, given, found = [], [], []
         items = zip(*inputs.as_lists(images, labels, probabilities), strict=True)
         for index, (image, label, columns) in enumerate(items):
-            pictures.append(picture := inputs.read_image(image, f"images[{index}]"))
+            pictures.append(picture := read_image(image, f"images[{index}]"))
             found.append(inputs.read_labels(label, f"labels[{index}]", picture, ignore_label))
             if probabilities is not None:
                 name = f"probabilities[{index}]"
@@ -215,6 +229,8 @@ class DeformableCRF:
         for picture in pictures:
             _check_size(picture, len(classes), n_arrays=30)
         targets = [inputs.encode(*pair, classes) for pair in found]
+        if self.classes is None:
+            inputs.check_void(classes, targets, given, ignoring=ignore_label is not None)
         return pictures, given or None, targets, read_only(classes.copy())
 
     def _task(
@@ -240,7 +256,7 @@ class DeformableCRF:
 
     def _layers(self, image: ArrayLike, probabilities: ArrayLike | None) -> list[ForestLayer]:
         parameters = self._fitted()
-        picture, n_classes = inputs.read_image(image, "image"), len(parameters.classes)
+        picture, n_classes = read_image(image, "image"), len(parameters.classes)
         _check_size(picture, n_classes, n_arrays=12)
         if probabilities is not None:
             columns = inputs.read_probabilities(probabilities, "probabilities", picture, n_classes)

@@ -8,6 +8,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.lazy import largest_factor_log
 
 _CPD_OVERHEAD = 2500  # bytes in a TabularCPD besides its values
 
@@ -34,6 +35,7 @@ def tabulate(prior: LayeredForest) -> list[TabularCPD]:
         for n_parents, count in enumerate(np.bincount(layer.is_edge.sum(axis=0)))
     )
     check_memory(8 * n_entries + _CPD_OVERHEAD * len(prior), "The CPDs of this dynamic tree")
+    _check_range(prior)
     top = prior.names.nodes[0]
     cpds = [_cpd(prior, [i], np.exp(layers[0].log_table[-1])) for i in range(top.start, top.stop)]
     for depth, index, family in families(prior):
@@ -47,6 +49,19 @@ def tabulate(prior: LayeredForest) -> list[TabularCPD]:
         cpds.append(_cpd(prior, family[1:2], np.exp(layer.log_prior[:, index])))
         cpds.append(_cpd(prior, family, values))
     return cpds
+
+
+def _check_range(prior: LayeredForest) -> None:
+    """Refuse a possible choice or state whose probability pgmpy would hold as zero."""
+    for depth, layer in enumerate(prior.layers):
+        parts = {"a choice of parent": layer.log_prior, "a state": layer.log_table}
+        for what, logs in parts.items():
+            least = logs.min(where=logs > -np.inf, initial=0)
+            if least < -largest_factor_log():
+                raise ValueError(
+                    f"In layer {depth}, {what} has probability exp({least:g}), which a CPD of "
+                    "floats cannot hold. Use prior.to_markov_network(), or rule it out altogether."
+                )
 
 
 def _cpd(prior: LayeredForest, positions: list[int], values: FloatArray) -> TabularCPD:

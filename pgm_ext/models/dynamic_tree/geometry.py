@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pgm_ext._kernels import forest_sweeps
-from pgm_ext._utils.checks import as_floats, check_entries, check_shape, read_only
+from pgm_ext._utils.checks import as_floats, check_entries, check_memory, check_shape, read_only
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.forest.gaussians import Positions
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
@@ -18,6 +18,7 @@ from pgm_ext.networks.forest_positions import Geometry
 
 _MOST_SURVEYED_LEAVES, _MOST_SURVEYED_IMAGES = 2**16, 64
 _MOST_SPACINGS = 2**10  # measured in one image
+_COVARIANCE_COPIES = 4  # the (D, D) matrices that inference holds for each leaf
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,6 +48,15 @@ class PositionParameters(TreeParameters):
         own = {field.name: getattr(tree, field.name) for field in fields(TreeParameters)}
         return cls(**own, **vars(geometry), positions=positions)
 
+    def check_replacement(self, new: Self) -> None:
+        """Refuse invalid Gaussians too."""
+        super().check_replacement(new)
+        n_layers = len(self.shapes)
+        n_axes = as_floats(new.root_means, "root_means", (n_layers, None)).shape[1]
+        for name, n in (("covariances", n_layers - 1), ("root_covariances", n_layers)):
+            matrices = as_floats(getattr(new, name), name, (n, n_axes, n_axes))
+            _read_covariances(matrices, name, n, n_axes)
+
     @property
     def geometry(self) -> Geometry:
         """The Gaussians alone."""
@@ -72,6 +82,8 @@ def read_positions(
     if array.shape[:-1] not in layouts or n_axes not in (None, array.shape[-1]) or not array.size:
         wanted = " or ".join(str((*layout, n_axes or "D")) for layout in layouts).replace("'", "")
         raise ValueError(f"positions must have shape {wanted}, not {array.shape}.")
+    n_bytes = 8 * _COVARIANCE_COPIES * math.prod(shape) * array.shape[-1] ** 2
+    check_memory(n_bytes, f"The covariances of positions with {array.shape[-1]:,} axes")
     missing = np.isnan(array)
     whole = missing.all(axis=-1, keepdims=True)
     check_entries(array, whole | ~missing, "positions", "missing in all of a leaf's axes or none")

@@ -10,23 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.checks import as_floats, check_entries, is_plain
+from pgm_ext._utils.images import could_be_colours
+from pgm_ext._utils.labels import Labels, as_labels, void_mark
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import State
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
+from pgm_ext.networks.domain import label_order
 from pgm_ext.networks.evidence import FREE
 from pgm_ext.networks.forest_layers import ForestLayer, repeat_layers
 
 _BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
-
-
-def as_array(value: Any, name: str) -> "np.ma.MaskedArray[Any, Any]":
-    """Return images as one array, in which every missing cell is masked."""
-    try:
-        array = np.ma.asarray(value.to_numpy() if hasattr(value, "to_numpy") else value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    return np.ma.array(array.data, mask=np.ma.getmaskarray(array) | pd.isna(array.data))
 
 
 def read_leaves(
@@ -36,13 +30,20 @@ def read_leaves(
 
     Unless there are `several`, `value` is one image, with no first axis over the images.
     """
-    array, shape, n_states = as_array(value, name), parameters.shapes[-1], parameters.n_states
+    array, shape, n_states = as_labels(value, name), parameters.shapes[-1], parameters.n_states
     found = array.shape[int(several) :]
+    labels = parameters.labels or range(n_states)
     if found == shape:
-        return _indices(array, parameters.labels or range(n_states), name).reshape(
-            -1, math.prod(shape)
-        )
+        return _indices(array, labels, name).reshape(-1, math.prod(shape))
     if found == (*shape, n_states):
+        if (ordered := _by_label(value, labels, array.ndim, name)) is not value:
+            array = as_labels(ordered, name)
+        if could_be_colours(array.filled(0), len(shape)):
+            raise ValueError(
+                f"{name} holds whole numbers up to {array.max():g} in {n_states} channels, which "
+                "could be a picture's colours or the states' likelihoods. Turn a picture into "
+                "labels or class probabilities first; divide likelihoods by their largest value."
+            )
         return _likelihoods(array, name).reshape(-1, math.prod(shape), n_states)
     first = ("n_images",) * several
     hard, soft = (str((*first, *shape, *last)).replace("'", "") for last in ((), (n_states,)))
@@ -53,7 +54,7 @@ def read_leaves(
 
 def find_labels(value: Any, parameters: TreeParameters) -> tuple[State, ...] | None:
     """Return the sorted values in some images, if they are not state indices already."""
-    array, n_states = as_array(value, "images"), parameters.n_states
+    array, n_states = as_labels(value, "images"), parameters.n_states
     if array.shape[1:] != parameters.shapes[-1]:
         return None
     values = pd.unique(array.compressed()).tolist()
@@ -64,6 +65,12 @@ def find_labels(value: Any, parameters: TreeParameters) -> tuple[State, ...] | N
         raise ValueError(
             f"images hold {len(values)} distinct values, {reprlib.repr(values)}, but n_states is "
             f"{n_states}. Change that, or name every state with labels=."
+        )
+    if (mark := void_mark(values)) is not None and values != list(range(-1, n_states - 1)):
+        raise ValueError(
+            f"images hold the values {reprlib.repr(values)}, of which {mark} could be a state or "
+            "a mark for missing pixels. Name every state with labels=, or mask those pixels with "
+            f"np.ma.masked_equal(images, {mark})."
         )
     return tuple(values)
 
@@ -87,9 +94,7 @@ def observe(layers: Sequence[ForestLayer], leaves: NDArray[Any]) -> list[ForestL
     return [*hidden, replace(last, log_evidence=log_evidence)]
 
 
-def _indices(
-    array: "np.ma.MaskedArray[Any, Any]", labels: Sequence[State], name: str
-) -> NDArray[np.int32]:
+def _indices(array: Labels, labels: Sequence[State], name: str) -> NDArray[np.int32]:
     values, missing = array.data, np.ma.getmaskarray(array)
     known = pd.Index(list(labels), tupleize_cols=False)
     if values.dtype.kind in "biuf" and known.dtype.kind in "biuf":
@@ -103,7 +108,16 @@ def _indices(
     return indices
 
 
-def _likelihoods(array: "np.ma.MaskedArray[Any, Any]", name: str) -> NDArray[np.float64]:
+def _by_label(value: Any, labels: Sequence[State], n_axes: int, name: str) -> Any:
+    """Put the last of the likelihoods' `n_axes` in the order of `labels`, if pandas names it."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value.to_numpy()[..., label_order(name, value.axes[-1], labels)]
+    if isinstance(value, list | tuple) and n_axes > 1 and not is_plain(value):
+        return [_by_label(item, labels, n_axes - 1, name) for item in value]
+    return value
+
+
+def _likelihoods(array: Labels, name: str) -> NDArray[np.float64]:
     values = as_floats(array, name, missing=True)
     missing = np.isnan(values)
     if missing.any():

@@ -87,6 +87,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     ----------
     parameters_
         A `TreeParameters`. Before `fit`, children tend to copy parents, and to pick near ones.
+        Others of the same layers and states may be assigned.
     trace_, kind_, converged_
         The objective after each EM iteration, whether it is "exact", a "lower_bound" or an
         "estimate" of the log-likelihood, and whether the tolerance was met.
@@ -100,7 +101,11 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     [0, 0, 0, 1, 1, 1]
     """
 
+    parameters_: TreeParameters
+    shape: tuple[int, ...]
+    n_states: int
     _editable_copy = "to_bayesian_network"
+    _read_only = (*LazyGraph._read_only, "shape", "n_states", "span", "roots", "labels", "prior")
 
     def __init__(
         self,
@@ -148,8 +153,18 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
 
     def _begin(self, parameters: TreeParameters, seed: Seed) -> None:
         LazyGraph.__init__(self)
-        self.parameters_ = self._origin = parameters
-        self.shape, self.n_states, self.seed = parameters.shapes[-1], parameters.n_states, seed
+        self._origin, self.seed = parameters, seed
+        shape, n_states = parameters.shapes[-1], parameters.n_states
+        vars(self).update(parameters_=parameters, shape=shape, n_states=n_states)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Check new `parameters_`, and drop whatever was built from the old ones."""
+        if name == "parameters_":
+            self._origin.check_replacement(value)
+            state = self.__getstate__()
+            vars(self).clear()
+            vars(self).update(state)
+        super().__setattr__(name, value)
 
     def fit(
         self,
@@ -185,7 +200,6 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
 
     def _adopt(self, fit: Fit[Any]) -> Self:
         """Take on the result of EM."""
-        self._forget()
         self.parameters_, self.trace_, self.kind_ = fit.parameters, fit.trace, fit.kind
         self.converged_ = fit.convergence.converged
         return self
@@ -222,7 +236,8 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         """Draw images, as an (n_images, *shape) array of labels.
 
         With `return_forests`, the result is a pair of the `images` and their `forests`: networkx
-        graphs with edges from parent to child, whose nodes have their states as `label`.
+        graphs with edges from parent to child, whose nodes have their states as `label`. Without
+        a `seed`, each call draws afresh.
         """
         n_images, prior = check_count(n_images, "n_images"), self.prior
         per_leaf = 2000 if return_forests else 16
@@ -319,12 +334,6 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     def _plan(self, leaves: NDArray[Any]) -> tuple[EngineFactory, str | None]:
         """Choose an engine for batches of these images, and say why it is not exact."""
         return plan_forest(self.prior, _EXACT_BYTES_PER_LEAF * leaves.shape[1])
-
-    def _forget(self) -> None:
-        """Drop whatever was built from the parameters."""
-        state = self.__getstate__()
-        self.__dict__.clear()
-        self.__dict__.update(state)
 
     def __repr__(self) -> str:
         n_layers = len(self.parameters_.shapes)

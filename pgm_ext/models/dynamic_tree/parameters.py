@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from pgm_ext._utils.checks import (
     as_floats,
     as_probabilities,
     check_count,
+    check_entries,
     check_memory,
     read_only,
 )
@@ -26,6 +27,7 @@ from pgm_ext.networks.forest_layers import (
 
 _COPYING = 0.8  # by default a child copies its parent's state this often, and otherwise guesses
 _ROOT_AFFINITY = -2.0
+_TABLE_COPIES = 4  # that inference holds: the tables, their logs, counts and a temporary
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +67,32 @@ class TreeParameters:
         for values in (*self.affinities, self.cpts, self.root_priors):
             read_only(values)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Lock the arrays of a copy too, as an edit would not reach what is built from them."""
+        vars(self).update(state)
+        self.__post_init__()
+
     @property
     def n_states(self) -> int:
         """K."""
         return self.root_priors.shape[1]
+
+    def check_replacement(self, new: Self) -> None:
+        """Refuse parameters that are invalid, or have other layers or states than these."""
+        if type(new) is not type(self):
+            raise TypeError(
+                f"parameters_ must be a {type(self).__name__}, not a {type(new).__name__}."
+            )
+        if new.shapes != self.shapes:
+            raise ValueError(f"parameters_ must have the layers {self.shapes}, not {new.shapes}.")
+        for name in ("cpts", "root_priors"):
+            tables = getattr(new, name)
+            exact = as_probabilities(tables, name, getattr(self, name).shape)
+            check_entries(tables, abs(tables - exact) < 1e-6, name, "normalised")
+        for i, (affinities, classes) in enumerate(zip(new.affinities, new.classes, strict=True)):
+            logs = np.append(as_floats(affinities, f"affinities[{i}]", log_zero=True), -np.inf)
+            _check_open(logs[classes].T, f"affinities[{i}]")
+        check_labels(new.labels, self.n_states)
 
     def layers(self) -> list[ForestLayer]:
         """Return the layers of the prior, in which nothing is observed."""
@@ -102,7 +126,10 @@ def regular_parameters(
     n_states, span = check_count(n_states, "n_states"), check_count(span, "span")
     n_axes = len(shapes[0])
     n_bytes = 8 * sum(map(math.prod, shapes)) * (2 * span**n_axes + n_states + 2)
-    check_memory(n_bytes, f"A dynamic tree over leaves of shape {shapes[-1]}")
+    n_bytes += 8 * _TABLE_COPIES * len(shapes) * n_states**2
+    check_memory(
+        n_bytes, f"A dynamic tree of {n_states:,} states over leaves of shape {shapes[-1]}"
+    )
     distances = (np.indices((span,) * n_axes).reshape(n_axes, -1) + 1) // 2
     affinities = np.append(-distances.sum(axis=0), _ROOT_AFFINITY)
     slots = np.arange(len(affinities), dtype=np.int32)[:, None]
@@ -131,6 +158,8 @@ def check_parameters(
     for i, table in enumerate(affinities):
         wanted = (None, len(tables[-1]) + 1 if tables else None)
         tables.append(as_floats(table, f"affinities[{i}]", wanted, log_zero=True))
+        if (found := tables[-1].shape)[0] < 1 or found[1] < 2:
+            raise ValueError(f"affinities[{i}] has shape {found}, but every layer needs a node.")
         _check_open(tables[-1], f"affinities[{i}]")
     if not tables:
         raise ValueError("affinities is empty; give a table for each layer below the top.")
@@ -172,8 +201,6 @@ def check_labels(labels: Iterable[State] | None, n_states: int) -> tuple[State, 
 
 
 def _check_open(table: FloatArray, name: str) -> None:
-    if len(table) < 1 or table.shape[1] < 2:
-        raise ValueError(f"{name} has shape {table.shape}, but every layer needs a node.")
     closed = np.isneginf(table).all(axis=1)
     if closed.any():
         raise ValueError(f"Row {closed.argmax()} of {name} is all -inf, so its node has no choice.")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory
 from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.frames import align
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, Kind, Seed, State
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
@@ -80,6 +81,7 @@ class PositionEncodingDynamicTree(DynamicTree):
 
     parameters_: PositionParameters
     _origin: PositionParameters
+    _read_only = (*DynamicTree._read_only, "positions")
 
     def __init__(
         self,
@@ -145,7 +147,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         elif n_axes in (None, len(self.shape)):
             usual = pixel_grid(self.shape)[None]
         geometry = build_geometry(self.parameters_, usual, self._stated)
-        self.parameters_ = self._origin = PositionParameters.of(
+        self._origin = self.parameters_ = PositionParameters.of(
             self.parameters_, geometry, None if usual is None else usual[0]
         )
 
@@ -198,7 +200,8 @@ class PositionEncodingDynamicTree(DynamicTree):
         `StructuredMeanField`, `MeanField`, `LoopyBeliefPropagation` and `AutoInference` run on it,
         and their posteriors have `positions` and `position_covariances`. Other engines refuse it.
         """
-        places = self._positions(positions, self.parameters_, None)
+        index = leaves.index if isinstance(leaves, pd.Series | pd.DataFrame) else None
+        places = self._positions(align(positions, index, "positions"), self.parameters_, None)
         return PositionedForest(super().given(leaves), self.parameters_.geometry, places)
 
     def score(
@@ -240,7 +243,8 @@ class PositionEncodingDynamicTree(DynamicTree):
         n_images, parameters = check_count(n_images, "n_images"), self.parameters_
         if not (return_forests or return_positions):
             return super().sample(n_images, seed)
-        per_leaf = 2500 if return_forests else 400
+        per_leaf = (2500 if return_forests else 400) + 16 * self.n_states
+        per_leaf += 48 * parameters.geometry.n_axes
         check_memory(per_leaf * n_images * math.prod(self.shape), f"{n_images:,} samples")
         rng, layers = np.random.default_rng(seed), repeat_layers(self.prior.layers, n_images)
         state = draw_prior(layers, rng)

@@ -1,5 +1,8 @@
 """The deformable CRF and its pixel classifier."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from pgm_ext._utils.checks import check_choice, check_count, check_number, read_only
@@ -7,12 +10,17 @@ from pgm_ext.models.deformable_crf.classifier import PixelClassifier, Units
 from pgm_ext.models.deformable_crf.coefficients import Coefficients
 from pgm_ext.models.deformable_crf.model import CRFParameters, DeformableCRF
 from pgm_ext.persistence.checks import check_names, check_reals, check_type
-from pgm_ext.persistence.codec import estimator, record
+from pgm_ext.persistence.codec import Layout, attributes, estimator, record
 
 
-def _check_units(units: Units) -> None:
+def _units(**fields: Any) -> Units:
+    """Build the units; format 1 has no `lowest` and no `mean`."""
+    peak = check_number(fields["peak"], "peak", above=0)
+    units = Units(**{"lowest": math.nan, "mean": peak / 2} | fields)
     check_choice(check_count(units.n_channels, "n_channels"), "n_channels", (1, 3))
-    check_number(units.peak, "peak", above=0)
+    check_type(units.lowest, "lowest", float)
+    check_number(units.mean, "mean", minimum=0)
+    return units
 
 
 def _check_classifier(classifier: PixelClassifier) -> None:
@@ -39,7 +47,9 @@ def _check_parameters(parameters: CRFParameters) -> None:
 
 
 PARTS = [
-    record("image_units", Units, "n_channels peak had_bytes had_others", _check_units),
+    Layout(
+        "image_units", Units, attributes("n_channels peak had_bytes had_others lowest mean"), _units
+    ),
     record("pixel_classifier", PixelClassifier, "units hidden output", _check_classifier),
     record(
         "crf_coefficients",

@@ -77,9 +77,6 @@ def _build(cls: type[DynamicTree], holds: type, /, origin: Any, seed: Any, **lea
     model = object.__new__(cls)
     model._begin(origin, seed)
     restore(model, _LEARNED, learned)
-    check_type(model.parameters_, "parameters_", holds)
-    if (model.parameters_.shapes, model.parameters_.n_states) != (origin.shapes, origin.n_states):
-        raise ValueError("parameters_ and origin must have the same layers and states.")
     return model
 
 
