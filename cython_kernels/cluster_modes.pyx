@@ -109,6 +109,18 @@ cdef class Density:
                 lengths[i] = self.move(&points[i, 0], True)
         return np.asarray(lengths)
 
+    def heights(self, const double[:, ::1] points):
+        """Return the sum of w exp(-|x - point|² / 2) over the data x, at each point."""
+        cdef double[::1] logs = np.empty(points.shape[0])
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(points.shape[0]):
+                self.spend(4)
+                if self.single_leaves is None or not self.find_single_shift(&points[i, 0]):
+                    self.find_shift(&points[i, 0])
+                logs[i] = self.log_density
+        return np.exp(logs)
+
     cdef inline int spend(self, Py_ssize_t work) except -1 nogil:
         self.work += work
         if self.work > WORK_BETWEEN_CHECKS:

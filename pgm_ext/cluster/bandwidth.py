@@ -1,34 +1,39 @@
 """Choosing a kernel's width from the data."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.cluster.density import spaced_evenly
+from pgm_ext.cluster.density import kernel_counts
 
-N_PROBES, N_NEIGHBOURS = 200, 4000
+# Tuned to the `TUNING` sets of tests/cluster/planted.py, and to s1, aggregation and flame.
+LEAST_COUNT = 3.0  # of neighbours under a typical point's kernel; it binds in many dimensions
+OVERSMOOTHING = 1.35  # modes need a wider kernel than the density does
+TRIMMED = 0.1  # the fraction of the points, the loneliest, that do not vote
+
+N_PROBES = 400
+RATIO, MOST_TRIALS = 1.12, 200  # of successive bandwidths
 
 
-def automatic_bandwidth(points: FloatArray, weights: FloatArray) -> float:
-    """Return the smaller of two rules of thumb, which repeats and whole weights affect alike.
+def automatic_bandwidth(
+    points: FloatArray, weights: FloatArray, own: FloatArray, distances: FloatArray
+) -> float:
+    """Return a little more than the bandwidth h of the best leave-one-out likelihood.
 
-    The first is the best width for estimating the gradient of a Gaussian with the data's variance.
-    It blurs separate clusters together, which the second does not: the median distance from a
-    point to its n**0.6-th neighbour. In many dimensions the first would leave every point on its
-    own, so the result is never far below the second.
+    That is the first maximum of Σ log c_i - n d log h at which the median c_i is not negligible,
+    where c_i is the kernel count at point i less its `own` weight (Duin 1976). The points are in
+    spatial order, and `distances` are those to each one's nearest neighbours.
     """
-    order = np.lexsort(points.T)
-    points, weights = points[order], weights[order]
-    n_distinct = 1 + np.any(points[1:] != points[:-1], axis=1).sum()
-    if n_distinct == 1:
-        return 1.0
-    n_points, n_features = max(weights.sum(), n_distinct), points.shape[1]
-    offsets = points - np.average(points, axis=0, weights=weights)
-    deviation = np.sqrt(np.average(offsets**2, axis=0, weights=weights).mean())
-    normal = deviation * (4 / (n_points * (n_features + 4))) ** (1 / (n_features + 6))
-
-    probes = spaced_evenly(points, weights, N_PROBES)
-    neighbours = spaced_evenly(points, weights, min(N_NEIGHBOURS, round(n_points)))
-    rank = min(int(len(neighbours) * n_points**-0.4) + 1, len(neighbours) - 1)
-    local = np.median(np.partition(cdist(probes, neighbours), rank, axis=1)[:, rank])
-    return float(np.clip(normal, 0.3 * local, local) or normal)
+    loneliness = distances[:, -1]
+    probes = np.flatnonzero(loneliness <= np.quantile(loneliness, 1 - TRIMMED, method="higher"))
+    probes = probes[:: 1 + len(probes) // N_PROBES]
+    least_count = min(LEAST_COUNT, (weights.sum() - own.max()) / 4)
+    bandwidth, best = float(np.median(distances[:, 0])) / 4, -np.inf
+    for _ in range(MOST_TRIALS):
+        counts = kernel_counts(points, weights, bandwidth, points[probes]) - own[probes]
+        if np.median(counts) >= least_count:
+            likelihood = np.log(counts.clip(1e-6)).mean() - points.shape[1] * np.log(bandwidth)
+            if likelihood < best:
+                break
+            best = likelihood
+        bandwidth *= RATIO
+    return OVERSMOOTHING * bandwidth / RATIO

@@ -75,6 +75,13 @@ class CovarianceModel:
             return covariances[0].copy()
         return (covariances[:, 0] if self.name == "spherical" else covariances).copy()
 
+    def n_free(self, compact: FloatArray) -> int:
+        """Count the free parameters of covariances in scikit-learn's shape."""
+        if self.known is not None:
+            return 0
+        n_features = len(self.floor)
+        return compact.size // n_features * (n_features + 1) // 2 if self.full else compact.size
+
     def read_precisions(self, precisions: ArrayLike, n_components: int) -> FloatArray:
         """Return covariances, given `precisions_init` in scikit-learn's shape."""
         name, n_features = "precisions_init", len(self.floor)

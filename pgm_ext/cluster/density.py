@@ -12,6 +12,7 @@ BLOCK = cluster_modes.BLOCK_SIZE
 GRID_SPACING = 0.56  # balances aliasing against truncation; steps are right to about 1e-6
 GRID_MARGIN = 24  # nodes beyond the bulk of the points
 FINEST_SHORTCUT_TOL = 1e-5  # below it, every path is the plain iteration's, in double precision
+COUNTING_TOL = 1e-3
 CELL_SIDE = 0.3
 SKETCH_STRIDE, LEAST_SKETCH_SIZE = 20, 2500
 NODES_PER_PATH = 200  # how much lattice one path repays
@@ -49,6 +50,13 @@ def index_density(
             origin = low - GRID_MARGIN * GRID_SPACING
             density.use_grid(points, weights, origin, shape.astype(int).tolist(), GRID_SPACING)
     return density
+
+
+def kernel_counts(
+    points: FloatArray, weights: FloatArray, bandwidth: float, places: FloatArray
+) -> FloatArray:
+    """Return Σ w_i exp(-|x - x_i|² / 2 bandwidth²) at each place x, in the data's own units."""
+    return index_density(points / bandwidth, weights, COUNTING_TOL).heights(places / bandwidth)
 
 
 def climb(

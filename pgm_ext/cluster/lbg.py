@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import ClusterMixin
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +17,7 @@ from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import middle_of, nearest, read_points, read_weights, record_features
+from pgm_ext.cluster.base import Clusterer
 from pgm_ext.cluster.gaussians import per_count
 
 DEFAULT_SIZE = 8
@@ -30,7 +31,7 @@ class Codebook:
     codewords: FloatArray
 
 
-class LBG(ClusterMixin, BaseEstimator):
+class LBG(ClusterMixin, Clusterer):
     """A codebook grown from one codeword, by splitting cells and refining with k-means.
 
     The objective is the distortion, the mean squared distance from a point to its codeword. Each
@@ -67,6 +68,8 @@ class LBG(ClusterMixin, BaseEstimator):
     [[0.5], [10.5]]
     """
 
+    parameters_: Codebook
+
     def __init__(
         self,
         n_clusters: int | None = None,
@@ -88,9 +91,9 @@ class LBG(ClusterMixin, BaseEstimator):
         size = DEFAULT_SIZE if self.distortion is None else len(data)
         size = check_count(size if self.n_clusters is None else self.n_clusters, "n_clusters")
         target = check_number(self.distortion or 0, "distortion", minimum=0)
-        weights = read_weights(sample_weight, len(data))
+        given = read_weights(sample_weight, X, len(data))
         origin = middle_of(data)
-        points, weights = data[weights > 0] - origin, weights[weights > 0] / weights.sum()
+        points, weights = data[given > 0] - origin, given[given > 0] / given.sum()
 
         cells, n_iter = _Cells(points, weights, np.zeros(len(points), np.intp)), 0
         history = [(len(cells.centres), cells.distortion)]
@@ -102,14 +105,20 @@ class LBG(ClusterMixin, BaseEstimator):
             history.append((len(cells.centres), cells.distortion))
 
         labels = nearest(data, origin + cells.centres)
-        used, self.labels_ = np.unique(labels, return_inverse=True)
-        self.cluster_centers_ = origin + cells.centres[used]
-        self.parameters_ = Codebook(self.cluster_centers_)
-        self.sizes_, self.trace_ = map(np.array, zip(*history, strict=True))
-        errors = ((data - self.cluster_centers_[self.labels_]) ** 2).sum(axis=1)
-        self.distortion_ = float(np.average(errors, weights=read_weights(sample_weight, len(data))))
-        self.converged_, self.n_iter_ = n_iter < self.max_iter, max(n_iter, 1)
-        warn_unconverged(Convergence(self.converged_, n_iter), self.tol, "LBG")
+        used, labels = np.unique(labels, return_inverse=True)
+        codewords, (sizes, trace) = origin + cells.centres[used], zip(*history, strict=True)
+        errors = ((data - codewords[labels]) ** 2).sum(axis=1)
+        warn_unconverged(Convergence(n_iter < self.max_iter, n_iter), self.tol, "LBG")
+        self._learn(
+            parameters_=Codebook(codewords),
+            cluster_centers_=codewords,
+            labels_=labels,
+            sizes_=np.array(sizes),
+            trace_=np.array(trace),
+            distortion_=float(np.average(errors, weights=given)),
+            converged_=n_iter < self.max_iter,
+            n_iter_=max(n_iter, 1),
+        )
         record_features(self, X, data.shape[1])
         return self
 

@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import ClusterMixin
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_number
 from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import (
+    by_feature,
     middle_of,
     nearest,
     rank_by_mass,
@@ -20,26 +21,31 @@ from pgm_ext.cluster._inputs import (
     record_features,
     whiten,
 )
-from pgm_ext.cluster.bandwidth import automatic_bandwidth
-from pgm_ext.cluster.density import climb, index_density, spatial_order
+from pgm_ext.cluster.base import Clusterer
+from pgm_ext.cluster.density import COUNTING_TOL, climb, index_density, spatial_order
+from pgm_ext.cluster.peaks import Peaks, find_peaks
+
+N_MATRICES = 5  # of (n_features, n_features), that a fit holds at once
+NARROWING, MOST_NARROWINGS, N_TRIAL_STEPS = 0.85, 5, 50
 
 
 @dataclass(frozen=True, eq=False)
 class MeanShiftParameters:
-    """A kernel density and its modes, in coordinates z with x = origin + factor @ z."""
+    """A kernel density, its modes and their clusters, in z with x = origin + factor @ z."""
 
     origin: FloatArray
     factor: FloatArray
     points: FloatArray
     weights: FloatArray
     modes: FloatArray
+    clusters: IntArray
 
     def restore(self, points: FloatArray) -> FloatArray:
         """Return points in the data's coordinates."""
         return self.origin + points @ self.factor.T
 
 
-class GaussianMeanShift(ClusterMixin, BaseEstimator):
+class GaussianMeanShift(ClusterMixin, Clusterer):
     """Clusters as the basins of a Gaussian kernel density.
 
     Each point repeats x ← Σ w_i N(x | x_i, Σ) x_i / Σ w_i N(x | x_i, Σ), and belongs to the mode
@@ -50,7 +56,8 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
     ----------
     bandwidth
         The kernel's standard deviation, one for each feature, or its (n_features, n_features)
-        *covariance* Σ. None chooses one standard deviation from the data.
+        *covariance* Σ. Every mode is then a cluster. None chooses one standard deviation from the
+        data, and joins the modes that only noise divides; the density is then that of a sample.
     max_iter
         The most steps from each point. Reaching it gives a `ConvergenceWarning`.
     tol
@@ -60,9 +67,9 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
     Attributes
     ----------
     cluster_centers_
-        (n_clusters, n_features) modes, the heaviest cluster first.
+        (n_clusters, n_features) each cluster's heaviest mode, the heaviest cluster first.
     labels_
-        (n_samples,) the mode of each point.
+        (n_samples,) the cluster of each point's mode.
     bandwidth_
         The bandwidth used.
     n_iter_, converged_
@@ -79,6 +86,8 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
     [0, 1]
     """
 
+    parameters_: MeanShiftParameters
+
     def __init__(
         self, bandwidth: ArrayLike | None = None, *, max_iter: int = 10_000, tol: float = 1e-4
     ) -> None:
@@ -91,37 +100,55 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
         check_count(self.max_iter, "max_iter")
         check_number(self.tol, "tol", minimum=1e-12, maximum=0.1)
         data = read_points(self, X, fitting=True)
-        weights = read_weights(sample_weight, len(data))
-        counted = np.flatnonzero(weights)
-        bandwidth = self.bandwidth
-        if bandwidth is None:
-            bandwidth = automatic_bandwidth(data[counted], weights[counted])
-        factor, origin = _kernel_factor(bandwidth, data.shape[1]), middle_of(data)
+        weights = read_weights(sample_weight, X, len(data))
+        check_memory(
+            N_MATRICES * 8 * data.shape[1] ** 2,
+            f"The kernel's matrices for {data.shape[1]:,} features",
+            advice="Reduce the features first, as with PCA.",
+        )
+        counted, peaks = np.flatnonzero(weights), None
+        if self.bandwidth is None:
+            peaks = find_peaks(data[counted], weights[counted])
+            bandwidth: ArrayLike = _separating_bandwidth(peaks)
+        else:
+            bandwidth = by_feature(self.bandwidth, X, "bandwidth", square=True)
+        factor = _kernel_factor(bandwidth, data.shape[1])
+        origin = middle_of(data) if peaks is None else peaks.origin
 
-        points = whiten(data, origin, factor)
-        order = spatial_order(points)
+        starts = whiten(data, origin, factor)
+        order = spatial_order(starts)
         order = order[weights[order] > 0]
-        points, weights = points.take(order, axis=0), weights[order] / weights.max()
-        modes, labels, outcome = climb(points, weights, points, self.max_iter, self.tol)
-        ranking = rank_by_mass(modes, np.bincount(labels, weights).round(9))
+        starts, weights = starts.take(order, axis=0), weights[order] / weights.max()
+        kernels = starts, weights
+        if peaks is not None:
+            kernels = peaks.points / factor[0, 0], peaks.weights / peaks.weights.max()
+        modes, arrivals, outcome = climb(*kernels, starts, self.max_iter, self.tol)
+        groups = np.arange(len(modes)) if peaks is None else peaks.under(origin + modes @ factor.T)
+        clusters, chief_modes = _number_clusters(modes, np.bincount(arrivals, weights), groups)
 
-        self.parameters_ = MeanShiftParameters(origin, factor, points, weights, modes[ranking])
-        self.cluster_centers_ = self.parameters_.restore(modes[ranking])
-        self.bandwidth_ = as_floats(bandwidth, "bandwidth")[()]
-        self.converged_, self.n_iter_ = outcome
-        self.labels_ = np.full(len(data), -1, dtype=np.intp)
-        self.labels_[order] = np.argsort(ranking)[labels]
+        fitted = MeanShiftParameters(origin, factor, *kernels, modes, clusters)
+        labels = np.full(len(data), -1, dtype=np.intp)
+        labels[order] = clusters[arrivals]
         if len(order) < len(data):
-            self.labels_[self.labels_ < 0] = self._label(data[self.labels_ < 0])
+            labels[labels < 0] = self._label(fitted, data[labels < 0])
+        self._learn(
+            parameters_=fitted,
+            cluster_centers_=fitted.restore(modes[chief_modes]),
+            labels_=labels,
+            bandwidth_=as_floats(bandwidth, "bandwidth")[()],
+            converged_=outcome.converged,
+            n_iter_=outcome.n_iter,
+        )
         record_features(self, X, data.shape[1])
         return self
 
     def predict(self, X: ArrayLike) -> IntArray:
-        """Return the mode that each point climbs to.
+        """Return the cluster of the mode that each point climbs to.
 
         One that ends where no training point did, as on a saddle, takes the mode nearest its end.
         """
-        return self._label(read_points(self, X))
+        data = read_points(self, X)
+        return self._label(self.parameters_, data)
 
     def paths(self, X: ArrayLike) -> list[FloatArray]:
         """Return each point's path, (n_steps + 1, n_features), until a step is shorter than tol."""
@@ -141,16 +168,40 @@ class GaussianMeanShift(ClusterMixin, BaseEstimator):
         steps = np.concatenate(places)[np.argsort(owner, kind="stable")]
         return np.split(steps, np.bincount(owner).cumsum()[:-1])
 
-    def _label(self, data: FloatArray) -> IntArray:
-        fitted = self.parameters_
+    def _label(self, fitted: MeanShiftParameters, data: FloatArray) -> IntArray:
         starts = whiten(data, fitted.origin, fitted.factor)
         order = spatial_order(starts)
         ends, arrivals, _ = climb(
             fitted.points, fitted.weights, starts[order], self.max_iter, self.tol
         )
         labels = np.empty_like(arrivals)
-        labels[order] = nearest(ends, fitted.modes)[arrivals]
+        labels[order] = fitted.clusters[nearest(ends, fitted.modes)][arrivals]
         return labels
+
+
+def _separating_bandwidth(peaks: Peaks) -> float:
+    """Narrow the peaks' kernel until none of them drains into another, as in many dimensions."""
+    summits, bandwidth = np.unique(peaks.summits), peaks.bandwidth
+    for _ in range(MOST_NARROWINGS if len(summits) > 1 else 0):
+        density = index_density(peaks.points / bandwidth, peaks.weights, COUNTING_TOL)
+        places = peaks.points[summits] / bandwidth
+        for _ in range(N_TRIAL_STEPS):
+            density.step(places)
+        if (peaks.under(peaks.origin + bandwidth * places) == summits).all():
+            break
+        bandwidth *= NARROWING
+    return bandwidth
+
+
+def _number_clusters(
+    modes: FloatArray, masses: FloatArray, groups: IntArray
+) -> tuple[IntArray, IntArray]:
+    """Number groups of modes by mass; return each mode's number and each group's heaviest mode."""
+    order = rank_by_mass(modes, masses.round(9))
+    _, firsts = np.unique(groups[order], return_index=True)
+    groups, chiefs = np.unique(groups, return_inverse=True)[1], order[firsts]
+    ranking = rank_by_mass(modes[chiefs], np.bincount(groups, masses).round(9))
+    return np.argsort(ranking)[groups], chiefs[ranking]
 
 
 def _kernel_factor(bandwidth: ArrayLike, n_features: int) -> FloatArray:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from pgm_ext._utils.checks import (
@@ -19,11 +19,13 @@ from pgm_ext._utils.checks import (
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import (
     RandomState,
+    by_feature,
     read_covariance,
     read_points,
     read_seed,
     record_features,
 )
+from pgm_ext.cluster.base import Clusterer
 from pgm_ext.cluster.covariances import COVARIANCE_TYPES, CovarianceModel, local_variances
 from pgm_ext.cluster.gaussians import Choices, in_batches
 from pgm_ext.cluster.mixture_search import Start, prune
@@ -45,7 +47,7 @@ class MixtureParameters:
         return Mixture.of(self.weights, self.means, self.covariances).choices
 
 
-class GaussianMixture(DensityMixin, BaseEstimator):
+class GaussianMixture(DensityMixin, Clusterer):
     """A mixture of Gaussians, fitted by EM or by mean field.
 
     EM maximises the log-likelihood. Mean field (variational Bayes) maximises a lower bound on the
@@ -103,6 +105,9 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     ([0.5, 10.5], [0.25, 0.25])
     """
 
+    parameters_: MixtureParameters
+    labels_: IntArray
+
     def __init__(
         self,
         n_components: int = 1,
@@ -150,24 +155,30 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             max_iter=self.max_iter, tol=self.tol, n_init=self.n_init, n_jobs=self.n_jobs
         )
         data = read_points(self, X, fitting=True)
-        task, batches = self._task(data), in_batches(data)
+        task, batches = self._task(data, X), in_batches(data)
         fit = em.run(task, batches, read_seed(self.random_state))
         if self.method == "mean_field" and self.tol > 0 and fit.convergence.converged:
             fit = prune(em, task, batches, fit)
 
         mixture = fit.parameters
         kept = task.in_use(mixture, len(data))
-        self.weights_ = mixture.weights[kept] / mixture.weights[kept].sum()
-        self.means_ = self.cluster_centers_ = mixture.means[kept]
-        self.covariances_ = task.model.compact(mixture.covariances[kept])
-        self.n_components_ = len(self.weights_)
-        n_free = self.n_components_ - 1 + self.means_.size + self._n_free_covariances(task.model)
-        self.parameters_ = MixtureParameters(
-            self.weights_, self.means_, mixture.covariances[kept], n_free
+        weights, means = mixture.weights[kept] / mixture.weights[kept].sum(), mixture.means[kept]
+        covariances = task.model.compact(mixture.covariances[kept])
+        n_free = len(weights) - 1 + means.size + task.model.n_free(covariances)
+        fitted = MixtureParameters(weights, means, mixture.covariances[kept], n_free)
+        self._learn(
+            parameters_=fitted,
+            weights_=weights,
+            means_=means,
+            cluster_centers_=means,
+            covariances_=covariances,
+            n_components_=len(weights),
+            labels_=fitted.choices().favourites(data),
+            trace_=fit.trace,
+            lower_bound_=fit.trace[-1] / len(data),
+            converged_=fit.convergence.converged,
+            n_iter_=len(fit.trace),
         )
-        self.labels_ = self.parameters_.choices().favourites(data)
-        self.trace_, self.lower_bound_ = fit.trace, fit.trace[-1] / len(data)
-        self.n_iter_, self.converged_ = len(fit.trace), fit.convergence.converged
         record_features(self, X, data.shape[1])
         return self
 
@@ -204,7 +215,10 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return float(-2 * self.score_samples(X).sum() + 2 * self.parameters_.n_free)
 
     def sample(self, n_samples: int = 1) -> tuple[FloatArray, IntArray]:
-        """Draw points from `random_state`, and return them with their components."""
+        """Draw points from `random_state`, and return them with their components.
+
+        An integer seed gives the same points each time; a generator, or None, gives fresh ones.
+        """
         check_is_fitted(self, "parameters_")
         fitted, rng = self.parameters_, read_seed(self.random_state)
         shape = check_count(n_samples, "n_samples"), fitted.means.shape[1]
@@ -219,7 +233,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
                 noise[rows] *= np.sqrt(spread)
         return fitted.means[labels] + noise, labels
 
-    def _task(self, data: FloatArray) -> MaximumLikelihoodTask:
+    def _task(self, data: FloatArray, X: ArrayLike) -> MaximumLikelihoodTask:
         check_choice(self.method, "method", ("em", "mean_field"))
         check_choice(self.covariance_type, "covariance_type", COVARIANCE_TYPES)
         check_choice(self.annealing, "annealing", (False, True))
@@ -230,16 +244,17 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         floor = check_number(self.variance_floor, "variance_floor", above=0) * variances
         model = CovarianceModel(self.covariance_type, np.maximum(floor, 1e-300))
         if self.covariance is not None:
-            known = read_covariance(self.covariance, "covariance", n_features)
+            given = by_feature(self.covariance, X, "covariance", square=True)
+            known = read_covariance(given, "covariance", n_features)
             model = replace(model, name="tied", known=known)
         if model.full or self.annealing:
             n_bytes = 8 * n_components * n_features**2 * (8 + len(in_batches(data)))
             check_memory(n_bytes, "The covariance matrices", advice='Try covariance_type="diag".')
         if self.method == "em":
-            return MaximumLikelihoodTask(model, self._start(model))
-        return MeanFieldTask(model, self._start(model), self._prior(data, model, variances))
+            return MaximumLikelihoodTask(model, self._start(model, X))
+        return MeanFieldTask(model, self._start(model, X), self._prior(data, X, model, variances))
 
-    def _start(self, model: CovarianceModel) -> Start:
+    def _start(self, model: CovarianceModel, X: ArrayLike) -> Start:
         n_components, n_features = self.n_components, len(model.floor)
         weights = means = covariances = None
         if self.weights_init is not None:
@@ -247,14 +262,17 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         if self.means_init is not None:
             if self.annealing:
                 raise ValueError("annealing finds its own means; leave out means_init.")
-            means = as_floats(self.means_init, "means_init", (n_components, n_features))
+            given = by_feature(self.means_init, X, "means_init")
+            means = as_floats(given, "means_init", (n_components, n_features))
         if self.precisions_init is not None:
             if model.known is not None:
                 raise ValueError("covariance is known; leave out precisions_init.")
             covariances = model.read_precisions(self.precisions_init, n_components)
         return Start(n_components, self.annealing, weights, means, covariances)
 
-    def _prior(self, data: FloatArray, model: CovarianceModel, variances: FloatArray) -> Prior:
+    def _prior(
+        self, data: FloatArray, X: ArrayLike, model: CovarianceModel, variances: FloatArray
+    ) -> Prior:
         n_features = data.shape[1]
         freedom, strength = self.degrees_of_freedom_prior, self.mean_precision_prior
         freedom = check_number(
@@ -267,7 +285,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         wide = 2 * np.sqrt(len(data) / self.n_components - 1) * variances
         scatter = np.diag(np.maximum(freedom * variances, np.minimum(wide, overall)))
         if self.covariance_prior is not None:
-            scatter = read_covariance(self.covariance_prior, "covariance_prior", n_features)
+            given = by_feature(self.covariance_prior, X, "covariance_prior", square=True)
+            scatter = read_covariance(given, "covariance_prior", n_features)
         if strength is None:  # lets a mean lie anywhere in the data without widening its cluster
             widths = variances if model.known is None else model.known.diagonal()
             strength = 0.1 / max(1, (overall / widths).max())
@@ -278,9 +297,3 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             freedom,
             model.restrict(scatter),
         )
-
-    def _n_free_covariances(self, model: CovarianceModel) -> int:
-        if model.known is not None:
-            return 0
-        size, n_features = self.covariances_.size, len(model.floor)
-        return size // n_features * (n_features + 1) // 2 if model.full else size

@@ -9,12 +9,17 @@ from sklearn.cluster import kmeans_plusplus
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.cluster._inputs import middle_of
 from pgm_ext.cluster.annealing import FixedTemperature, anneal
+from pgm_ext.cluster.metric import within_cluster_whitener
 from pgm_ext.cluster.updates import LEAST_COUNT, MaximumLikelihoodTask, Mixture
 from pgm_ext.learning.em import ExpectationMaximization, Fit, add_statistics
 
 SEEDING_ROWS, N_SEEDING_TRIALS = 5000, 12
 LLOYD = ExpectationMaximization(max_iter=10, tol=0)
 TRIAL_ITERATIONS = 20
+SHORT_EM = ExpectationMaximization(max_iter=10, tol=1e-3)
+COLD = 1e-6  # a temperature at which choices are hard, where clusters have unit width
+LEAST_ELONGATION = 2.0  # of the metric, below which k-means would find much the same
+LEAST_GAIN = 0.05  # in nats per point; the plain start often makes up a smaller lead
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +41,8 @@ class Start:
         cold = FixedTemperature(float(task.model.floor.min()))
         if self.means is not None:
             rough = cold.mixture(np.ones(self.n_components), self.means)
-        elif self.annealing:
-            rough = anneal(batches, self.n_components, cold.temperature, rng)
         else:
-            rough = self._k_means(cold, np.concatenate(batches), rng)
+            rough = self._search(task, cold, batches, rng)
         moments = add_statistics([rough.choices.moments(b, full=task.full)[0] for b in batches])
         drawn = task.update(rough.means, moments)
         if self.weights is None and self.means is None and self.covariances is None:
@@ -56,14 +59,47 @@ class Start:
             covariances if self.covariances is None else self.covariances,
         )
 
-    def _k_means(
-        self, cold: FixedTemperature, points: FloatArray, rng: np.random.Generator
+    def _search(
+        self,
+        task: MaximumLikelihoodTask,
+        cold: FixedTemperature,
+        batches: Sequence[FloatArray],
+        rng: np.random.Generator,
     ) -> Mixture:
-        """Run k-means, which is EM at no temperature, on a sample."""
-        size = max(SEEDING_ROWS, 100 * self.n_components)
-        sample = points
-        if len(points) > size:
-            sample = _sample_with_outliers(points, size, rng)
+        """Place round components, and also run k-means in a metric in which clusters are round.
+
+        Round components cut across long clusters. A short run of EM on a sample decides.
+        """
+        points, size = np.concatenate(batches), max(SEEDING_ROWS, 100 * self.n_components)
+        sample = _sample_with_outliers(points, size, rng) if len(points) > size else points
+        if self.annealing:
+            plain = anneal(batches, self.n_components, cold.temperature, rng)
+        else:
+            plain = self._k_means(cold, sample, rng)
+        if self.n_components == 1 or task.model.name == "spherical":
+            return plain
+        whitener = within_cluster_whitener(sample, self.n_components, task.model, rng)
+        if whitener is None or np.linalg.cond(whitener) < LEAST_ELONGATION:
+            return plain
+        origin, colourer = middle_of(sample), np.linalg.inv(whitener)
+        white = self._k_means(FixedTemperature(COLD), (sample - origin) @ whitener.T, rng)
+        shape = COLD * colourer @ colourer.T
+        shapes = np.stack([shape if task.full else shape.diagonal()] * self.n_components)
+        shaped = Mixture.of(white.weights, origin + white.means @ colourer.T, shapes)
+
+        def objective(rough: Mixture) -> float:
+            first = task.update(rough.means, rough.choices.moments(sample, full=task.full)[0])
+            fit = SHORT_EM.climb(task, [sample], first)
+            # A component on too few points for its covariance has a likelihood that means nothing.
+            sound = fit.parameters.weights.min() * len(sample) > sample.shape[1] + 1
+            return fit.trace[-1] / len(sample) if sound or rough is plain else -np.inf
+
+        return shaped if objective(shaped) > objective(plain) + LEAST_GAIN else plain
+
+    def _k_means(
+        self, cold: FixedTemperature, sample: FloatArray, rng: np.random.Generator
+    ) -> Mixture:
+        """Run k-means, which is EM at no temperature."""
         _, chosen = kmeans_plusplus(
             sample - middle_of(sample),
             self.n_components,

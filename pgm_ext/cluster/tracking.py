@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._kernels import cluster_sums
-from pgm_ext._utils.checks import as_floats, check_count, check_entries, check_number, check_shape
+from pgm_ext._utils.checks import as_floats, check_count, check_entries, check_number
+from pgm_ext._utils.images import PixelRange, read_image
 from pgm_ext._utils.types import FloatArray
 
 N_LEVELS = {1: 32, 3: 12}  # along each channel
@@ -68,9 +69,9 @@ class MeanShiftTracker:
     Parameters
     ----------
     frame
-        (height, width) grey or (height, width, 3) colour; a fourth channel is ignored. Values are
-        integers to 255 or to another depth of up to 16 bits, or floats to 1 or to 255, as the
-        first frame suggests.
+        (height, width) grey or (height, width, 3) colour; a fourth channel is ignored. The first
+        frame sets the range of values: 0 to 255, 0 to 1, a depth of up to 16 bits, or for
+        measurements such as temperatures, its own range with room at both ends.
     box
         (x, y, width, height) of the object, which may reach beyond the frame.
     learning_rate
@@ -114,13 +115,13 @@ class MeanShiftTracker:
         self.scale_rate = check_number(scale_rate, "scale_rate", minimum=0, maximum=1)
         self.max_iter = check_count(max_iter, "max_iter")
         self.tol = check_number(tol, "tol", minimum=0)
-        first = np.asarray(frame)
-        self._shape, self._white = first.shape, _white_level(first)
-        pixels = self._read(first)
+        first = read_image(frame, "frame")
+        self._shape, self._range = np.shape(frame), PixelRange.of(first)
+        pixels = self._range.to_bytes(first, "frame")
         self._window, self._velocity = _read_box(box, pixels.shape), np.zeros(2)
         self._model = _histograms(pixels, self._window, PARTS)
         if not self._model.any():
-            raise ValueError(f"box {box!r} lies outside the frame, of shape {first.shape}.")
+            raise ValueError(f"box {box!r} lies outside the frame, of shape {self._shape}.")
         self._background = _histograms(pixels, self._window, SURROUNDINGS)[0]
         self.boxes, self.similarities = [self.box], [1.0]
 
@@ -145,7 +146,7 @@ class MeanShiftTracker:
 
     def update(self, frame: ArrayLike) -> Box:
         """Find the object in the next frame, and return its (x, y, width, height)."""
-        pixels = self._read(np.asarray(frame))
+        pixels = self._read(frame)
         target = self._model.mean(axis=0)
         distinctness = target / (target + self._background + 1e-12)
         wanted = self._model * distinctness**2
@@ -204,31 +205,12 @@ class MeanShiftTracker:
         least = min(1, SMALLEST_SIDE / window[2:].min())
         return float(np.clip(growth, least, max(1, (pixels.shape[1::-1] / window[2:]).min())))
 
-    def _read(self, frame: NDArray[np.generic]) -> NDArray[np.uint8]:
+    def _read(self, frame: ArrayLike) -> NDArray[np.uint8]:
         """Return (height, width, 1 or 3) bytes."""
-        check_shape(frame, "frame", self._shape)
-        pixels = frame.reshape(*frame.shape[:2], -1)[..., :3]
-        if pixels.dtype == np.uint8 and self._white == 255:
-            return pixels.view(np.uint8)
-        levels = np.multiply(pixels, 255 / self._white, dtype=np.float32)
-        # Resampled frames overshoot a little.
-        if not (levels.min() >= -64 and levels.max() <= 320):
-            valid = (levels >= -64) & (levels <= 320)
-            check_entries(pixels, valid, "frame", f"from 0 to {self._white}")
-        return np.rint(levels.clip(0, 255, out=levels), out=levels).astype(np.uint8)
-
-
-def _white_level(frame: NDArray[np.generic]) -> int:
-    if frame.ndim < 2 or frame.shape[2:] not in ((), (1,), (3,), (4,)) or not frame.size:
-        raise ValueError(
-            f"frame must have shape (height, width) or (height, width, 3), not {frame.shape}."
-        )
-    if frame.dtype.kind not in "biuf":
-        raise ValueError(f"frame must hold real numbers, not {frame.dtype}.")
-    brightest = float(frame.max())
-    if frame.dtype.kind in "iu" and 255 < brightest < 2**16:
-        return 2 ** int(brightest).bit_length() - 1
-    return 1 if frame.dtype.kind in "bf" and brightest <= 1.25 else 255
+        image = read_image(frame, "frame")
+        if np.shape(frame) != self._shape:
+            raise ValueError(f"frame must have shape {self._shape}, not {np.shape(frame)}.")
+        return self._range.to_bytes(image, "frame")
 
 
 def _read_box(box: ArrayLike, shape: tuple[int, ...]) -> FloatArray:

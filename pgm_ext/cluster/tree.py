@@ -6,26 +6,38 @@ from typing import Self
 import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from pgm_ext._utils.checks import as_floats, check_count, check_number
 from pgm_ext._utils.convergence import warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.cluster._inputs import nearest, rank_by_mass, read_points, record_features, whiten
-from pgm_ext.cluster.bandwidth import automatic_bandwidth
+from pgm_ext.cluster._inputs import (
+    by_feature,
+    nearest,
+    rank_by_mass,
+    read_points,
+    record_features,
+    whiten,
+)
+from pgm_ext.cluster.base import Clusterer
 from pgm_ext.cluster.gaussians import Choices, in_batches
+from pgm_ext.cluster.peaks import find_peaks
+from pgm_ext.cluster.sampling import sample_size
 from pgm_ext.cluster.tree_updates import ForestTask, Nodes, thin
 from pgm_ext.learning.em import ExpectationMaximization
 
 # Of the roots' default prior, over that of the data. Much less, and a root is cheaper than the
 # links along an unbroken curve.
 ROOT_VOLUME = 300
+# Tuned to the `TUNING` sets of tests/cluster/planted.py.
+LEAST_KERNEL_WIDTH = 0.7  # in given link widths: no finer valley divides a cluster
+KERNEL_REACH = 4.0  # in kernel widths: the longest that a typical automatic link, √d wide, may be
 
 
 @dataclass(frozen=True, eq=False)
 class TreeParameters:
-    """The hidden nodes, in coordinates z with x = origin + factor @ z, and the tree of each."""
+    """The hidden nodes, in coordinates z with x = origin + factor * z, and the tree of each."""
 
     origin: FloatArray
     factor: FloatArray
@@ -33,19 +45,21 @@ class TreeParameters:
     trees: IntArray
 
 
-class TreeClustering(ClusterMixin, BaseEstimator):
+class TreeClustering(ClusterMixin, Clusterer):
     """Clusters as the trees of a forest whose leaves are the points.
 
     Each point chooses a hidden node as its parent, and each hidden node chooses another, or none.
     A child lies at N(parent, bandwidth² I), and a root anywhere in the data. Mean field maximises a
     lower bound on the log density of the points, over their soft choices, the nodes' Gaussian
     positions, the forest among the nodes, and the number of nodes. A round cluster needs one node
-    and a long one a chain. An iteration costs O(n_samples n_nodes n_features).
+    and a long one a chain. The final forest is the best in which no link crosses a valley of the
+    density. An iteration costs O(n_samples n_nodes n_features).
 
     Parameters
     ----------
     bandwidth
-        The standard deviation of every link. None takes half of what mean shift would choose.
+        The standard deviation of every link. None chooses it as mean shift does, fits the nodes to
+        a sample of large data, and makes one tree of the nodes under each peak of the density.
     root_width
         The standard deviation of a root about the data's mean; by default vague, with 300
         times the data's volume. The wider it is, the more a root costs, and the longer the links
@@ -66,7 +80,8 @@ class TreeClustering(ClusterMixin, BaseEstimator):
     bandwidth_
         The bandwidth used.
     trace_, n_iter_, converged_
-        The bound after each iteration with the final nodes, and how those ended.
+        The bound after each iteration with the final nodes, before links are confined to the
+        peaks, and how those iterations ended.
 
     Examples
     --------
@@ -77,6 +92,8 @@ class TreeClustering(ClusterMixin, BaseEstimator):
     >>> nx.number_weakly_connected_components(model.forest())
     2
     """
+
+    parameters_: TreeParameters
 
     def __init__(
         self,
@@ -99,27 +116,47 @@ class TreeClustering(ClusterMixin, BaseEstimator):
         """Learn a forest above (n_samples, n_features) points."""
         em = ExpectationMaximization(max_iter=self.max_iter, tol=self.tol, n_jobs=self.n_jobs)
         data = read_points(self, X, fitting=True)
-        if self.bandwidth is None:
-            width = automatic_bandwidth(data, np.ones(len(data))) / 2
-        else:
-            width = check_number(self.bandwidth, "bandwidth", above=0)
-        origin, factor = data[0] + (data - data[0]).mean(axis=0), width * np.eye(data.shape[1])
-        points = whiten(data, origin, factor)
-        root_variance = (1 + (points**2).mean()) * ROOT_VOLUME ** (2 / data.shape[1])
+        n_features, automatic = data.shape[1], self.bandwidth is None
+        width = 0.0 if automatic else check_number(self.bandwidth, "bandwidth", above=0)
+        peaks = find_peaks(data, np.ones(len(data)), LEAST_KERNEL_WIDTH * width)
+        width = width or peaks.bandwidth * min(1, KERNEL_REACH / n_features**0.5)
+        sampled = automatic and len(data) > sample_size(data)
+        leaves = peaks.origin + peaks.points if sampled else data
+        origin, factor = leaves[0] + (leaves - leaves[0]).mean(axis=0), np.full(n_features, width)
+        points, leaves = whiten(data, origin, factor), whiten(leaves, origin, factor)
+        root_variance = (1 + (leaves**2).mean()) * ROOT_VOLUME ** (2 / n_features)
         if self.root_width is not None:
             root_variance = (check_number(self.root_width, "root_width", above=width) / width) ** 2
-        task, batches = ForestTask(root_variance), in_batches(points)
-        fit = em.climb(task, batches, self._first_nodes(task, points, origin, factor))
+        task, batches = ForestTask(root_variance), in_batches(leaves)
+        if self.init is None:
+            summits = peaks.origin + peaks.points[np.unique(peaks.summits)]
+            seeds = whiten(summits, origin, factor) if automatic else np.zeros((1, n_features))
+            nodes = thin(task, batches, task.cover(leaves, seeds))
+        else:
+            positions = as_floats(by_feature(self.init, X, "init"), "init", (None, n_features))
+            n_nodes = check_count(len(positions), "The number of rows of init")
+            counts = np.full(n_nodes, len(leaves) / n_nodes)
+            nodes = task.link(counts, whiten(positions, origin, factor))
+        fit = em.climb(task, batches, nodes)
         warn_unconverged(fit.convergence, self.tol, type(self).__name__)
 
-        nodes = fit.parameters
-        self.parents_, self.node_parents_ = nodes.choices.favourites(points), nodes.parents
-        self.node_positions_, self.bandwidth_ = origin + width * nodes.positions, width
-        trees, centres = _number_trees(nodes, points, self.parents_)
-        self.parameters_ = TreeParameters(origin, factor, nodes.choices, trees)
-        self.labels_, self.cluster_centers_ = trees[self.parents_], origin + width * centres
-        self.trace_ = fit.trace - data.size * np.log(width)
-        self.converged_, self.n_iter_ = fit.convergence
+        nodes, whole = fit.parameters, automatic and self.root_width is None
+        positions = origin + width * nodes.positions
+        nodes = task.confine(nodes, peaks.under(positions), whole=whole)
+        parents = nodes.choices.favourites(points)
+        trees, centres = _number_trees(nodes, points, parents)
+        self._learn(
+            parameters_=TreeParameters(origin, factor, nodes.choices, trees),
+            cluster_centers_=origin + width * centres,
+            labels_=trees[parents],
+            parents_=parents,
+            node_parents_=nodes.parents,
+            node_positions_=positions,
+            bandwidth_=width,
+            trace_=fit.trace - leaves.size * np.log(width),
+            converged_=fit.convergence.converged,
+            n_iter_=fit.convergence.n_iter,
+        )
         record_features(self, X, data.shape[1])
         return self
 
@@ -149,15 +186,6 @@ class TreeClustering(ClusterMixin, BaseEstimator):
         graph.add_edges_from((names[parent], name) for parent, name in links if parent >= 0)
         graph.add_edges_from((names[parent], i) for i, parent in enumerate(self.parents_))
         return graph
-
-    def _first_nodes(
-        self, task: ForestTask, points: FloatArray, origin: FloatArray, factor: FloatArray
-    ) -> Nodes:
-        if self.init is None:
-            return thin(task, in_batches(points), task.initial([points]))
-        positions = as_floats(self.init, "init", (None, points.shape[1]))
-        n_nodes = check_count(len(positions), "The number of rows of init")
-        return task.link(np.full(n_nodes, len(points) / n_nodes), whiten(positions, origin, factor))
 
 
 def _number_trees(

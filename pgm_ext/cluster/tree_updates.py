@@ -1,7 +1,7 @@
 """Mean field for a forest of hidden nodes above the points. Coordinates are in link widths."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -9,8 +9,10 @@ from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.cluster._inputs import nearest
 from pgm_ext.cluster.gaussians import LOG_2PI, Choices, ChoosingTask, Moments
 from pgm_ext.cluster.updates import LEAST_COUNT
 from pgm_ext.learning.em import ExpectationMaximization, Fit
@@ -44,15 +46,22 @@ class ForestTask(ChoosingTask):
     root_variance: float
 
     def initial(self, batches: Sequence[FloatArray], rng: object = None) -> Nodes:
-        """Put nodes on points, farthest first, until each point is typical of a child of one."""
+        """Cover the points, starting from their middle."""
         points = np.concatenate(batches)
+        return self.cover(points, np.zeros((1, points.shape[1])))
+
+    def cover(self, points: FloatArray, seeds: FloatArray) -> Nodes:
+        """Put nodes on points until each point is typical of a child of one.
+
+        The points nearest to `seeds` come first, and then always the farthest from any node.
+        """
         reach = (np.sqrt(points.shape[1]) + 0.5) ** 2
         distances, owners = np.full(len(points), np.inf), np.zeros(len(points), np.intp)
-        farthest = np.einsum("ij,ij->i", points, points).argmin()
-        while distances[farthest] > reach:
-            new = cdist(points[farthest : farthest + 1], points, "sqeuclidean")[0]
-            owners[new < distances], distances = farthest, np.minimum(new, distances)
-            farthest = distances.argmax()
+        waiting = nearest(seeds, points).tolist()
+        while waiting or distances.max() > reach:
+            node = waiting.pop() if waiting else distances.argmax()
+            new = cdist(points[node : node + 1], points, "sqeuclidean")[0]
+            owners[new < distances], distances = node, np.minimum(new, distances)
         chosen, counts = np.unique(owners, return_counts=True)
         return self.link(counts.astype(float), points[chosen])
 
@@ -72,28 +81,65 @@ class ForestTask(ChoosingTask):
     def link(
         self, counts: FloatArray, positions: FloatArray, variances: FloatArray | None = None
     ) -> Nodes:
-        """Give nodes their best forest: a minimum spanning tree with one extra node above roots."""
+        """Give nodes their best forest."""
         n_nodes, n_features = positions.shape
         variances = 1 / (counts + 1) if variances is None else variances
-        blur = n_features * variances
-        # Costs are -2 E log N(child | parent), less a constant.
-        root_costs = ((positions**2).sum(axis=1) + blur) / self.root_variance
-        root_costs += n_features * np.log(self.root_variance)
-        reach = np.sqrt(max(root_costs.max(), 0))
-        left, right = KDTree(positions).query_pairs(reach, output_type="ndarray").T
-        link_costs = ((positions[left] - positions[right]) ** 2).sum(axis=1)
-        costs = np.concatenate([link_costs + blur[left] + blur[right], root_costs])
-        ends = np.append(left, np.arange(n_nodes)), np.append(right, np.full(n_nodes, n_nodes))
-        places = np.array(ends, dtype=np.int32)  # all that scipy's tree takes before 1.17.1
-        tree = minimum_spanning_tree(coo_array((costs, places), shape=(n_nodes + 1,) * 2))
-        parents = breadth_first_order(tree, n_nodes, directed=False)[1][:-1].astype(np.intp)
-        parents[parents == n_nodes] = -1
-
-        log_links = -0.5 * (tree.data.sum() + positions.size * LOG_2PI)
+        root_costs = self._root_costs(positions, variances)
+        pairs = _pairs_within(positions, np.sqrt(max(root_costs.max(), 0)))
+        parents, cost = _cheapest_forest(
+            pairs, _link_costs(positions, variances, pairs), root_costs
+        )
+        log_links = -0.5 * (cost + positions.size * LOG_2PI)
         entropy = 0.5 * n_features * (np.log(variances) + LOG_2PI + 1).sum()
         log_n_forests = (n_nodes - 1) * np.log(n_nodes + 1)
         penalty = (log_n_forests - log_links - entropy) / counts.sum()
         return Nodes(counts, positions, variances, parents, penalty)
+
+    def confine(self, nodes: Nodes, groups: IntArray, *, whole: bool) -> Nodes:
+        """Give nodes the best forest that links no two groups; if `whole`, one tree to a group."""
+        root_costs = self._root_costs(nodes.positions, nodes.variances)
+        pairs = _pairs_within(nodes.positions, np.inf if whole else np.sqrt(root_costs.max()))
+        pairs = pairs[groups[pairs[:, 0]] == groups[pairs[:, 1]]]
+        link_costs = _link_costs(nodes.positions, nodes.variances, pairs)
+        root_costs += whole * 2 * link_costs.max(initial=0)
+        return replace(nodes, parents=_cheapest_forest(pairs, link_costs, root_costs)[0])
+
+    def _root_costs(self, positions: FloatArray, variances: FloatArray) -> FloatArray:
+        n_features = positions.shape[1]
+        squares = (positions**2).sum(axis=1) + n_features * variances
+        return squares / self.root_variance + n_features * np.log(self.root_variance)
+
+
+def _link_costs(positions: FloatArray, variances: FloatArray, pairs: IntArray) -> FloatArray:
+    """Return -2 E log N(child | parent), less the constant that roots' costs leave out too."""
+    left, right = pairs.T
+    squares = ((positions[left] - positions[right]) ** 2).sum(axis=1)
+    return squares + positions.shape[1] * (variances[left] + variances[right])
+
+
+def _pairs_within(positions: FloatArray, reach: float) -> IntArray:
+    index, pair_bytes = KDTree(positions), 8 * (10 + 3 * positions.shape[1])
+    if len(positions) ** 2 // 2 * pair_bytes > MEMORY_LIMIT:
+        check_memory(
+            int(index.count_neighbors(index, reach)) // 2 * pair_bytes,
+            f"The links among {len(positions):,} hidden nodes",
+            advice="Give a larger bandwidth.",
+        )
+    return index.query_pairs(reach, output_type="ndarray")
+
+
+def _cheapest_forest(
+    pairs: IntArray, link_costs: FloatArray, root_costs: FloatArray
+) -> tuple[IntArray, float]:
+    """Return parents and cost, by a minimum spanning tree with one extra node above the roots."""
+    n_nodes = len(root_costs)
+    to_top = np.column_stack([np.arange(n_nodes), np.full(n_nodes, n_nodes)])
+    places = np.vstack([pairs, to_top]).T.astype(np.int32)  # all that scipy takes before 1.17.1
+    costs = coo_array((np.append(link_costs, root_costs), places), shape=(n_nodes + 1,) * 2)
+    tree = minimum_spanning_tree(costs)
+    parents = breadth_first_order(tree, n_nodes, directed=False)[1][:-1].astype(np.intp)
+    parents[parents == n_nodes] = -1
+    return parents, float(tree.data.sum())
 
 
 def thin(task: ForestTask, batches: Sequence[FloatArray], nodes: Nodes) -> Nodes:

@@ -89,7 +89,7 @@ def test_bad_input_is_named():
     tracker = MeanShiftTracker(FRAMES[0], TRUTH[0])
     with pytest.raises(ValueError, match=r"\(150, 200, 3\), not \(150, 200\)"):
         tracker.update(FRAMES[1][..., 0])
-    with pytest.raises(ValueError, match="frame must be from 0 to 255, but is nan"):
+    with pytest.raises(ValueError, match="frame must be finite, but is nan"):
         tracker.update(FRAMES[1] * np.nan)
     assert len(tracker.boxes) == 1
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pgm_ext._utils.checks import check_count, check_entries, check_number
+from pgm_ext._utils.images import PixelRange
 from pgm_ext.cluster import LBG, GaussianMeanShift, GaussianMixture, TreeClustering
 from pgm_ext.cluster.gaussians import Choices
 from pgm_ext.cluster.lbg import Codebook
@@ -26,7 +27,8 @@ from pgm_ext.persistence.checks import (
 from pgm_ext.persistence.codec import Layout, attributes, estimator, record
 
 _LEARNED = (
-    "parameters_ labels_ cluster_centers_ converged_ n_iter_ n_features_in_ feature_names_in_"
+    "parameters_ labels_ cluster_centers_ converged_ n_iter_ n_features_in_ feature_names_in_ "
+    "_columns"
 )
 _TRACKER_OPTIONS = "learning_rate scale_rate max_iter tol"
 
@@ -42,6 +44,8 @@ def _clusterer(
         check_indices(model.labels_, "labels_", (None,), n_clusters)
         if hasattr(model, "feature_names_in_"):
             check_array(model.feature_names_in_, "feature_names_in_", (n_features,), [object])
+        if hasattr(model, "_columns"):
+            check_type(model._columns, "columns", list)
         check(model, n_features)
 
     return estimator(tag, cls, options, f"{_LEARNED} {learned}", check_fitted)
@@ -52,10 +56,12 @@ def _check_points(points: Any, name: str, n_features: int) -> int:
     return check_count(n_points, f"The number of {name}")
 
 
-def _check_coordinates(fitted: Any, n_features: int) -> None:
-    check_reals(fitted.origin, "origin", (n_features,))
-    check_reals(fitted.factor, "factor", (n_features, n_features))
-    check_entries(fitted.factor.diagonal(), fitted.factor.diagonal() > 0, "factor", "positive")
+def _check_coordinates(fitted: Any, shape: tuple[int, ...]) -> None:
+    """Check an origin, and a factor of `shape`: a matrix or its diagonal."""
+    check_reals(fitted.origin, "origin", shape[:1])
+    check_reals(fitted.factor, "factor", shape)
+    diagonal = fitted.factor.diagonal() if len(shape) == 2 else fitted.factor
+    check_entries(diagonal, diagonal > 0, "factor", "positive")
 
 
 def _check_lbg(model: LBG, n_features: int) -> None:
@@ -68,11 +74,17 @@ def _check_mean_shift(model: GaussianMeanShift, n_features: int) -> None:
     check_type(fitted, "parameters_", MeanShiftParameters)
     check_count(model.max_iter, "max_iter")
     check_number(model.tol, "tol", minimum=1e-12, maximum=0.1)
-    _check_coordinates(fitted, n_features)
-    check_reals(fitted.modes, "modes", model.cluster_centers_.shape)
+    _check_coordinates(fitted, (n_features, n_features))
+    n_modes = _check_points(fitted.modes, "modes", n_features)
+    check_indices(fitted.clusters, "clusters", (n_modes,), len(model.cluster_centers_))
     check_weights(fitted.weights, "weights", (_check_points(fitted.points, "points", n_features),))
     check_number(fitted.weights.max(), "The largest weight", above=0, maximum=1)
     check_entries(fitted.points, abs(fitted.points) < 1e100, "points", "under 1e100 in size")
+
+
+def _mean_shift_parameters(**fields: Any) -> MeanShiftParameters:
+    """Build the parameters; in a file without `clusters`, every mode is one."""
+    return MeanShiftParameters(**{"clusters": np.arange(len(fields["modes"]))} | fields)
 
 
 def _check_mixture(model: GaussianMixture, n_features: int) -> None:
@@ -92,7 +104,7 @@ def _check_tree(model: TreeClustering, n_features: int) -> None:
     fitted = model.parameters_
     check_type(fitted, "parameters_", TreeParameters)
     check_type(choices := fitted.choices, "choices", Choices)
-    _check_coordinates(fitted, n_features)
+    _check_coordinates(fitted, (n_features,) * min(max(np.ndim(fitted.factor), 1), 2))
     n_nodes = _check_points(choices.means, "means", n_features)
     shape = (n_nodes, n_features, n_features)[: max(np.ndim(choices.whiteners), 2)]
     check_reals(choices.whiteners, "whiteners", shape)
@@ -106,7 +118,8 @@ def _check_tree(model: TreeClustering, n_features: int) -> None:
 def _describe_tracker(tracker: MeanShiftTracker) -> dict[str, Any]:
     return attributes(_TRACKER_OPTIONS)(tracker) | {
         "frame_shape": tracker._shape,
-        "white": tracker._white,
+        "black": tracker._range.black,
+        "white": tracker._range.white,
         "window": tracker._window,
         "velocity": tracker._velocity,
         "target": tracker._model,
@@ -133,7 +146,9 @@ def _tracker(**fields: Any) -> MeanShiftTracker:
     check_reals(
         fields["similarities"], "similarities", (_check_points(fields["boxes"], "boxes", 4),)
     )
-    tracker._shape, tracker._white = shape, check_count(fields["white"], "white")
+    black = check_number(fields.get("black", 0), "black")
+    tracker._range = PixelRange(black, check_number(fields["white"], "white", above=black))
+    tracker._shape = shape
     tracker._window, tracker._velocity = fields["window"], fields["velocity"]
     tracker._model, tracker._background = fields["target"], fields["background"]
     tracker.boxes = [Box(*box) for box in fields["boxes"].tolist()]
@@ -143,7 +158,12 @@ def _tracker(**fields: Any) -> MeanShiftTracker:
 
 PARTS = [
     record("codebook", Codebook, "codewords"),
-    record("mean_shift_parameters", MeanShiftParameters, "origin factor points weights modes"),
+    Layout(
+        "mean_shift_parameters",
+        MeanShiftParameters,
+        attributes("origin factor points weights modes clusters"),
+        _mean_shift_parameters,
+    ),
     record("gaussian_mixture_parameters", MixtureParameters, "weights means covariances n_free"),
     record("gaussian_choices", Choices, "means whiteners log_scales"),
     record("tree_clustering_parameters", TreeParameters, "origin factor choices trees"),

@@ -1,0 +1,35 @@
+"""The base of the clusterers, which keeps what a fit has learned consistent."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+# They describe the training input, and no prediction reads them.
+_EDITABLE = ("labels_", "n_features_in_", "feature_names_in_")
+
+
+class Clusterer(BaseEstimator):
+    """An estimator whose fitted attributes are read-only, since all derive from `parameters_`."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.endswith("_") and name not in _EDITABLE and name in vars(self):
+            raise AttributeError(
+                f"{name} is learned by fit and cannot be assigned. "
+                f"Change the options of {type(self).__name__}, and fit again."
+            )
+        super().__setattr__(name, _locked(name, value))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: _locked(name, value) for name, value in state.items()})
+
+    def _learn(self, **attributes: object) -> None:
+        """Set fitted attributes, in place of those of an earlier fit."""
+        vars(self).update({name: _locked(name, value) for name, value in attributes.items()})
+
+
+def _locked(name: str, value: object) -> object:
+    if isinstance(value, np.ndarray) and name.endswith("_") and name not in _EDITABLE:
+        value = value.view()
+        value.flags.writeable = False
+    return value

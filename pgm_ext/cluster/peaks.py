@@ -1,0 +1,147 @@
+"""Which peaks of a kernel density are clusters, and which are noise.
+
+Peaks merge by their persistence, as in ToMATo (Chazal, Guibas, Oudot and Skraba 2013). Heights
+are √(c + 3/8) for a kernel count c, since their noise is then about constant (Anscombe 1948).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import minimum_spanning_tree
+from sklearn.neighbors import NearestNeighbors
+
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.cluster._inputs import middle_of, nearest
+from pgm_ext.cluster.bandwidth import automatic_bandwidth
+from pgm_ext.cluster.density import kernel_counts, spatial_order
+from pgm_ext.cluster.sampling import FEW_POINTS, representatives
+
+N_NEIGHBOURS = 15
+
+# Fitted to tell true peaks from false ones in the `TUNING` sets of tests/cluster/planted.py.
+SCALES = (1.0, 1.5, 2.5)  # of the automatic bandwidth; the wider ones see sparser clusters
+NOISE, HIGH_SADDLE = 0.35, 4.0
+LEAST_PERSISTENCE, MOST_PERSISTENCE = 0.75, 2.0
+LEAST_DISPERSION = 0.5  # tuned to aggregation, flame and jain, whose points are evenly spaced
+
+
+@dataclass(frozen=True, eq=False)
+class Peaks:
+    """A sample of the data, less `origin`, and the peak of its density above each point."""
+
+    origin: FloatArray
+    points: FloatArray
+    weights: FloatArray
+    bandwidth: float
+    summits: IntArray
+
+    def under(self, places: FloatArray) -> IntArray:
+        """Return the peak above each place, as the index of its highest point."""
+        return self.summits[nearest(places - self.origin, self.points)]
+
+
+def find_peaks(data: FloatArray, weights: FloatArray, least_bandwidth: float = 0.0) -> Peaks:
+    """Find the peaks that stand out from the noise, at the scale that shows the most."""
+    points, weights = representatives(data, weights)
+    origin = middle_of(points)
+    order = spatial_order(points - origin)
+    points, weights = points[order] - origin, weights[order]
+    if len(points) == 1:
+        return Peaks(origin, points, weights, 1.0, np.zeros(1, np.intp))
+    distances, neighbours = _neighbours(points)
+    own = weights if len(points) > FEW_POINTS else weights.clip(max=1)
+    finest = max(automatic_bandwidth(points, weights, own, distances), least_bandwidth)
+    options = (
+        Peaks(origin, points, weights, h, _summits(points, weights, h, distances, neighbours))
+        for h in [finest * scale for scale in SCALES]
+    )
+    return max(options, key=lambda peaks: len(np.unique(peaks.summits)))
+
+
+def _summits(
+    points: FloatArray,
+    weights: FloatArray,
+    bandwidth: float,
+    distances: FloatArray,
+    neighbours: IntArray,
+) -> IntArray:
+    """Return the highest point of each point's peak, in the graph of nearest neighbours."""
+    counts = (kernel_counts(points, weights, bandwidth, points) - weights.clip(max=1)).clip(0)
+    # A link is as high as its lower end, or as its middle if it is long enough to span a valley.
+    starts, ends = np.indices(neighbours.shape)[0].ravel(), neighbours.ravel()
+    lengths, levels = distances.ravel(), np.minimum(counts[starts], counts[ends])
+    long = lengths > np.maximum(2 * bandwidth, 1.5 * distances[:, :3].max(axis=1))[starts]
+    middles = (points[starts[long]] + points[ends[long]]) / 2
+    levels[long] = np.minimum(levels[long], kernel_counts(points, weights, bandwidth, middles))
+    links = _spanning_forest(starts, ends, np.lexsort((lengths, -levels.round(2))))
+    return _merge_peaks(
+        np.sqrt(counts + 3 / 8),
+        weights / (counts + 1),
+        np.column_stack([starts[links], ends[links]]),
+        np.sqrt(levels[links] + 3 / 8),
+        _dispersion(distances),
+    )
+
+
+def _neighbours(points: FloatArray) -> tuple[FloatArray, IntArray]:
+    """Return the distances to each point's nearest others, all positive, and their indices."""
+    search = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(points) - 1))
+    distances, neighbours = search.fit(points).kneighbors()
+    return distances.clip(1e-50 * distances.max() or 1e-200), neighbours
+
+
+def _spanning_forest(starts: IntArray, ends: IntArray, preference: IntArray) -> IntArray:
+    """Return the links that Kruskal's method keeps, taking them in order of `preference`."""
+    ranks, size = np.arange(1.0, len(preference) + 1), starts.max() + 1
+    places = np.array([starts[preference], ends[preference]], dtype=np.int32)
+    forest = minimum_spanning_tree(coo_array((ranks, places), shape=(size, size)))
+    return preference[np.sort(forest.data).astype(np.intp) - 1]
+
+
+def _merge_peaks(
+    heights: FloatArray,
+    windows: FloatArray,
+    links: IntArray,
+    saddles: FloatArray,
+    dispersion: float,
+) -> IntArray:
+    """Return each point's summit, given a forest's links from the highest saddle down.
+
+    Where two peaks meet, the lower is absorbed unless it stands higher above the saddle than noise
+    would. Noise digs deeper the more independent kernel windows the two hold, to which each point
+    adds its entry of `windows`; and a deep saddle is better evidence than a high one.
+    """
+    summits, height, extent = list(range(len(heights))), heights.tolist(), windows.tolist()
+
+    def summit(point: int) -> int:
+        while summits[point] != point:
+            summits[point] = summits[summits[point]]
+            point = summits[point]
+        return point
+
+    for (start, end), saddle in zip(links.tolist(), saddles.tolist(), strict=True):
+        low, high = summit(start), summit(end)
+        if height[low] > height[high]:
+            low, high = high, low
+        noise = NOISE * min(saddle, HIGH_SADDLE) ** 0.5 * (extent[low] + extent[high]) ** (1 / 3)
+        least = max(LEAST_PERSISTENCE, dispersion * min(noise, MOST_PERSISTENCE))
+        if height[low] - saddle < least:
+            summits[low] = high
+            extent[high] += extent[low]
+    return np.array([summit(point) for point in range(len(summits))], dtype=np.intp)
+
+
+def _dispersion(distances: FloatArray) -> float:
+    """Gauge the noise of counts: 1 for independent points, and less for evenly spaced ones.
+
+    For independent points, log(r_8 / r_1) of the neighbours' distances is a sum of exponentials
+    with means 1/1 ... 1/7 over the dimension, so its coefficient of variation is known.
+    """
+    means = 1 / np.arange(1, 8)
+    if distances.shape[1] <= len(means):
+        return 1.0
+    logs = np.log(distances[:, len(means)] / distances[:, 0])
+    variation = logs.std() / (logs.mean() or 1.0) * means.sum() / np.linalg.norm(means)
+    standard_error = len(logs) ** -0.5
+    return float(np.clip((variation + standard_error) ** 3, LEAST_DISPERSION, 1))
