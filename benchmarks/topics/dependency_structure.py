@@ -190,7 +190,8 @@ def scale():
     table = Table(
         "Long tables",
         "100 binary columns of one byte a cell. Memory is the peak that a fit to a million rows "
-        "allocates beside the table's 100 MB; the bar is three times the table.",
+        "allocates beside the table's 100 MB; the bar is three times the table. The time of "
+        "`OrderMCMC` includes its screen for parents that show only together.",
         ["Method", "250,000 rows", "1,000,000 rows", "Memory"],
     )
     frame, two_steps = noisy_tree(1_000_000, 100), ExpectationMaximization(max_iter=2, tol=0)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pgm_ext._utils.checks import check_memory
-from pgm_ext.readwrite.atomic import PathLike, replacing
+from pgm_ext.readwrite.atomic import replacing
+from pgm_ext.readwrite.tokens import PathLike
 
 MAX_TEXT_BYTES = 2**29
 """The most text that is read from a file, after any decompression."""

@@ -4,12 +4,13 @@ import os
 import re
 import reprlib
 from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.readwrite.atomic import PathLike
-from pgm_ext.readwrite.text import read_text
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 _COMMENT = re.compile(r"#.*")
 _NONZERO = re.compile(r"[^eE]*[1-9]")
@@ -27,8 +28,8 @@ class Tokens:
         The index of the next word.
     """
 
-    def __init__(self, path: PathLike) -> None:
-        self.name, self.text = os.fspath(path), read_text(path)
+    def __init__(self, path: PathLike, text: str) -> None:
+        self.name, self.text = os.fspath(path), text
         self._bare = _COMMENT.sub("", self.text)
         self._words = self._bare.split()
         self._is_plain = _is_plain(self._bare)

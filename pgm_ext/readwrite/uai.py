@@ -20,9 +20,8 @@ from pgm_ext.networks.domain import state_order
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
-from pgm_ext.readwrite.atomic import PathLike
-from pgm_ext.readwrite.text import write_lines
-from pgm_ext.readwrite.tokens import Tokens
+from pgm_ext.readwrite.text import read_text, write_lines
+from pgm_ext.readwrite.tokens import PathLike, Tokens
 from pgm_ext.readwrite.uai_dialects import Dialect, Factor, bayes_tables, markov_tables
 
 _BYTES_PER_STATE = 200  # in the lists and dictionaries of a DiscreteFactor
@@ -66,7 +65,7 @@ def read_uai(
     """
     if dialect not in (None, *get_args(Dialect)):
         raise ValueError(f"dialect must be None or one of {get_args(Dialect)}, not {dialect!r}.")
-    tokens = Tokens(path)
+    tokens = Tokens(path, read_text(path))
     [kind] = tokens.words(1, "its type, MARKOV or BAYES")
     if kind.upper() not in ("MARKOV", "BAYES"):
         raise tokens.error(f"expected MARKOV or BAYES, but found {reprlib.repr(kind)}")
@@ -173,7 +172,7 @@ def read_uai_evidence(path: PathLike, *, sample: int | None = None) -> dict[str,
         Which sample to read from a file in the older layout, from 0. It is needed only if there
         are several.
     """
-    tokens = Tokens(path)
+    tokens = Tokens(path, read_text(path))
     count = tokens.integer("the number of observations")
     if sample is None and tokens.n_left == 2 * count:
         if _has_a_sample_per_line(tokens, count):

@@ -29,7 +29,7 @@ _MOST_CONTRASTS = 3  # to a column; enough to show a sum modulo 10 in 1,000 rows
 _LARGEST_CONTRAST = 3.0  # so that rare states that coincide by chance do not stand out
 _DEPENDENT = 16.0  # rows × C², above which the pair needs no screen to be found
 _SETS_PER_CONTRAST = 4
-_FEWEST_ROWS, _MOST_CELLS = 256, 2**22  # in the subsample; the first shows an XOR with 20% noise
+_FEWEST_ROWS, _MOST_CELLS = 256, 2**20  # in the subsample; the first shows an XOR with 20% noise
 # The multiplications allowed: a few seconds' worth, and a fraction of the chains' time, O(n²).
 _MOST_WORK, _WORK_PER_PAIR = 1e11, 2e5
 
