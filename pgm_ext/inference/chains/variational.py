@@ -8,16 +8,23 @@ from scipy.special import entr
 
 from pgm_ext._kernels import chains_sweeps
 from pgm_ext._utils.checks import as_floats
-from pgm_ext._utils.convergence import iterate, warn_unconverged
+from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal
-from pgm_ext.inference.engines.variational import MeanField, StructuredMeanField, VariationalEngine
+from pgm_ext.inference.engines.beam import BeamSearch
+from pgm_ext.inference.engines.variational import MeanField, MeanFieldEngine, StructuredMeanField
 from pgm_ext.inference.sweeps import FactorisedSolver, Run, SweepSolver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
 
 _JITTER = 0.01
 _MOST_DECODING_SWEEPS = 100
+
+# The default beam narrows on long sequences, to hold T × D × N × width to the budget. The widths
+# were tuned on the appliances of benchmarks/topics/chains_approximate.py.
+_WIDEST_BEAM, _NARROWEST_BEAM = 100, 20
+_BEAM_BUDGET = 2 * 10**7
+_EXACT_SPEEDUP = 20  # Viterbi gets through this many joint states in a beam's time for one
 
 
 class _ChainRun(Run):
@@ -90,12 +97,16 @@ class _FactorisedRun(_ChainRun):
         return entropy + self.layout.log_links(self.transitions())
 
 
-class _ChainSolver(SweepSolver[CoupledChains, VariationalEngine]):
-    """What both approximations share. A `state` is any (T, N) array of stacked marginals."""
+class _ChainSolver(SweepSolver[CoupledChains, MeanFieldEngine]):
+    """What both approximations share. A `state` is any (T, N) array of stacked marginals.
+
+    Under little noise, leaving a wrong explanation takes a move of several chains at once, which no
+    sweep makes. So a second run starts from a beam's best path, and the higher bound wins.
+    """
 
     kind = "lower_bound"
 
-    def __init__(self, network: CoupledChains, engine: VariationalEngine) -> None:
+    def __init__(self, network: CoupledChains, engine: MeanFieldEngine) -> None:
         super().__init__(network, engine)
         if network.parameters.state_variances is not None:
             raise ValueError(
@@ -110,12 +121,43 @@ class _ChainSolver(SweepSolver[CoupledChains, VariationalEngine]):
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Give each chain in turn its Viterbi path, starting from the beliefs, until none moves."""
-        run, outcome = self.solve(evidence)
-        warn_unconverged(outcome, self.engine.tol, self.method)
+        run, outcome = super().solve(evidence)
         assert isinstance(run, _ChainRun)
-        chains = np.arange(len(run.layout.rows))
-        iterate(lambda: run.kernel.sweep_paths(chains), _MOST_DECODING_SWEEPS, 1e-9, "Decoding")
-        return run.beliefs().argmax(axis=1)
+        starts = [run.marginals, *(self._resumed(run.layout, s) for s in self._beam(evidence))]
+        paths = [_best_paths(run.layout, marginals) for marginals in starts]
+        best = max(paths, key=_FactorisedRun.objective)
+        if best is paths[0]:
+            warn_unconverged(outcome, self.engine.tol, self.method)
+        return best.beliefs().argmax(axis=1)
+
+    def solve(
+        self, evidence: Evidence, state: Any = None, trace: list[float] | None = None
+    ) -> tuple[Run, Convergence]:
+        """Resume from `state`, or else keep the better of the plain start and the beam's."""
+        if state is not None:
+            return super().solve(evidence, state, trace)
+        results = []
+        for start in (None, *self._beam(evidence)):
+            bounds: list[float] = []
+            results.append(
+                (super().solve(evidence, start, None if trace is None else bounds), bounds)
+            )
+        best, bounds = max(results, key=lambda result: result[0][0].objective())
+        if trace is not None:
+            trace.extend(bounds)
+        return best
+
+    def _beam(self, evidence: Evidence) -> list[FloatArray]:
+        """Return the beam's best path as a `state`; nothing if there is no beam."""
+        width = self.engine.beam_width
+        width = _default_width(self.network) if width is None else width
+        if not width:
+            return []
+        offsets = self.network.parameters.offsets
+        path = BeamSearch(self.network, width=width).solver.decode(evidence)
+        state = np.zeros((self.domain.shape[0], offsets[-1]))
+        np.put_along_axis(state, path.reshape(self.domain.shape) + offsets[:-1], 1, axis=1)
+        return [state]
 
     def _prior(self, layout: ChainLayout) -> FloatArray:
         """Return the marginals without the output, jittered so that like chains can part."""
@@ -132,6 +174,22 @@ class _ChainSolver(SweepSolver[CoupledChains, VariationalEngine]):
         return np.ascontiguousarray(as_floats(state, "start", layout.bias.shape[::-1]).T)
 
 
+def _default_width(network: CoupledChains) -> int:
+    """Return a width within the budget, or every joint state where exact Viterbi is as quick."""
+    parameters = network.parameters
+    size = network.observations.size * int(parameters.offsets[-1])
+    width = min(_WIDEST_BEAM, max(_NARROWEST_BEAM, _BEAM_BUDGET // size))
+    n_states = parameters.n_joint_states
+    return n_states if n_states <= _EXACT_SPEEDUP * width else width
+
+
+def _best_paths(layout: ChainLayout, marginals: FloatArray) -> _FactorisedRun:
+    """Run ICM over whole chains, in place. The result's objective is its path's log weight."""
+    run, chains = _FactorisedRun(layout, marginals), np.arange(len(layout.rows))
+    iterate(lambda: run.kernel.sweep_paths(chains), _MOST_DECODING_SWEEPS, 1e-9, "Decoding")
+    return run
+
+
 @StructuredMeanField.solves(CoupledChains)
 class StructuredChains(_ChainSolver):
     """Exact inference within each chain, mean field between them: O(TMK(K + D)) a sweep."""
@@ -146,7 +204,7 @@ class StructuredChains(_ChainSolver):
 
 
 @MeanField.solves(CoupledChains)
-class FactorisedChains(_ChainSolver, FactorisedSolver[CoupledChains, VariationalEngine]):
+class FactorisedChains(_ChainSolver, FactorisedSolver[CoupledChains, MeanFieldEngine]):
     """Mean field over every chain and step: O(TMK(K + D)) a sweep."""
 
     def start(self, evidence: Evidence, state: Any = None) -> Run:

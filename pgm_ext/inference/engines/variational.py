@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pgm_ext._utils.checks import check_count, check_number
 from pgm_ext._utils.types import Variable
 from pgm_ext.inference.engines.base import Engine
+from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.lazy import ArrayNetwork
 
 
@@ -45,13 +46,41 @@ class VariationalEngine(Engine):
             check_count(self.annealing, "annealing", minimum=0)
 
 
-class MeanField(VariationalEngine):
+@dataclass(eq=False, repr=False, kw_only=True)
+class MeanFieldEngine(VariationalEngine):
+    """The base of the engines that raise a lower bound on log Z to a local optimum.
+
+    The other options are those of `VariationalEngine`.
+
+    Parameters
+    ----------
+    beam_width
+        Also start from the best path of a `BeamSearch` this wide, and keep the run with the higher
+        bound. 0 runs only the plain start, which is all that networks other than coupled chains
+        have. None suits it to the network.
+    """
+
+    beam_width: int | None = None
+
+    def check_options(self) -> None:
+        """Refuse invalid options."""
+        super().check_options()
+        if self.beam_width is not None:
+            check_count(self.beam_width, "beam_width", minimum=0)
+        if self.beam_width and not isinstance(self.model, CoupledChains):
+            raise ValueError(
+                f"beam_width={self.beam_width} needs the coupled chains of FactorialHMM.given, "
+                f"not a {type(self.model).__name__}. Leave it out, or pass 0."
+            )
+
+
+class MeanField(MeanFieldEngine):
     """The best fully factorised approximation, found by coordinate ascent.
 
     It maximises E_Q[log P] + H(Q), a lower bound on log Z that no sweep lowers. A sweep is linear
     in the size of the tables. Marginals tend to be overconfident, and a joint is their product.
     It has kernels for factor tables, grids, coupled chains (without state variances) and forests.
-    The options are those of `VariationalEngine`.
+    The options are those of `MeanFieldEngine`.
 
     Examples
     --------
@@ -66,13 +95,13 @@ class MeanField(VariationalEngine):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class StructuredMeanField(VariationalEngine):
+class StructuredMeanField(MeanFieldEngine):
     """Mean field between parts of a network, with exact inference inside each part.
 
     It gives a lower bound on log Z that no sweep lowers. The parts of coupled chains are the chains
     (Ghahramani and Jordan, 1997), those of a grid its rows or its columns, and those of a pgmpy
     model `clusters`. On a forest, each node's state is conditioned on its chosen parent's. The
-    other options are those of `VariationalEngine`.
+    other options are those of `MeanFieldEngine`.
 
     Parameters
     ----------
