@@ -104,19 +104,24 @@ class ExpectationMaximization:
         self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], seed: Seed
     ) -> Fit[Parameters]:
         """Climb from each start, and return the best fit."""
+        best = max(self.run_starts(task, batches, seed), key=lambda fit: fit.trace[-1])
+        warn_unconverged(best.convergence, self.tol, type(self).__name__)
+        return best
+
+    def run_starts(
+        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], seed: Seed
+    ) -> list[Fit[Parameters]]:
+        """Return the fit from each start, without warning."""
         # Workers go to the starts if there are enough of those, and otherwise to the batches.
         by_start = self.n_init >= min(len(batches), effective_n_jobs(self.n_jobs))
         climber = replace(self, n_jobs=1) if by_start else self
         with showing_progress(self.show_progress):
-            fits = parallel_map(
+            return parallel_map(
                 partial(climber._climb_from_random, task, batches),
                 np.random.default_rng(seed).spawn(self.n_init),
                 self.n_jobs if by_start else 1,
                 "EM starts",
             )
-        best = max(fits, key=lambda fit: fit.trace[-1])
-        warn_unconverged(best.convergence, self.tol, type(self).__name__)
-        return best
 
     def climb(
         self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], parameters: Parameters

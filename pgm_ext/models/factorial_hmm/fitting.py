@@ -5,16 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.convergence import warn, warn_unconverged
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.learning.em import ExpectationMaximization, Fit
 from pgm_ext.models.factorial_hmm.batches import group, joinable_steps
-from pgm_ext.models.factorial_hmm.initialization import SearchedTraining, flat_parameters
+from pgm_ext.models.factorial_hmm.initialization import (
+    SearchedTraining,
+    flat_parameters,
+    loosened,
+    rough_marginals,
+)
 from pgm_ext.models.factorial_hmm.observations import column_names, read_sequences, split_sequences
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_one_output
+from pgm_ext.models.factorial_hmm.shrinkage import CovariancePrior, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.training import Training, standard_form, variance_floors
 
-_N_STARTS = 4
+_STARTS_PER_ROUND, _MOST_ROUNDS = 3, 3
+# How far the best start may lead the second: in nats, and further in nats per observed cell. Tuned
+# on planted models and on Bach's chorales.
+_MOST_LEAD, _MOST_LEAD_PER_CELL = 10.0, 0.02
+_N_MATRICES = 12  # of each size, that an iteration holds at its peak
 _LARGEST_VALUE = 1e140  # the squares of values, and their sums, must stay finite
 
 
@@ -26,28 +39,72 @@ def fit_afresh(
     state_variances: bool,
     seed: Seed,
 ) -> Fit[FactorialParameters]:
-    """Fit chains of the given names and sizes, from starts found in the data."""
+    """Fit chains of the given names and sizes, from starts found in the data.
+
+    The fit has converged if EM met its tolerance, and any second-best start ended about as high.
+    The default estimator adds rounds of starts while those two differ.
+    """
     sequences, _ = split_sequences(data, 1 if state_variances else None)
     columns = column_names(sequences)
     sequences, values = _read(sequences, None, columns)
     if state_variances:
         check_one_output(values.shape[1], "state_variances")
+    _check_size(sizes, values)
     origin = replace(flat_parameters(names, sizes, values, state_variances), columns=columns)
-    estimator = estimator or ExpectationMaximization(n_init=_N_STARTS)
+    n_rounds = _MOST_ROUNDS if estimator is None else 1
+    estimator = estimator or ExpectationMaximization(n_init=_STARTS_PER_ROUND)
     batches = group(sequences, joinable_steps(origin, estimator.engine))
-    fit = estimator.run(SearchedTraining(origin, variance_floors(values)), batches, seed)
-    return replace(fit, parameters=standard_form(fit.parameters))
+    task, rng = SearchedTraining(origin, variance_floors(values)), np.random.default_rng(seed)
+    if is_scarce(values):  # starts are compared under one prior, which a pilot fit sets
+        task = replace(task, prior=_prior(task.initial(batches, rng), values, task.floors))
+
+    most_lead = _MOST_LEAD + _MOST_LEAD_PER_CELL * (~np.isnan(values)).sum()
+    fits: list[Fit[FactorialParameters]] = []
+    for _ in range(n_rounds):
+        fits += estimator.run_starts(task, batches, rng)
+        fits.sort(key=lambda fit: -fit.trace[-1])
+        lead = fits[0].trace[-1] - fits[:2][-1].trace[-1]
+        if lead <= most_lead:
+            break
+    outcome = fits[0].convergence
+    warn_unconverged(outcome, estimator.tol, type(estimator).__name__)
+    if outcome.converged and lead > most_lead:
+        outcome = outcome._replace(converged=False)
+        warn(
+            f"The best of {len(fits)} starts is {lead:,.0f} nats above all others, so a better fit "
+            "may exist. Pass an estimator with a larger n_init.",
+            ConvergenceWarning,
+        )
+    return replace(fits[0], parameters=standard_form(fits[0].parameters), convergence=outcome)
 
 
 def refine(
     data: Any, estimator: ExpectationMaximization | None, parameters: FactorialParameters
 ) -> Fit[FactorialParameters]:
-    """Climb from the given parameters."""
+    """Run EM once from the given parameters."""
     sequences, _ = split_sequences(data, parameters.n_outputs)
     sequences, values = _read(sequences, parameters.n_outputs, parameters.columns)
+    _check_size(parameters.sizes.tolist(), values)
     estimator = replace(estimator or ExpectationMaximization(), n_init=1)
     batches = group(sequences, joinable_steps(parameters, estimator.engine))
-    return estimator.run(Training(parameters, variance_floors(values)), batches, seed=0)
+    floors = variance_floors(values)
+    prior = _prior(parameters, values, floors) if is_scarce(values) else None
+    return estimator.run(Training(parameters, floors, prior), batches, seed=0)
+
+
+def _prior(
+    parameters: FactorialParameters, values: FloatArray, floors: FloatArray
+) -> CovariancePrior | None:
+    """Choose the covariance's prior, on the errors that the given model's paths leave."""
+    return choose_prior(values, floors, rough_marginals(loosened(parameters, len(values)), values))
+
+
+def _check_size(sizes: Sequence[int], values: FloatArray) -> None:
+    """Refuse a fit whose matrices over the outputs, or over the stacked states, are too large."""
+    n_stacked, n_outputs = sum(sizes), values.shape[1]
+    what = f"Fitting {n_stacked:,} states in all to {n_outputs:,} outputs"
+    advice = "Use fewer states, or fewer outputs, such as their principal components."
+    check_memory(8 * _N_MATRICES * (n_stacked**2 + n_outputs**2), what, advice=advice)
 
 
 def _read(

@@ -1,30 +1,34 @@
-"""Starting points for EM, found by a short search on an excerpt of the data.
+"""Starting points for EM, found by a local search on an excerpt of the data.
 
 The likelihood has many local optima, in which chains trade parts of one another's levels. The
 search redraws a few chains at a time, runs a few EM iterations, and keeps any improvement.
 """
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
-from scipy.spatial.distance import cdist
 
-from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference import BeamSearch, Engine, ExactInference, StructuredMeanField
-from pgm_ext.learning.em import EngineFactory, ExpectationMaximization
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.inference import BeamSearch, ExactInference, StructuredMeanField
+from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit
 from pgm_ext.models.factorial_hmm.batches import Sequences, join
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
-from pgm_ext.models.factorial_hmm.training import Training
-from pgm_ext.networks.chains import CoupledChains
+from pgm_ext.models.factorial_hmm.proposals import Proposer, fill, stacked_marginals
+from pgm_ext.models.factorial_hmm.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
+from pgm_ext.models.factorial_hmm.training import Training, variance_floors
 
-_EXCERPT_STEPS = 1000
+# These were tuned on planted models of four to eight chains.
+_STEPS_PER_CHAIN, _FEWEST_STEPS, _MOST_STEPS = 250, 1000, 3000  # in the excerpt
 _N_PIECES = 10
-_TRIALS_PER_CHAIN = 4
-_MOST_TRIALS = 40
-_LLOYD_ITERATIONS = 5
+_TRIAL_ITERATIONS, _TRIAL_TOL = 15, 2e-3
+_LEAST_GAIN = 5e-3  # nats a step, for a move to count as progress
+_JUMP_HANDICAP = 0.1  # nats a step by which the jumps may trail k-means and still be used
+_PATIENCE_PER_CHAIN, _MOST_PATIENCE = 2, 12
+_TRIAL_WIDTH = 20
+_MOST_EXACT_WORK = 4 * 10**7  # steps times joint states times stacked states
 
 
 class SearchedTraining(Training):
@@ -33,34 +37,90 @@ class SearchedTraining(Training):
     def initial(
         self, batches: Sequence[Sequences], rng: np.random.Generator
     ) -> FactorialParameters:
-        """Return the best of a few trials per chain."""
-        excerpt = _excerpt(batches, rng)
-        engine = _trial_engine(self.origin, len(excerpt))
-        estimator = ExpectationMaximization(engine=engine, max_iter=15, tol=2e-3)
-        proposer, data = _Proposer(self, excerpt, engine, rng), [join([excerpt])]
-        n_trials = min(_TRIALS_PER_CHAIN * len(self.origin.names), _MOST_TRIALS)
-        best = estimator.climb(self, data, proposer.afresh(from_jumps=False))
-        for trial in range(1, n_trials):
-            from_jumps = trial % 2 == 1
-            if trial < n_trials // 3:
-                proposal = proposer.afresh(from_jumps)
-            else:
-                proposal = proposer.near(best.parameters, from_jumps)
-            fit = estimator.climb(self, data, proposal)
-            best = max(best, fit, key=lambda fit: fit.trace[-1])
-        return best.parameters
+        """Return the end of a local search."""
+        origin = self.origin
+        n_steps = int(np.clip(_STEPS_PER_CHAIN * len(origin.names), _FEWEST_STEPS, _MOST_STEPS))
+        excerpt = _excerpt(batches, n_steps, rng)
+        n_components = max(int(origin.offsets[-1]), len(excerpt) // STEPS_PER_OUTPUT)
+        if not is_scarce(excerpt) or n_components >= origin.n_outputs:
+            return _search(origin, self.floors, excerpt, rng)
+
+        # Many outputs would make trials slow, and let any paths fit. The chains' sum spans fewer
+        # than N directions, so the search runs on the leading principal components.
+        centre, scale = (
+            origin.means[0][0],
+            np.sqrt(np.maximum(origin.covariance.diagonal(), self.floors)),
+        )
+        filled = fill(excerpt, centre) - centre
+        left, roots, _ = np.linalg.svd(filled / scale, full_matrices=False)
+        scores = (left * roots)[:, :n_components].copy()
+        narrow = flat_parameters(origin.names, origin.sizes.tolist(), scores, False)
+        found = _search(narrow, variance_floors(scores), scores, rng)
+        marginals = rough_marginals(found, scores)
+        means = np.linalg.lstsq(marginals, filled, 1e-6)[0]
+        noise = np.maximum(np.mean((filled - marginals @ means) ** 2, axis=0), self.floors)
+        means[: origin.sizes[0]] += centre
+        return replace(
+            origin,
+            transitions=found.transitions,
+            means=tuple(np.split(means, origin.offsets[1:-1])),
+            covariance=np.diag(noise),
+        )
+
+
+def _search(
+    origin: FactorialParameters, floors: FloatArray, values: FloatArray, rng: np.random.Generator
+) -> FactorialParameters:
+    """Try moves from the best model so far, until several in a row have gained next to nothing."""
+    engine = _trial_engine(origin, len(values))
+    estimator = ExpectationMaximization(engine=engine, max_iter=_TRIAL_ITERATIONS, tol=_TRIAL_TOL)
+    task = Training(origin, floors, choose_prior(values, floors))
+    trial = partial(estimator.climb, task, [join([values])])
+    proposer = Proposer(origin, floors, values, engine, rng)
+
+    clustered, jumped = (trial(proposer.afresh(from_jumps)) for from_jumps in (False, True))
+    best = max(clustered, jumped, key=_objective)
+    # Reading the jumps is costly, and of no use where chains are fast or the model is a poor fit.
+    jumps_help = _objective(best) - _objective(jumped) < _JUMP_HANDICAP * len(values)
+    moves = itertools.cycle(proposer.moves(jumps_help))
+    patience, n_failures = min(_PATIENCE_PER_CHAIN * len(origin.names), _MOST_PATIENCE), 0
+    while n_failures < patience:
+        fit = trial(next(moves)(best.parameters))
+        progress = _objective(fit) - _objective(best) > _LEAST_GAIN * len(values)
+        n_failures = 0 if progress else n_failures + 1
+        best = max(best, fit, key=_objective)
+    return loosened(best.parameters, len(values))
+
+
+def loosened(parameters: FactorialParameters, n_steps: int) -> FactorialParameters:
+    """Make every start equally likely, and allow every transition about once in `n_steps`.
+
+    What an excerpt never showed must stay likely enough for EM to find it elsewhere.
+    """
+    weight = 1 / (n_steps + 1)
+    return replace(
+        parameters,
+        start=tuple(np.full(k, 1 / k) for k in parameters.sizes),
+        transitions=tuple((1 - weight) * p + weight / len(p) for p in parameters.transitions),
+    )
+
+
+def _objective(fit: Fit[FactorialParameters]) -> float:
+    return float(fit.trace[-1])
+
+
+def rough_marginals(parameters: FactorialParameters, values: FloatArray) -> FloatArray:
+    """Return the (T, N) marginals of the stacked states, at the cost of one step of a trial."""
+    return stacked_marginals(_trial_engine(parameters, len(values)), parameters, values)
 
 
 def _trial_engine(parameters: FactorialParameters, n_steps: int) -> EngineFactory:
     """Return exact inference where it is cheap, and otherwise a rough approximation."""
+    if n_steps * parameters.n_joint_states * int(parameters.offsets[-1]) <= _MOST_EXACT_WORK:
+        return ExactInference
     if parameters.n_outputs == 1:  # where mean field cannot tell the chains apart
-        rough: partial[Engine] = partial(BeamSearch, width=20)
-        break_even = 5 * 10**7
-    else:
-        rough = partial(StructuredMeanField, max_iter=4, tol=0, annealing=False)
-        break_even = 6 * 10**6
-    exact_work = n_steps * parameters.n_joint_states * int(parameters.offsets[-1])
-    return ExactInference if exact_work <= break_even else rough
+        return partial(BeamSearch, width=_TRIAL_WIDTH)
+    return partial(StructuredMeanField, max_iter=4, tol=0, annealing=False, beam_width=_TRIAL_WIDTH)
 
 
 def flat_parameters(
@@ -78,111 +138,12 @@ def flat_parameters(
     )
 
 
-def _excerpt(batches: Sequence[Sequences], rng: np.random.Generator) -> FloatArray:
-    """Join stretches from all over the data into one short sequence."""
+def _excerpt(batches: Sequence[Sequences], n_steps: int, rng: np.random.Generator) -> FloatArray:
+    """Join stretches from all over the data into one sequence of up to `n_steps`."""
     values = np.vstack([batch.values for batch in batches])
     values = values[~np.isnan(values).all(axis=1)]
-    if len(values) <= _EXCERPT_STEPS:
+    if len(values) <= n_steps:
         return values
-    length, stride = _EXCERPT_STEPS // _N_PIECES, len(values) // _N_PIECES
+    length, stride = n_steps // _N_PIECES, len(values) // _N_PIECES
     starts = stride * np.arange(_N_PIECES) + rng.integers(stride - length + 1, size=_N_PIECES)
     return values[np.add.outer(starts, np.arange(length)).ravel()]
-
-
-class _Proposer:
-    """Draws the means of chains from the data. It measures distance in standard deviations."""
-
-    def __init__(
-        self, task: Training, excerpt: FloatArray, engine: EngineFactory, rng: np.random.Generator
-    ) -> None:
-        self.origin, self.floors = task.origin, task.floors
-        self.excerpt, self.engine, self.rng = excerpt, engine, rng
-        self.scale = np.sqrt(np.maximum(self.origin.covariance.diagonal(), self.floors))
-        centre = pd.Series(self.origin.means[0][0])
-        self.filled = pd.DataFrame(excerpt).ffill().fillna(centre).to_numpy()
-
-    def afresh(self, from_jumps: bool) -> FactorialParameters:
-        """Draw every chain."""
-        chains = self.rng.permutation(len(self.origin.names)).tolist()
-        return self._redraw(self.origin, chains, self.filled, from_jumps)
-
-    def near(self, parameters: FactorialParameters, from_jumps: bool) -> FactorialParameters:
-        """Draw one or two chains again, to explain what the others leave."""
-        order = self.rng.permutation(len(parameters.names)).tolist()
-        n_redrawn = self.rng.integers(1, 3)
-        network = CoupledChains(parameters, self.excerpt)
-        marginals = self.engine(network).infer().marginals
-        kept = (
-            marginals[:, m, : parameters.sizes[m]] @ parameters.means[m] for m in order[n_redrawn:]
-        )
-        return self._redraw(parameters, order[:n_redrawn], self.filled - sum(kept), from_jumps)
-
-    def _redraw(
-        self,
-        parameters: FactorialParameters,
-        chains: list[int],
-        target: FloatArray,
-        from_jumps: bool,
-    ) -> FactorialParameters:
-        means, transitions = list(parameters.means), list(parameters.transitions)
-        centre = target.mean(axis=0)
-        residuals = (target - centre) / self.scale
-        jumps = np.diff(residuals, axis=0, prepend=residuals[:1])
-        explained = np.zeros_like(jumps[:1])
-        for m in chains:
-            size = len(means[m])
-            if from_jumps:
-                levels, explained = self._levels_from_jumps(jumps, explained, size)
-            else:
-                levels = self._cluster(residuals, size)
-            path = _nearest(residuals, levels)
-            residuals = residuals - levels[path]
-            means[m] = levels * self.scale + (centre if m == chains[0] else 0)
-            stay = np.mean(np.diff(path, prepend=path[0]) == 0)
-            transitions[m] = (1 - 0.9 * stay) / size + 0.9 * stay * np.eye(size)
-        noise = np.maximum(np.mean(residuals**2, axis=0) * self.scale**2, self.floors)
-        variances = None
-        if parameters.state_variances is not None:
-            noise = np.maximum(noise / (len(means) + 1), self.floors)
-            variances = tuple(np.full(len(levels), noise[0]) for levels in means)
-        return replace(
-            self.origin,
-            transitions=tuple(transitions),
-            means=tuple(means),
-            covariance=np.diag(noise),
-            state_variances=variances,
-        )
-
-    def _cluster(self, points: FloatArray, size: int) -> FloatArray:
-        """Return the centres of k-means, seeded as in k-means++."""
-        centres = points[self.rng.integers(len(points), size=1)]
-        for _ in range(size - 1):
-            centres = np.vstack([centres, self._far_from(points, centres)])
-        for _ in range(_LLOYD_ITERATIONS):
-            members = np.arange(size)[:, None] == _nearest(points, centres)
-            counts = members.sum(axis=1, keepdims=True)
-            centres = np.where(counts > 0, members @ points / np.maximum(counts, 1), centres)
-        return centres
-
-    def _levels_from_jumps(
-        self, jumps: FloatArray, explained: FloatArray, size: int
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return levels that differ by jumps in the data, and the jumps explained so far.
-
-        Slow chains mostly move one at a time, so a jump is a difference within one chain.
-        """
-        levels = np.zeros_like(jumps[:1])
-        for _ in range(size - 1):
-            level = self.rng.choice(levels) + self._far_from(jumps, explained)
-            explained = np.vstack([explained, level - levels, levels - level])
-            levels = np.vstack([levels, level])
-        return levels - levels.mean(axis=0), explained
-
-    def _far_from(self, points: FloatArray, others: FloatArray) -> FloatArray:
-        """Draw a point, in proportion to its squared distance from the nearest of `others`."""
-        weights = cdist(points, others, "sqeuclidean").min(axis=1) + np.finfo(float).tiny
-        return self.rng.choice(points, p=weights / weights.sum())
-
-
-def _nearest(points: FloatArray, centres: FloatArray) -> IntArray:
-    return cdist(points, centres, "sqeuclidean").argmin(axis=1)

@@ -14,9 +14,10 @@ from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.em import EngineFactory, add_expectations
 from pgm_ext.models.factorial_hmm.batches import Sequences, joinable_steps
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
+from pgm_ext.models.factorial_hmm.shrinkage import CovariancePrior
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
-# A probability of zero could never grow again, and would rule out states in new data.
+# A probability that fell to zero could never grow again, and would rule out states in new data.
 _SMALLEST_PROBABILITY = 1e-10
 _FEWEST_VISITS = 1e-10
 
@@ -50,11 +51,13 @@ class Statistics(NamedTuple):
 class Training:
     """An EM task whose batches are `Sequences`, and which starts from `origin`.
 
-    `floors` holds the least noise variance of each output.
+    `floors` holds the least noise variance of each output. With a `prior`, the objective is the
+    log-likelihood less its penalty at each observed step.
     """
 
     origin: FactorialParameters
     floors: FloatArray
+    prior: CovariancePrior | None = None
 
     def size(self, batch: Sequences) -> float:
         """Count the steps."""
@@ -74,6 +77,19 @@ class Training:
         start: Any,
     ) -> Expectations:
         """Run the engine on each sequence, and sum its expectations over the steps."""
+        result = self._expect(parameters, batch, engine, start)
+        if self.prior is None or result.log_partition is None:
+            return result
+        penalty = result.statistics.output.n_steps * self.prior.penalty(parameters.covariance)
+        return result._replace(log_partition=result.log_partition - penalty)
+
+    def _expect(
+        self,
+        parameters: FactorialParameters,
+        batch: Sequences,
+        engine: EngineFactory | None,
+        start: Any,
+    ) -> Expectations:
         if len(batch.values) <= joinable_steps(parameters, engine):
             network = CoupledChains(parameters, batch.values)
             if joined := expect_joined(network, batch.bounds):
@@ -90,7 +106,7 @@ class Training:
     ) -> FactorialParameters:
         """Return the parameters that best explain the statistics, within the floors."""
         if isinstance(statistics.output, SharedNoise):
-            output = _fit_shared_noise(parameters, statistics.output, self.floors)
+            output = _fit_shared_noise(parameters, statistics.output, self.floors, self.prior)
         else:
             output = _fit_state_noise(parameters, statistics.output, self.floors[0])
         start = _by_chain(statistics.start, parameters)
@@ -165,7 +181,10 @@ def _shared_noise(network: CoupledChains, expected: ChainStatistics) -> SharedNo
 
 
 def _fit_shared_noise(
-    parameters: FactorialParameters, sums: SharedNoise, floors: FloatArray
+    parameters: FactorialParameters,
+    sums: SharedNoise,
+    floors: FloatArray,
+    prior: CovariancePrior | None,
 ) -> dict[str, Any]:
     """Regress the errors on the states.
 
@@ -178,7 +197,7 @@ def _fit_shared_noise(
     covariance = (sums.squares - shift.T @ sums.errors) / sums.n_steps
     return {
         "means": _by_chain(np.concatenate(parameters.means) + shift, parameters),
-        "covariance": _floor_covariance(covariance, floors),
+        "covariance": _floor_covariance(prior.mode(covariance) if prior else covariance, floors),
     }
 
 
@@ -217,11 +236,14 @@ def _by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[Flo
 
 
 def _normalize(counts: FloatArray, previous: FloatArray) -> FloatArray:
-    """Turn counts into distributions; a row with no counts keeps its previous value."""
+    """Turn counts into distributions; a row with no counts keeps its previous value.
+
+    A probability is zero afterwards exactly where it was zero before.
+    """
     totals = counts.sum(axis=-1, keepdims=True)
-    shares = np.divide(counts, totals, previous.copy(), where=totals > _FEWEST_VISITS)
-    np.maximum(shares, _SMALLEST_PROBABILITY, out=shares)
-    return shares / shares.sum(axis=-1, keepdims=True)
+    table = np.divide(counts, totals, previous.copy(), where=totals > _FEWEST_VISITS)
+    table = np.where(previous > 0, np.maximum(table, _SMALLEST_PROBABILITY), 0)
+    return table / table.sum(axis=-1, keepdims=True)
 
 
 def standard_form(parameters: FactorialParameters) -> FactorialParameters:
