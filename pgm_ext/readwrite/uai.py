@@ -296,10 +296,12 @@ def _lines(tables: FactorTables, values: FloatArray, order: list[int]) -> Iterat
     for factor in factors:
         table = tables.table(factor, values)
         table = np.moveaxis(table, 0, -1) if tables.conditional else table
-        yield f"\n{table.size}\n" + " ".join(map(_decimal, table.ravel().tolist()))
+        yield f"\n{table.size}\n" + _decimals(table)
 
 
-def _decimal(value: float) -> str:
-    """Return the fewest digits that read back as `value`. pgmpy reads no exponent and no sign."""
-    text = repr(abs(value))
-    return np.format_float_positional(value, trim="0") if "e" in text else text
+def _decimals(table: FloatArray) -> str:
+    """Return the entries in the fewest digits that read back, and as pgmpy needs: no exponents."""
+    words = map(repr, table.ravel().tolist())
+    return " ".join(
+        [np.format_float_positional(float(w), trim="0") if "e" in w else w for w in words]
+    ).replace("-0.0", "0.0")
