@@ -66,6 +66,7 @@ def test_a_bright_spot_is_no_change_of_unit():
         (BYTES, BYTES / 127.5 - 1),
         (BYTES.astype(np.uint16) * 64, BYTES),
         (BYTES * 1e6, BYTES),
+        (STORED["uint16"], BYTES.astype(np.uint16) * 16),
     ],
 )
 def test_an_unclear_unit_is_refused(image, reference):

@@ -110,6 +110,8 @@ def as_floats(
 
 def _unmasked(value: Any) -> Any:
     """Return `value` with NaN for whatever is missing; raise TypeError for times and complex."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if value is None or value is pd.NA or value is pd.NaT or value is np.ma.masked:
         return np.nan
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | memoryview):
@@ -125,7 +127,7 @@ def _unmasked(value: Any) -> Any:
         raise TypeError("it is complex")
     if array.dtype.kind == "O" and array.ndim and array.size:
         return _unmasked(array.tolist())
-    return array.astype(float).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else array
+    return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
 
 
 def is_plain(items: Sequence[Any]) -> bool:

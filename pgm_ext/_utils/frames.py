@@ -195,7 +195,7 @@ def as_row_weights(sample_weight: ArrayLike | None, table: TableLike) -> FloatAr
     if sample_weight is None:
         return None
     index = table.index if isinstance(table, pd.DataFrame) else None
-    n_rows = table if isinstance(table, int) else len(table)  # type: ignore[arg-type]
+    n_rows = len(table)  # type: ignore[arg-type]
     weights = as_floats(align(sample_weight, index, "sample_weight"), "sample_weight", (n_rows,))
     check_entries(weights, weights >= 0, "sample_weight", "non-negative")
     if not 0 < weights.sum() < np.inf:

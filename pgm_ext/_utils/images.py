@@ -161,12 +161,17 @@ class Brightness(NamedTuple):
         usual = targets[0] / sources[0]
         factors = [target / source for target in targets for source in sources]
         best = min([*factors, 1.0] if same_type else factors, key=mismatch)
-        if same_type and 1 in (usual, best):
+        outshines = own.peak > _IMPLAUSIBLE * self.peak and mismatch(best) < _CLOSE
+        if same_type and 1 in (usual, best) and not outshines:
             return 1.0
         too_bright = same_type and own.peak * usual > self.peak
         if mismatch(usual) < _ALIKE or (best == usual and not too_bright):
             return usual
-        if mismatch(usual) > _IMPLAUSIBLE and mismatch(best) < _CLOSE:
+        if (
+            not (same_type and usual == 1)
+            and mismatch(usual) > _IMPLAUSIBLE
+            and mismatch(best) < _CLOSE
+        ):
             return best
         other = 1 if best == usual else best
         raise ValueError(
@@ -190,7 +195,7 @@ def _image_whites(image: Image, own: Brightness) -> list[int]:
     if image.dtype == np.uint8:
         return [255]
     whites = own._whites()
-    if whites and _holds_bytes(image, 65535):
+    if whites and (_holds_bytes(image, 255 * 257) or _holds_bytes(image, 255 * 256)):
         return [65535]
     if image.dtype == np.uint16:
         return [65535, *(white for white in (255, *_SENSOR_WHITES) if own.peak <= white)]

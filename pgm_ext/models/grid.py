@@ -65,7 +65,7 @@ class GridMRF(Grid):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Lock the arrays of a copy too, as an edit would not reach what is built from them."""
-        vars(self).update(state)
+        self.__dict__.update(state)
         for part in (self.unary, self.pairwise, self.edge_weights or ()):
             for array in part if isinstance(part, tuple) else [part]:
                 read_only(array)

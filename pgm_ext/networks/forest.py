@@ -39,7 +39,7 @@ class LayeredForest(ArrayNetwork):
         self, layers: Sequence[ForestLayer], labels: Sequence[State] | None = None
     ) -> None:
         check_layers(layers)
-        vars(self).update(layers=tuple(layers), labels=labels)
+        self.__dict__.update(layers=tuple(layers), labels=labels)
         self.names = ForestNames([layer.shape for layer in layers])
         self.n_states = layers[0].n_states
         widths = [layer.n_candidates for layer in layers]

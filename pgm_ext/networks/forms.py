@@ -1,7 +1,6 @@
 """From a model to the array form that engines run on."""
 
-from collections.abc import Callable
-from functools import cache, partial, singledispatch
+from functools import partial, singledispatch
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -86,7 +85,7 @@ def _compile(
         if not issubclass(kind, DiscreteFactor):
             culprit = next(factor for factor in factors if type(factor) is kind)
             raise TypeError(f"Engines need discrete factors; the model holds {culprit!r}.")
-    align = partial(_aligned_values, cache(partial(_real_names, factors, conditional)))
+    align = partial(_aligned_values, factors, conditional, {})
     try:
         scopes, scope_offsets, values, table_offsets = tables_forms.pack_factors(
             list(factors), positions, names, align
@@ -141,11 +140,16 @@ def _real_names(factors: list[DiscreteFactor], conditional: bool) -> dict[Variab
 
 
 def _aligned_values(
-    real_names: Callable[[], dict[Variable, list[State]]],
+    factors: list[DiscreteFactor],
+    conditional: bool,
+    real_names: dict[Variable, list[State]],
     factor: DiscreteFactor,
     names: dict[Variable, list[State]],
 ) -> FloatArray:
-    """Return the factor's table with its states in the order of `names`, which learns new ones."""
+    """Return the factor's table with its states in the order of `names`, which learns new ones.
+
+    `real_names` is filled when two of the `factors` first disagree, which in most models is never.
+    """
     values = factor.values
     if type(values) is not np.ndarray:
         values = np.asarray(to_numpy(values))
@@ -162,7 +166,9 @@ def _aligned_values(
         if known is None:
             names[variable] = given
         elif given != known:
-            if len(real := real_names().get(variable, known)) == len(known):
+            if not real_names:
+                real_names.update(_real_names(factors, conditional))
+            if len(real := real_names.get(variable, known)) == len(known):
                 names[variable] = known = real
             values = values.take(factor_order(factor, variable, known), axis=axis)
     return values

@@ -54,7 +54,7 @@ class Grid(ArrayNetwork):
         pixels = Coordinates(range(height), range(width))
         sizes = np.full(height * width, n_states, dtype=np.intp)
         super().__init__(Domain(pixels, sizes, shape=(height, width)))
-        vars(self).update(unary=unary, pairwise=pairwise, edge_weights=edge_weights)
+        self.__dict__.update(unary=unary, pairwise=pairwise, edge_weights=edge_weights)
 
     @cached_property
     def has_hard_edges(self) -> bool:

@@ -50,7 +50,7 @@ class LazyGraph(ReadOnlyGraph, ABC):
     """
 
     domain: Domain
-    _read_only: ClassVar[tuple[str, ...]] = ("factors", "cpds")  # set through vars(self), if at all
+    _read_only: ClassVar[tuple[str, ...]] = ("factors", "cpds")  # set through __dict__, if at all
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""

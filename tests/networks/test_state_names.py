@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 
+import pgm_ext
 from pgm_ext.inference import ExactInference
 
 NAMES = [[1, 0], [True, False], [False, True], [1, 2], [2, 0, 1], [1, 0, 2], ["y", "x"]]
@@ -61,6 +62,14 @@ def test_a_parent_without_names_goes_by_position(names, child_names):
 def test_a_copied_cpd_that_could_be_read_both_ways_is_refused():
     with pytest.raises(ValueError, match=r"'a' has the states \[1, 0\].*names or mere positions"):
         ExactInference(family([1, 0])[0].copy())
+
+
+def test_saving_keeps_a_factor_without_names(tmp_path):
+    markov = network(unary([9, 1], [1, 0]), unary([2, 1]))
+    for model in (markov, family([1, 0])[0]):
+        pgm_ext.save(model, tmp_path / "model.npz")
+        loaded = pgm_ext.load(tmp_path / "model.npz")
+        assert_allclose(*(ExactInference(m).infer().marginals for m in (model, loaded)))
 
 
 def test_numbers_given_as_names_are_names():

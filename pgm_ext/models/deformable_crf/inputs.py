@@ -39,10 +39,10 @@ def as_lists(images: Any, labels: Any, probabilities: Any) -> tuple[list[Any], .
         raise ValueError("labels must be an (H, W) array, or a sequence of at least one.")
     if isinstance(labels, pd.DataFrame) or as_labels(labels[0], "labels[0]").ndim < 2:
         return [images], [labels], [probabilities]
-    if len(shape := getattr(labels, "shape", ())) == 3 and shape[2] in (1, 3, 4):
+    if isinstance(labels, np.ndarray) and labels.shape[2:] in ((1,), (3,), (4,)):
         raise ValueError(
-            f"labels has shape {shape}, which could be one image with channels or {shape[0]} "
-            "narrow ones. Give one image an (H, W) array of labels, and several as a list."
+            f"labels has shape {labels.shape}, which could be one image with channels or "
+            f"{len(labels)} narrow ones. Give one image (H, W) labels, and several as a list."
         )
     if probabilities is None:
         probabilities = [None] * len(labels)

@@ -155,15 +155,15 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         LazyGraph.__init__(self)
         self._origin, self.seed = parameters, seed
         shape, n_states = parameters.shapes[-1], parameters.n_states
-        vars(self).update(parameters_=parameters, shape=shape, n_states=n_states)
+        self.__dict__.update(parameters_=parameters, shape=shape, n_states=n_states)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Check new `parameters_`, and drop whatever was built from the old ones."""
         if name == "parameters_":
             self._origin.check_replacement(value)
             state = self.__getstate__()
-            vars(self).clear()
-            vars(self).update(state)
+            self.__dict__.clear()
+            self.__dict__.update(state)
         super().__setattr__(name, value)
 
     def fit(

@@ -69,7 +69,7 @@ class TreeParameters:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Lock the arrays of a copy too, as an edit would not reach what is built from them."""
-        vars(self).update(state)
+        self.__dict__.update(state)
         self.__post_init__()
 
     @property

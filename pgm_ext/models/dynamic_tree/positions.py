@@ -147,7 +147,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         elif n_axes in (None, len(self.shape)):
             usual = pixel_grid(self.shape)[None]
         geometry = build_geometry(self.parameters_, usual, self._stated)
-        self._origin = self.parameters_ = PositionParameters.of(
+        self._origin = self.__dict__["parameters_"] = PositionParameters.of(
             self.parameters_, geometry, None if usual is None else usual[0]
         )
 

@@ -16,7 +16,8 @@ from pgm_ext.persistence.codec import Layout, attributes, estimator, record
 def _units(**fields: Any) -> Units:
     """Build the units; format 1 has no `lowest` and no `mean`."""
     peak = check_number(fields["peak"], "peak", above=0)
-    units = Units(**{"lowest": math.nan, "mean": peak / 2} | fields)
+    fields = {"lowest": math.nan, "mean": peak / 2} | fields
+    units = Units(**fields)
     check_choice(check_count(units.n_channels, "n_channels"), "n_channels", (1, 3))
     check_type(units.lowest, "lowest", float)
     check_number(units.mean, "mean", minimum=0)
