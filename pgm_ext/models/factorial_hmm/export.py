@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import networkx as nx
 import numpy as np
@@ -11,10 +12,13 @@ from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.models.DynamicBayesianNetwork import DynamicNode
 
 from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.chains import ChainParameters, CoupledChains
+from pgm_ext.networks.lazy import largest_factor_log
 
 _CPD_OVERHEAD = 3000  # bytes in a node and its CPD besides the values
+_MOST_CHANGE = 1e-9  # in log Z, which bounds the change in any probability given the output
 
 
 def two_slices(name: Hashable) -> tuple[DynamicNode, DynamicNode]:
@@ -62,8 +66,33 @@ def unroll(
 
 
 def _scaled_likelihoods(parameters: ChainParameters, observations: FloatArray) -> FloatArray:
-    """Return (T, S): each step's likelihood of each joint state, over its largest."""
+    """Return (T, S): each step's likelihood of each joint state, over its largest.
+
+    A ratio too small for a CPD is raised to the least that one holds, so that it stays possible.
+    """
     # The first table includes the start, which a flat one takes out of it.
     flat = replace(parameters, start=tuple(map(np.ones_like, parameters.start)))
     tables = CoupledChains(flat, observations).log_tables()[0].reshape(len(observations), -1)
-    return np.exp(tables - tables.max(axis=1, keepdims=True))
+    tables = tables - tables.max(axis=1, keepdims=True)
+    raised = np.maximum(tables, -largest_factor_log())
+    if (raised > tables).any():
+        change = _log_partition(parameters, raised) - _log_partition(parameters, tables)
+        if change > _MOST_CHANGE:
+            raise ValueError(
+                "The start and the transitions favour states in which y is over "
+                f"e**{largest_factor_log():.0f} times less likely than in others, a ratio that no "
+                "CPD holds. Use given(y), or its to_markov_network()."
+            )
+    return np.exp(raised)
+
+
+def _log_partition(parameters: ChainParameters, tables: FloatArray) -> float:
+    """Run the forward algorithm on (T, S) log-likelihoods."""
+    links = [safe_log(table) for table in parameters.transitions]
+    message = reduce(np.add.outer, map(safe_log, parameters.start)).ravel() + tables[0]
+    for table in tables[1:]:
+        for link in links:  # sums out the first chain's state, and puts its next state last
+            terms = message.reshape(len(link), -1, 1) + link[:, None]
+            message = np.logaddexp.reduce(terms, axis=0).ravel()
+        message += table
+    return float(np.logaddexp.reduce(message))
