@@ -40,7 +40,8 @@ def fast_chains(n_chains, n_states, seed):
 
 
 REGIMES = {
-    "10 × 2 states, σ = 10": partial(appliances, 10, 2, 10),
+    "6 × 2 states, σ = 10": partial(appliances, 6, 2, 10),
+    "10 × 2, σ = 10": partial(appliances, 10, 2, 10),
     "8 × 3, σ = 10": partial(appliances, 8, 3, 10),
     "10 × 2, σ = 100": partial(appliances, 10, 2, 100),
     "8 × 3, fast": partial(fast_chains, 8, 3),
@@ -48,8 +49,14 @@ REGIMES = {
 ENGINES = {
     "ExactInference": ExactInference,
     "MeanField": MeanField,
-    "StructuredMeanField": partial(StructuredMeanField, annealing=False),
-    "StructuredMeanField, annealed": partial(StructuredMeanField, annealing=True),
+    "MeanField, beam of 30": partial(MeanField, beam_width=30),
+    "MeanField, plain start": partial(MeanField, beam_width=0),
+    "StructuredMeanField": StructuredMeanField,
+    "StructuredMeanField, beam of 30": partial(StructuredMeanField, beam_width=30),
+    "StructuredMeanField, plain start": partial(StructuredMeanField, beam_width=0),
+    "StructuredMeanField, plain start, not annealed": partial(
+        StructuredMeanField, beam_width=0, annealing=False
+    ),
     "Gibbs, one chain of 500 sweeps": partial(Gibbs, n_samples=400, burn_in=100, n_chains=1),
     "BeamSearch, width 30": partial(BeamSearch, width=30),
     "BeamSearch, width 100": partial(BeamSearch, width=100),
@@ -99,9 +106,11 @@ def run():
     table = Table(
         "Approximate inference on coupled chains",
         "Mean total variation from the exact marginals, and CPU time, over "
-        f"{N_PROBLEMS} simulated problems of {N_STEPS} steps. The first three are appliances: "
+        f"{N_PROBLEMS} simulated problems of {N_STEPS} steps. The first four are appliances: "
         "levels from 50 to 2,000, self-transitions from 0.95 to 0.99 and noise σ. The last has "
-        "random transitions and four outputs. No peer approximates factorial HMMs.",
+        "random transitions and four outputs. By default mean field also starts from a beam of "
+        "100, or from exact Viterbi where that is quicker, as on the binary chains here. No peer "
+        "approximates factorial HMMs.",
         ["Engine", *REGIMES],
     )
     yield compare(table, REGIMES, ENGINES, N_PROBLEMS, N_STEPS)

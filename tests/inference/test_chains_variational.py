@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pgmpy.factors.discrete import DiscreteFactor
+from pgmpy.models import DiscreteMarkovNetwork
 from scipy.special import entr
 from scipy.stats import norm
 from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference import MeanField, StructuredMeanField
+from pgm_ext.inference import ExactInference, MeanField, StructuredMeanField
+from pgm_ext.models import FactorialHMM
 from tests.oracles.chains import Enumeration, log_joint, make_chains, random_chains
 
 pytestmark = pytest.mark.kernel
@@ -171,7 +173,7 @@ def test_running_out_of_sweeps_is_not_convergence(engine):
 @pytest.mark.parametrize("damping", [None, 0.5])
 def test_a_warm_start_continues_the_climb(engine, damping):
     network = random_chains((3, 2, 3), 60, 2, noise=0.4, missing=0.1)
-    solver = engine(network, max_iter=1, damping=damping)
+    solver = engine(network, max_iter=1, damping=damping, beam_width=0)
     first = solver.expect()
     before = first.state.copy()
     second = solver.expect(start=first.state)
@@ -211,3 +213,49 @@ def test_results_repeat_and_survive_pickling(engine):
     expected = solver.infer().marginals
     assert_array_equal(solver.infer().marginals, expected)
     assert_array_equal(pickle.loads(pickle.dumps(solver)).infer().marginals, expected)
+
+
+def quiet_chains(n_chains, seed):
+    levels = [[0, w] for w in np.random.default_rng(seed).uniform(50, 2000, n_chains)]
+    sticky = [[0.97, 0.03], [0.03, 0.97]]
+    model = FactorialHMM.from_parameters([[0.5, 0.5]] * n_chains, [sticky] * n_chains, levels, 25)
+    return model.given(model.sample(200, seed=seed).observations)
+
+
+@both
+@pytest.mark.parametrize(("n_chains", "width"), [(6, None), (6, 30), (12, None)])
+def test_a_beam_start_finds_the_posterior_that_a_plain_start_misses(engine, n_chains, width):
+    network = quiet_chains(n_chains, seed=1)
+    exact = ExactInference(network)
+
+    def error(solver):
+        return abs(solver.infer().marginals - exact.infer().marginals).sum(axis=2).mean() / 2
+
+    started = engine(network, beam_width=width)
+    assert error(started) < 0.06
+    assert error(engine(network, beam_width=0)) > 0.2
+    assert (started.decode() == exact.decode()).mean() > 0.97
+
+
+@both
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@given(noise=st.sampled_from([0.01, 0.5, 3]), width=st.integers(1, 20), seed=st.integers(0, 999))
+def test_a_beam_start_is_never_worse(engine, noise, width, seed):
+    network = random_chains((2, 3, 3), 8, 2, seed=seed, noise=noise, missing=0.2)
+    started, plain = (engine(network, beam_width=w, max_iter=20) for w in (width, 0))
+    evidence = {(1, 4): 2}
+    assert started.log_partition(evidence) >= plain.log_partition(evidence)
+    paths = [solver.decode(evidence) for solver in (started, plain)]
+    assert paths[0][4, 1] == 2
+    assert np.subtract(*log_joint(network, paths)) > -1e-9
+
+
+@both
+def test_only_chains_have_a_beam(engine):
+    pair = DiscreteMarkovNetwork([("a", "b")])
+    pair.add_factors(DiscreteFactor(["a", "b"], [2, 2], [1, 2, 3, 4]))
+    assert engine(pair, beam_width=0).log_partition() == engine(pair).log_partition()
+    with pytest.raises(ValueError, match="beam_width=5 needs the coupled chains"):
+        engine(pair, beam_width=5)
+    with pytest.raises(ValueError, match="beam_width"):
+        engine(random_chains(), beam_width=-1)

@@ -27,7 +27,8 @@ _STARTS_PER_ROUND, _MOST_ROUNDS = 3, 3
 # How far the best start may lead the second: in nats, and further in nats per observed cell. Tuned
 # on planted models and on Bach's chorales.
 _MOST_LEAD, _MOST_LEAD_PER_CELL = 10.0, 0.02
-_N_MATRICES = 12  # of each size, that an iteration holds at its peak
+# An iteration holds this many matrices of each size, and more for each pattern of missing cells.
+_N_MATRICES, _MATRICES_PER_PATTERN = 9, 3
 _LARGEST_VALUE = 1e140  # the squares of values, and their sums, must stay finite
 
 
@@ -49,7 +50,7 @@ def fit_afresh(
     sequences, values = _read(sequences, None, columns)
     if state_variances:
         check_one_output(values.shape[1], "state_variances")
-    _check_size(sizes, values)
+    _check_size(sizes, sequences)
     origin = replace(flat_parameters(names, sizes, values, state_variances), columns=columns)
     n_rounds = _MOST_ROUNDS if estimator is None else 1
     estimator = estimator or ExpectationMaximization(n_init=_STARTS_PER_ROUND)
@@ -84,7 +85,7 @@ def refine(
     """Run EM once from the given parameters."""
     sequences, _ = split_sequences(data, parameters.n_outputs)
     sequences, values = _read(sequences, parameters.n_outputs, parameters.columns)
-    _check_size(parameters.sizes.tolist(), values)
+    _check_size(parameters.sizes.tolist(), sequences)
     estimator = replace(estimator or ExpectationMaximization(), n_init=1)
     batches = group(sequences, joinable_steps(parameters, estimator.engine))
     floors = variance_floors(values)
@@ -99,12 +100,15 @@ def _prior(
     return choose_prior(values, floors, rough_marginals(loosened(parameters, len(values)), values))
 
 
-def _check_size(sizes: Sequence[int], values: FloatArray) -> None:
+def _check_size(sizes: Sequence[int], sequences: list[FloatArray]) -> None:
     """Refuse a fit whose matrices over the outputs, or over the stacked states, are too large."""
-    n_stacked, n_outputs = sum(sizes), values.shape[1]
+    n_stacked, n_outputs = sum(sizes), sequences[0].shape[1]
+    gaps = (np.packbits(np.isnan(values), axis=1) for values in sequences if np.isnan(values).any())
+    n_patterns = max((len(set(map(bytes, rows))) for rows in gaps), default=1)
+    n_matrices = _N_MATRICES + _MATRICES_PER_PATTERN * n_patterns
     what = f"Fitting {n_stacked:,} states in all to {n_outputs:,} outputs"
     advice = "Use fewer states, or fewer outputs, such as their principal components."
-    check_memory(8 * _N_MATRICES * (n_stacked**2 + n_outputs**2), what, advice=advice)
+    check_memory(8 * n_matrices * (n_stacked**2 + n_outputs**2), what, advice=advice)
 
 
 def _read(

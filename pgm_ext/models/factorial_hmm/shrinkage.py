@@ -53,11 +53,12 @@ def choose_prior(
     heard = ~np.isnan(values).all(axis=1)
     centred = values[heard] - np.nanmean(values, axis=0)
     design = np.ones((len(centred), 1)) if marginals is None else marginals[heard]
+    coverage = np.mean(~np.isnan(centred), axis=0)  # makes up for the zeros in missing cells
     folds = np.arange(len(centred)) % _N_FOLDS
     losses = np.zeros((len(_SAMPLE_WEIGHTS), len(_DIAGONAL_WEIGHTS)))
     for fold in range(min(_N_FOLDS, len(centred)) if len(centred) > 1 else 0):
         errors, variances = _errors(centred, design, folds != fold, floors)
-        standard = errors / np.sqrt(variances)
+        standard = errors / np.sqrt(variances * coverage)
         losses += _held_out_losses(standard[folds != fold], standard[folds == fold])
     row, column = np.unravel_index(losses.argmin(), losses.shape)
     a, b = float(_SAMPLE_WEIGHTS[row]), float(_DIAGONAL_WEIGHTS[column])
@@ -68,16 +69,18 @@ def choose_prior(
 def _errors(
     centred: FloatArray, design: FloatArray, used: BoolArray, floors: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Regress on the `used` steps; return all errors, 0 where missing, and those steps' variances.
+    """Regress each column on the `used` steps; return all errors, 0 where missing, and variances.
 
-    A column that those steps fit perfectly is given a variance all the same, as if one more step
-    had an error the size of the column's spread.
+    A column with too few of those steps to leave an error gets its whole spread as a variance.
     """
     seen, filled = ~np.isnan(centred), np.nan_to_num(centred)
-    errors = seen * (filled - design @ np.linalg.lstsq(design[used], filled[used], 1e-6)[0])
-    n_seen = seen[used].sum(axis=0)
-    spread = np.nanmean(centred**2, axis=0)
-    variances = ((errors[used] ** 2).sum(axis=0) + spread / (n_seen + 1)) / (n_seen + 1)
+    weights, rows = seen[used], design[used]
+    products = np.stack([rows[steps].T @ rows[steps] for steps in weights.T])
+    inverses = np.linalg.pinv(products, 1e-10, hermitian=True)
+    errors = seen * (filled - design @ np.einsum("dij,jd->id", inverses, rows.T @ filled[used]))
+    n_free = weights.sum(axis=0) - np.einsum("dij,dji->d", inverses, products)
+    variances = np.nanmean(centred**2, axis=0)
+    np.divide((errors[used] ** 2).sum(axis=0), n_free, out=variances, where=n_free > 1.5)
     return errors, np.maximum(variances, floors)
 
 
