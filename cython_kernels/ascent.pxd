@@ -9,8 +9,7 @@ cdef struct Rates:
     double scale  # turns the gradient into a mean per observation
     double penalty
     float novelty  # this step's share in the mean of the squared gradients
-    double slow
-    double fast
+    double rate
     double fast_decay
 
 
@@ -24,7 +23,7 @@ cdef inline float direction(float slope, float* square, float novelty) noexcept 
 cdef inline void step_weights(
     floating* weights, float* squares, const floating* gradient, Py_ssize_t n, Rates rates
 ) noexcept nogil:
-    cdef floating scale = rates.scale, penalty = rates.penalty, rate = rates.slow
+    cdef floating scale = rates.scale, penalty = rates.penalty, rate = rates.rate
     cdef Py_ssize_t i
     for i in range(n):
         weights[i] += rate * direction(
@@ -37,13 +36,13 @@ cdef inline void step_with_fast_weights(
     Rates rates,
 ) noexcept nogil:
     """`shifted` holds the weights plus the fast weights."""
-    cdef floating scale = rates.scale, penalty = rates.penalty, rate = rates.slow
-    cdef floating fast_rate = rates.fast, decay = rates.fast_decay, move, weight, fast
+    cdef floating scale = rates.scale, penalty = rates.penalty, rate = rates.rate
+    cdef floating decay = rates.fast_decay, move, weight, fast
     cdef Py_ssize_t i
     for i in range(n):
         weight = weights[i]
         move = direction(scale * gradient[i] - penalty * weight, squares + i, rates.novelty)
-        fast = decay * (shifted[i] - weight) + fast_rate * move
+        fast = decay * (shifted[i] - weight) + rate * move
         weight += rate * move
         weights[i] = weight
         shifted[i] = weight + fast

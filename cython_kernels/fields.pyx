@@ -127,6 +127,46 @@ def sweep(
                     check_interrupt()
 
 
+def log_conditionals(graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows):
+    """Return log P(state | the row's other cells) for every state, (n_rows, n_states)."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t row, variable, k, n_states = g.state_offsets[g.n_variables]
+    cdef double[::1] scratch = np.empty(n_states)
+    cdef double* logs
+    cdef double normaliser
+    result = np.empty((rows.shape[0], n_states))
+    cdef double[:, ::1] out = result
+    g.log_values = &log_values[0]
+    with nogil:
+        for row in range(rows.shape[0]):
+            for variable in range(g.n_variables):
+                logs = &out[row, g.state_offsets[variable]]
+                log_conditional(&g, variable, &rows[row, 0], logs)
+                normaliser = softmax(logs, &scratch[0], g.cardinalities[variable])
+                for k in range(g.cardinalities[variable]):
+                    logs[k] -= normaliser
+    return result
+
+
+def draw_products(
+    graph, const double[:, ::1] chances, const Py_ssize_t[::1] chosen, const double[:, ::1] uniforms
+):
+    """Return, for each `chosen` row of `chances`, the state of each variable at a quantile."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t row, variable, k
+    cdef double left
+    result = np.zeros((chosen.shape[0], g.n_variables), dtype=np.intp)
+    cdef Py_ssize_t[:, ::1] out = result
+    with nogil:
+        for row in range(chosen.shape[0]):
+            for variable in range(g.n_variables):
+                left = uniforms[row, variable]
+                for k in range(g.state_offsets[variable], g.state_offsets[variable + 1] - 1):
+                    left -= chances[chosen[row], k]
+                    out[row, variable] += left >= 0
+    return result
+
+
 cdef inline bint has_blanket(const Graph* g, Py_ssize_t variable, indices states) noexcept nogil:
     cdef Py_ssize_t slot
     for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):

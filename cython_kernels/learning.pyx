@@ -19,18 +19,29 @@ cdef enum:
 
 def ascend(
     floating[::1] weights, floating[::1] shifted, float[::1] squares, const floating[::1] gradient,
-    double scale, double penalty, double novelty, double rate, double fast_rate, double fast_decay,
+    double scale, double penalty, double novelty, double rate, double fast_decay, Py_ssize_t n_exempt,
 ):
-    """Step `weights`, and unless it is None `shifted`, which adds the fast weights to them."""
-    cdef Rates rates = Rates(scale, penalty, novelty, rate, fast_rate, fast_decay)
-    cdef Py_ssize_t n = weights.shape[0]
+    """Step `weights`, and unless it is None `shifted`, which adds the fast weights to them.
+
+    The last `n_exempt` weights pay no penalty.
+    """
+    cdef Rates rates = Rates(scale, penalty, novelty, rate, fast_decay)
+    cdef Py_ssize_t first, last, n = weights.shape[0]
     if gradient.shape[0] != n:
         raise ValueError(f"The gradient has {gradient.shape[0]} entries for {n} weights.")
     with nogil:
-        if shifted is None:
-            step_weights(&weights[0], &squares[0], &gradient[0], n, rates)
-        else:
-            step_with_fast_weights(&weights[0], &shifted[0], &squares[0], &gradient[0], n, rates)
+        first, last = 0, n - n_exempt
+        while first < n:
+            if shifted is None:
+                step_weights(
+                    &weights[first], &squares[first], &gradient[first], last - first, rates
+                )
+            else:
+                step_with_fast_weights(
+                    &weights[first], &shifted[first], &squares[first], &gradient[first],
+                    last - first, rates,
+                )
+            first, last, rates.penalty = last, n, 0
 
 
 cdef void multiply(

@@ -1,6 +1,6 @@
 """Factors whose tables are made of weighted features."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import wraps
 from itertools import product
 from typing import Any, Self
@@ -12,6 +12,23 @@ from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_nu
 from pgm_ext._utils.types import FloatArray, State, Variable
 
 _LARGEST_LOG = 700.0
+
+
+def named_factor(
+    variables: Sequence[Variable], values: FloatArray, names: Mapping[Variable, Sequence[State]]
+) -> DiscreteFactor:
+    """Return a factor with `names` for some of its variables; the others go by position."""
+    sizes = zip(variables, values.shape, strict=True)
+    states = {v: list(names.get(v, range(size))) for v, size in sizes}
+    factor = DiscreteFactor(variables, values.shape, values, states)
+    leave_unnamed(factor, [v for v in variables if v not in names])
+    return factor
+
+
+def leave_unnamed(factor: DiscreteFactor, variables: Iterable[Variable]) -> None:
+    """Mark the states 0, 1, ... of some variables as mere positions, in the way that pgmpy does."""
+    for variable in variables:
+        factor.no_to_name[variable] = factor.name_to_no[variable]
 
 
 def _on_table(operation: Callable[..., Any], inplace_at: int) -> Callable[..., Any]:
@@ -41,7 +58,8 @@ class LogLinearFactor(DiscreteFactor):
     Parameters
     ----------
     variables, cardinality, state_names
-        As in `DiscreteFactor`.
+        As in `DiscreteFactor`. Without names, tables go by position; but a function is given the
+        numbers 0, 1, ..., which are then the names.
     features
         By name: a table of shape `cardinality`, or a function of one state name per variable.
     weights
@@ -76,6 +94,8 @@ class LogLinearFactor(DiscreteFactor):
             v: list(given.get(v, range(size))) for v, size in zip(variables, shape, strict=False)
         }
         super().__init__(variables, shape, np.ones(shape), names)
+        if not any(map(callable, features.values())):
+            leave_unnamed(self, [v for v in variables if v not in given])
         self.features = {
             name: _feature_table(name, feature, list(names.values()), shape)
             for name, feature in features.items()

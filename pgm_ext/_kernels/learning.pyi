@@ -11,8 +11,8 @@ def ascend(
     penalty: float,
     novelty: float,
     rate: float,
-    fast_rate: float,
     fast_decay: float,
+    n_exempt: int,
 ) -> None: ...
 def contrast(
     weights: NDArray[Any],

@@ -11,12 +11,14 @@ from typing import Any, Generic, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
+from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext._kernels import learning
-from pgm_ext._utils.convergence import Convergence
+from pgm_ext._utils.convergence import Convergence, warn
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Kind
+from pgm_ext.learning.checkpoints import better_weights, checkpoint_steps, has_levelled
 from pgm_ext.learning.em import Fit, add_statistics, weakest_kind
 from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
 
@@ -70,7 +72,7 @@ class BatchSum(Generic[Batch]):
             for name, batch in parts.items()
         ]
         results = parallel_map(partial(_apply, self.objective), work, self.n_jobs, "Batches")
-        values, objectives, kinds, states = zip(*results, strict=True)
+        values, objectives, kinds, states, _ = zip(*results, strict=True)
         self.states.update(zip(parts, states, strict=True))
         return Gradient(add_statistics(values), math.fsum(objectives), weakest_kind(kinds))
 
@@ -93,6 +95,7 @@ def climb_lbfgs(
     penalty: float,
     max_iter: int,
     tol: float,
+    n_exempt: int = 0,
 ) -> Fit[Weights]:
     """Maximise a deterministic objective, until no entry of its gradient exceeds `tol`."""
     kinds: set[Kind | None] = set()
@@ -101,8 +104,10 @@ def climb_lbfgs(
     def loss(weights: FloatArray) -> tuple[float, FloatArray]:
         result = total(weights)
         kinds.add(result.kind)
-        value = penalty * (weights @ weights) / 2 - result.objective
-        return float(value) / n_observations, (penalty * weights - result.values) / n_observations
+        paying = weights.copy()
+        paying[len(weights) - n_exempt :] = 0
+        value = penalty * (paying @ paying) / 2 - result.objective
+        return float(value) / n_observations, (penalty * paying - result.values) / n_observations
 
     def record(intermediate_result: OptimizeResult) -> None:
         trace.append(-intermediate_result.fun)
@@ -136,13 +141,16 @@ def climb_stochastic(
     *,
     penalty: float,
     fast_weights: bool = False,
+    checked: bool = True,
     n_jobs: int | None = None,
 ) -> Fit[Weights]:
     """Take a step per minibatch, with a rate that falls in a straight line to zero.
 
     Each weight's gradient is divided by its recent root mean square (RMSProp), so one rate suits
-    weights of all kinds. Fast weights take the same steps at a constant rate, and decay quickly.
-    The run has a fixed length, and counts as converged.
+    weights of all kinds. Fast weights take the same steps, and decay quickly.
+
+    If the task is watched and the run `checked`, the result is the most likely of the last weights,
+    some checkpoints and the task's rivals. It has converged if it is the last, and its trace level.
     """
     weights = np.array(task.initial(batches, rng))
     shifted = weights.copy() if fast_weights else weights
@@ -150,14 +158,16 @@ def climb_stochastic(
     n_observations = sum(map(task.size, batches)) or 1
     total, keys = BatchSum(objective, n_jobs), random_keys(rng)
     trace, kinds, n_steps = [], set(), 0
+    kept: list[Weights] = []
     for epoch in track(range(schedule.n_epochs), "Epochs"):
         steps = task.minibatches(batches, schedule.batch_size, rng)
-        value = 0.0
+        value, marks = 0.0, checkpoint_steps(len(steps) * schedule.n_epochs)
         for index, parts in enumerate(track(steps, "Minibatches")):
             result = total(parts, weights, shifted, keys)
             value += result.objective
             kinds.add(result.kind)
             n_steps += 1
+            rate = schedule.learning_rate * (1 - (epoch + index / len(steps)) / schedule.n_epochs)
             learning.ascend(
                 weights,
                 shifted if fast_weights else None,
@@ -166,13 +176,28 @@ def climb_stochastic(
                 len(steps) / n_observations,
                 penalty / n_observations,
                 1 / min(n_steps, _SQUARES_MEMORY),
-                schedule.learning_rate * (1 - (epoch + index / len(steps)) / schedule.n_epochs),
-                schedule.learning_rate,
+                rate,
                 _FAST_DECAY,
+                task.n_exempt,
             )
+            if checked and task.watched and n_steps in marks:
+                kept.append(weights.copy())
         if not np.isfinite(weights).all():
             raise FloatingPointError("The weights overflowed; lower learning_rate.")
         watched = task.monitor(weights, batches)
         trace.append(value / n_observations if watched is None else watched)
-    outcome = Convergence(True, schedule.n_epochs)
+    converged = not task.watched
+    if checked and task.watched:
+        zero = np.zeros_like(weights)
+        converged = has_levelled(trace, task.monitor(zero, batches) or 0.0)
+        others = [zero, *kept, *task.rivals(batches, penalty)]
+        if (better := better_weights(task, batches, weights, others, penalty, rng)) is not None:
+            weights, converged = better, False
+            trace.append(task.monitor(weights, batches) or 0.0)
+            warn(
+                "Stochastic training did not end at its most likely weights, so those were kept "
+                "instead. Persistent chains, more sweeps or a lower learning_rate may do better.",
+                ConvergenceWarning,
+            )
+    outcome = Convergence(converged, schedule.n_epochs)
     return Fit(weights, np.array(trace), weakest_kind(list(kinds)), outcome)

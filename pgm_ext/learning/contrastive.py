@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from pgm_ext.learning.em import Fit
 from pgm_ext.learning.estimator import GradientEstimator
 from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, Weights
 
+# Tuned to data with two to five modes. A jump costs about five steps.
+_LONGEST_WAIT = 128  # steps between jumps
+_SHORTEST_WAIT = {True: 8, False: 2}  # by persistence: other chains forget a jump after its step
+_IMBALANCE = 0.5  # nats
+
 
 @dataclass(eq=False)
 class ContrastiveDivergence(GradientEstimator):
@@ -19,7 +25,8 @@ class ContrastiveDivergence(GradientEstimator):
 
     CD-k starts the sweeps at the data (Hinton, 2002), which is quick but biased. Persistent chains
     go on from where they stopped (Tieleman, 2008), and so approach the true gradient as the rate
-    falls. An option left at None is chosen by the model, from the size of the data.
+    falls. Gibbs sweeps do not cross between distant modes, so now and then the chains are also
+    offered a jump. An option left at None is chosen by the model, from the size of the data.
 
     Parameters
     ----------
@@ -62,8 +69,24 @@ class ContrastiveDivergence(GradientEstimator):
         return self.climb_minibatches(task, batches, objective, rng, self.fast_weights)
 
 
+class _Chains(NamedTuple):
+    """Any persistent chains, the steps between jumps, and the steps until the next."""
+
+    states: Any = None
+    wait: int = _LONGEST_WAIT
+    left: int = _LONGEST_WAIT
+
+
 def _contrast(
     task: GradientTask[Batch], k: int, persistent: bool, batch: Batch, step: Step
 ) -> Gradient:
-    chains = step.state if persistent else None
-    return task.contrast(step.weights, batch, GibbsRun(step.shifted, k, chains, step.key))
+    """Take a step, with jumps that come oftener while they find the chains in the wrong modes."""
+    states, wait, left = step.state or _Chains()
+    found = task.contrast(
+        step.weights, batch, GibbsRun(step.shifted, k, states, step.key, not left)
+    )
+    if not left:
+        wait = wait // 4 if found.imbalance > _IMBALANCE else wait + 1 + wait // 8
+        left = wait = min(max(wait, _SHORTEST_WAIT[persistent]), _LONGEST_WAIT)
+    chains = _Chains(found.state if persistent else None, wait, left - 1)
+    return Gradient(found.values, found.objective, found.kind, chains)

@@ -19,6 +19,8 @@ from pgm_ext.learning.em import Fit
 from pgm_ext.learning.fields.problem import FieldProblem
 from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
 
+_FEWEST_CHECKED_STEPS = 2000  # a shorter run that was asked for would be slowed by its check
+
 
 @dataclass(eq=False, kw_only=True)
 class GradientEstimator(BaseParameterEstimator, ABC):
@@ -46,6 +48,7 @@ class GradientEstimator(BaseParameterEstimator, ABC):
     n_jobs: int | None = None
     show_progress: bool = True
 
+    _tunes_penalty: ClassVar[bool] = True
     _tags: ClassVar[dict[str, Any]] = {
         "supported_model_types": (DiscreteMarkovNetwork,),
         "supports_latent_variables": True,
@@ -113,19 +116,27 @@ class GradientEstimator(BaseParameterEstimator, ABC):
             self.batch_size or default.batch_size,
             self.learning_rate or default.learning_rate,
         )
+        n_steps = schedule.n_epochs * sum(map(task.size, batches)) / schedule.batch_size
         return climb_stochastic(
             task,
             batches,
             objective,
             schedule,
             rng,
-            penalty=self._penalty(task),
+            penalty=self._penalty(task, batches, rng),
             fast_weights=fast_weights,
+            checked=self.n_epochs is None or n_steps >= _FEWEST_CHECKED_STEPS,
             n_jobs=self.n_jobs,
         )
 
-    def _penalty(self, task: GradientTask[Batch]) -> float:
-        return task.penalty if self.penalty is None else self.penalty
+    def _penalty(
+        self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
+    ) -> float:
+        if self.penalty is not None:
+            return self.penalty
+        # Whoever sets the length of a run has not asked for trial runs as well.
+        tuned = self._tunes_penalty and self.n_epochs is None
+        return task.choose_penalty(batches, rng) if tuned else task.penalty
 
 
 @dataclass(eq=False, kw_only=True)
@@ -165,9 +176,10 @@ class DeterministicEstimator(GradientEstimator):
             self.total(task, batches, rng),
             task.initial(batches, rng),
             sum(map(task.size, batches)) or 1,
-            penalty=self._penalty(task),
+            penalty=self._penalty(task, batches, rng),
             max_iter=self.max_iter,
             tol=self.tol,
+            n_exempt=task.n_exempt,
         )
         warn_unconverged(fit.convergence, self.tol, type(self).__name__)
         return fit

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -72,6 +72,9 @@ class PseudoLikelihood(DeterministicEstimator):
     max_iter, tol, penalty, n_epochs, batch_size, learning_rate, n_jobs, show_progress
         As in `MaximumLikelihood`.
     """
+
+    # This objective hardly sees the masses of distant modes, so a strong penalty would set them.
+    _tunes_penalty: ClassVar[bool] = False
 
     def objective(self, task: GradientTask[Batch]) -> Objective[Batch]:
         """Return the log pseudo-likelihood of a batch."""

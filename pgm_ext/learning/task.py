@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pgm_ext._utils.types import Kind
 from pgm_ext.inference.solver import Expectations
+from pgm_ext.learning.annealing import LogPartition
 from pgm_ext.learning.em import EngineFactory
 
 Weights: TypeAlias = NDArray[Any]
@@ -29,12 +30,15 @@ class Gradient(NamedTuple):
         Its value, and whether that is exact.
     state
         What the next evaluation on this batch resumes from: beliefs, or Markov chains.
+    imbalance
+        After a jump, what `Proposal.jump` returned.
     """
 
     values: Weights
     objective: float = 0.0
     kind: Kind | None = "estimate"
     state: Any = None
+    imbalance: float = 0.0
 
 
 class GibbsRun(NamedTuple):
@@ -50,12 +54,15 @@ class GibbsRun(NamedTuple):
         The `state` of the last `Gradient`, or None to start at the data.
     key
         The key of a stream of random numbers, or the seed of a generator.
+    jump
+        Whether to offer the chains a jump between modes first.
     """
 
     weights: Weights
     n_sweeps: int
     chains: Any
     key: int
+    jump: bool = False
 
 
 class Schedule(NamedTuple):
@@ -81,11 +88,17 @@ class GradientTask(ABC, Generic[Batch]):
     penalty
         The default precision of the Gaussian prior on the weights. Its mean is zero, so zero
         should stand for a sensible model.
+    n_exempt
+        How many weights, at the end of the array, pay no penalty.
+    watched
+        Whether the task has a `likelihood`, by which stochastic runs are checked.
     """
 
     conditional: ClassVar[bool] = True
     minibatched: ClassVar[bool] = False
+    watched: ClassVar[bool] = False
     penalty: float = 0.0
+    n_exempt: int = 0
 
     @abstractmethod
     def size(self, batch: Batch) -> float:
@@ -141,6 +154,23 @@ class GradientTask(ABC, Generic[Batch]):
     def monitor(self, weights: Weights, batches: Sequence[Batch]) -> float | None:
         """Return an epoch's entry in the trace; None stands for the mean objective of its steps."""
         return None
+
+    def choose_penalty(self, batches: Sequence[Batch], rng: np.random.Generator) -> float:
+        """Return the penalty for these data, where the estimator leaves it open."""
+        return self.penalty
+
+    def likelihood(
+        self, weights: Weights, batches: Sequence[Batch], rng: np.random.Generator, careful: bool
+    ) -> LogPartition | None:
+        """Estimate some fixed rows' mean log-likelihood, or return None if that is too costly.
+
+        Unless `careful`, it should take no longer than a few dozen steps.
+        """
+        return None
+
+    def rivals(self, batches: Sequence[Batch], penalty: float) -> list[Weights]:
+        """Return cheap estimates that a stochastic run must not end below, besides zero."""
+        return []
 
     def _refuse(self, estimator: str) -> NoReturn:
         raise TypeError(f"{estimator} cannot fit this model; choose another estimator.")

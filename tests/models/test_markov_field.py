@@ -168,7 +168,7 @@ def test_large_fields_say_that_they_approximate(monkeypatch, grid_data):
     with pytest.warns(ApproximationWarning, match="standard error"):
         assert model.score(test) == pytest.approx(best, abs=0.05)
     with pytest.warns(ApproximationWarning, match="annealed"):
-        assert_allclose(model.sample(1000, n_sweeps=50).mean(), train.mean(), atol=0.06)
+        assert_allclose(model.sample(4000, n_sweeps=50).mean(), train.mean(), atol=0.04)
 
 
 def test_zeros():

@@ -56,6 +56,10 @@ class Design:
         self._transposes = [m.T.tocsr() for m in (self._features, self._effects, self._hosts)]
         self._cuts = [len(self.names), len(self.names) + len(self._entries)]
         self.n_weights = self._cuts[1] + graph.n_states
+        # The free parameters beyond those of independent variables.
+        main = np.add.reduceat(graph.cardinalities[graph.scopes] - 1, graph.scope_offsets[:-1])
+        beyond = np.diff(graph.table_offsets) - 1 - main
+        self.n_interactions = len(self.names) + int(beyond[full].sum())
 
     def log_values(self, weights: FloatArray) -> FloatArray:
         """Return the log tables."""

@@ -15,7 +15,7 @@ from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.factors import LogLinearFactor
 from pgm_ext.learning.fields.design import Design, Feature, empty_graph
 from pgm_ext.learning.fields.training import FieldTask, collapse, split_rows, state_frequencies
-from pgm_ext.networks.domain import Domain, state_order
+from pgm_ext.networks.domain import Domain, factor_order, has_names
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
 
@@ -71,7 +71,7 @@ class FieldProblem:
         graph = empty_graph(
             self.schema.cardinalities, [[positions[v] for v in scope] for scope in scopes.values()]
         )
-        rows = collapse(graph, codes, as_row_weights(sample_weight, len(codes)))
+        rows = collapse(graph, codes, as_row_weights(sample_weight, data))
         states = dict(zip(self.schema.columns, self.schema.states, strict=True))
         design = Design(graph, list(_features(templates, scopes, states)), state_frequencies(rows))
         self.task = FieldTask(design, rows.codes.max(axis=0) < 0)
@@ -103,6 +103,11 @@ def model_columns(data: TableLike, variables: Sequence[Variable], optional: Any)
             )
     wanted = set(variables)
     return frame.iloc[:, [place for place, name in enumerate(frame) if name in wanted]]
+
+
+def given_names(factor: DiscreteFactor) -> dict[Variable, list[State]]:
+    """Return the state names of those variables for which a factor was given any."""
+    return {v: states for v, states in factor.state_names.items() if has_names(factor, v)}
 
 
 def _scopes(model: Any) -> dict[frozenset[Variable], tuple[Variable, ...]]:
@@ -177,12 +182,13 @@ def _features(
         if not isinstance(factor, LogLinearFactor) or key not in scopes:
             continue
         axes = [factor.variables.index(variable) for variable in scopes[key]]
-        orders = np.ix_(*(_order(v, factor.state_names[v], states[v]) for v in scopes[key]))
+        orders = np.ix_(*(_order(factor, v, states[v]) for v in scopes[key]))
         for name, table in factor.features.items():
             yield Feature(name, places[key], table.transpose(axes)[orders])
 
 
-def _order(variable: Variable, given: Sequence[State], known: Sequence[State]) -> list[int]:
+def _order(factor: DiscreteFactor, variable: Variable, known: Sequence[State]) -> list[int]:
+    given = factor.state_names[variable]
     if _is_unnamed(given) and len(given) == len(known) and set(given) != set(known):
         return list(range(len(known)))
-    return state_order(variable, given, known)
+    return factor_order(factor, variable, known)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,22 @@ import numpy as np
 from pgm_ext._kernels import fields
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.em import EngineFactory, weakest_kind
+from pgm_ext.learning.annealing import LogPartition, annealed_log_partition, rough_log_partition
+from pgm_ext.learning.ascent import climb_lbfgs
+from pgm_ext.learning.em import EngineFactory, add_statistics, weakest_kind
 from pgm_ext.learning.fields.design import Design
+from pgm_ext.learning.fields.path import FieldPath
 from pgm_ext.learning.fields.stacks import Network, Stack, incomplete_rows, split_items
+from pgm_ext.learning.jumps import MOST_ANCHORS
+from pgm_ext.learning.penalty import best_penalty, deal, folds_needed
 from pgm_ext.learning.task import GibbsRun, Gradient, GradientTask, Schedule, Weights
 from pgm_ext.networks.graph import FactorGraph
 
+_MOST_STACKED_ENTRIES = 2e6  # over missing cells, if they are summed again and again
 _BATCH_WORK = 2**21  # rows times edges
 _MONITORED_ROWS = 256
+_MOST_WATCHED_WORK = 1e8  # clique entries in one exact sum for a checkpoint
+_QUICK_ITERATIONS, _QUICK_TOL = 60, 1e-3  # of a pseudo-likelihood fit that is only compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +96,16 @@ def split_rows(rows: Rows) -> list[Rows]:
     return [Rows(rows.graph, rows.codes[part], rows.shares[part]) for part in parts]
 
 
+def are_summable(batches: Sequence[Rows], most_work: float) -> bool:
+    """Say whether exact sums over the missing cells take at most so many clique entries."""
+    stacker = fields.Stacker(batches[0].graph)
+    sizes = (stacker.measure(rows.codes, incomplete_rows(rows.codes)).sum() for rows in batches)
+    if sum(sizes) > _MOST_STACKED_ENTRIES:
+        return False
+    work = accumulate(stack.network.tree.work for rows in batches for stack in rows.gaps)
+    return all(total <= most_work for total in work)
+
+
 def state_frequencies(rows: Rows) -> FloatArray:
     """Return each state's frequency among its variable's cells, with half a row added to each."""
     graph, observed = rows.graph, rows.codes >= 0
@@ -115,6 +134,7 @@ class FieldTask(GradientTask[Rows]):
     """The statistics are the counts of table entries, pulled back to the weights of a `Design`."""
 
     conditional = False
+    watched = True
     penalty = 0.1
 
     def __init__(self, design: Design, hidden: BoolArray) -> None:
@@ -214,21 +234,92 @@ class FieldTask(GradientTask[Rows]):
         gradient = np.zeros(len(logs))
         fields.count(self.graph, rows, batch.shares, gradient)
         chains = rows if run.chains is None else run.chains
+        imbalance = 0.0
+        if run.jump:
+            rng = np.random.default_rng(run.key)
+            proposal = FieldPath(self.graph, logs).proposal(rows[:MOST_ANCHORS], rng)
+            imbalance = proposal.jump(chains, rng)
         logs = logs if run.weights is weights else self.design.log_values(run.weights)
         fields.sweep(self.graph, logs, chains, None, run.n_sweeps, run.key)
         shares = np.full(len(chains), -self.size(batch) / len(chains))
         fields.count(self.graph, chains, shares, gradient)
-        return Gradient(self.design.pull_back(gradient), 0.0, "estimate", chains)
+        return Gradient(self.design.pull_back(gradient), 0.0, "estimate", chains, imbalance)
 
     def monitor(self, weights: Weights, batches: Sequence[Rows]) -> float:
         """Return the log pseudo-likelihood of some rows, with the latest draws in their gaps."""
         assert self._pool is not None
-        ends, logs = self._pool.shares.cumsum(), self.design.log_values(weights)
-        marks = (np.arange(_MONITORED_ROWS) + 0.5) * ends[-1] / _MONITORED_ROWS
-        chosen, counts = np.unique(np.searchsorted(ends, marks), return_counts=True)
+        logs, (chosen, shares) = self.design.log_values(weights), _monitored(self._pool)
         rows = self._pool.drawn[chosen]
-        cells = fields.distinct_cells(self.graph, rows, counts / _MONITORED_ROWS)
+        cells = fields.distinct_cells(self.graph, rows, shares)
         return fields.pseudo_likelihood(self.graph, logs, rows, *cells, np.zeros(len(logs)))
+
+    def likelihood(
+        self, weights: Weights, batches: Sequence[Rows], rng: np.random.Generator, careful: bool
+    ) -> LogPartition | None:
+        """Sum out the monitored rows' gaps exactly, if that is affordable."""
+        assert self._pool is not None
+        logs, (chosen, shares) = self.design.log_values(weights), _monitored(self._pool)
+        rows, path = Rows(self.graph, self._pool.codes[chosen], shares), FieldPath(self.graph, logs)
+        if not are_summable([rows], _MOST_WATCHED_WORK):
+            return None
+        if not careful:
+            free = rough_log_partition(path, self._pool.drawn, rng)
+        elif self.network.tree.fits and self.network.tree.work <= _MOST_WATCHED_WORK:
+            free = LogPartition(self.network.expect(logs, None).log_partition or 0.0)
+        else:
+            free = annealed_log_partition(path, rng)
+        clamped = self.clamped(weights, rows, None, None).log_partition or 0.0
+        return free._replace(value=clamped - free.value)
+
+    def rivals(self, batches: Sequence[Rows], penalty: float) -> list[Weights]:
+        """Return the pseudo-likelihood's estimate, where the rows are complete."""
+        if any(batch.codes.min() < 0 for batch in batches):
+            return []
+        return [self._quick_fit(batches, penalty, np.zeros(self.design.n_weights))]
+
+    def choose_penalty(self, batches: Sequence[Rows], rng: np.random.Generator) -> float:
+        """Cross-validate the pseudo-likelihood, with any gaps filled independently."""
+        shares = np.concatenate([batch.shares for batch in batches])
+        n_folds = folds_needed(self.design.n_interactions, shares.sum())
+        if not n_folds or self.hidden.any():  # filled at random, a hidden variable is worthless
+            return self.penalty
+        codes = np.concatenate([batch.codes for batch in batches])
+        for variable in np.flatnonzero((codes < 0).any(axis=0)):
+            column = codes[:, variable]
+            column[column < 0] = rng.choice(column[column >= 0], np.count_nonzero(column < 0))
+        splits = [
+            [Rows(self.graph, codes[part > 0], part[part > 0]) for part in (shares - held, held)]
+            for held in deal(shares, rng)[:n_folds]
+            if held.any() and (shares > held).any()
+        ]
+        fits = [np.zeros(self.design.n_weights)] * len(splits)
+
+        def score(penalty: float) -> float:
+            total = 0.0
+            for fold, (train, held) in enumerate(splits):
+                fits[fold] = self._quick_fit([train], penalty, fits[fold])
+                total += self.pseudo_likelihood(fits[fold], held, None).objective
+            return total
+
+        return best_penalty(score, self.penalty, shares.sum())
+
+    def _quick_fit(self, batches: Sequence[Rows], penalty: float, start: Weights) -> Weights:
+        def total(weights: Weights) -> Gradient:
+            parts = [self.pseudo_likelihood(weights, batch, None)[:2] for batch in batches]
+            return Gradient(*add_statistics(parts))
+
+        n_rows = sum(map(self.size, batches))
+        return climb_lbfgs(
+            total, start, n_rows, penalty=penalty, max_iter=_QUICK_ITERATIONS, tol=_QUICK_TOL
+        ).parameters
+
+
+def _monitored(rows: Rows) -> tuple[IntArray, FloatArray]:
+    """Return some rows that are spread evenly over all, and their shares, which sum to 1."""
+    ends = rows.shares.cumsum()
+    marks = (np.arange(_MONITORED_ROWS) + 0.5) * ends[-1] / _MONITORED_ROWS
+    chosen, counts = np.unique(np.searchsorted(ends, marks), return_counts=True)
+    return chosen, counts / _MONITORED_ROWS
 
 
 class _Steps(Sequence[Mapping[int, Rows]]):

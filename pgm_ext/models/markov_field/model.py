@@ -13,31 +13,35 @@ from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteMarkovNetwork
 from sklearn.exceptions import NotFittedError
 
-from pgm_ext._kernels import fields
 from pgm_ext._utils.checks import check_count, check_memory
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Schema, TableLike
 from pgm_ext._utils.types import IntArray, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
-from pgm_ext.factors import LogLinearFactor
+from pgm_ext.factors import LogLinearFactor, named_factor
 from pgm_ext.learning.annealing import LogPartition, warn_estimated
 from pgm_ext.learning.contrastive import ContrastiveDivergence
+from pgm_ext.learning.draws import Draws
 from pgm_ext.learning.em import EngineFactory, check_engine
 from pgm_ext.learning.estimator import GradientEstimator, check_estimator
-from pgm_ext.learning.fields.problem import FieldProblem, model_columns
-from pgm_ext.learning.fields.stacks import incomplete_rows
-from pgm_ext.learning.fields.training import collapse
+from pgm_ext.learning.fields.problem import (
+    FieldParameters,
+    FieldProblem,
+    given_names,
+    model_columns,
+)
+from pgm_ext.learning.fields.training import are_summable, collapse
 from pgm_ext.learning.likelihood import MaximumLikelihood
 from pgm_ext.models.markov_field import sums
+from pgm_ext.networks.domain import has_names
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
 
-# What one iteration of the default, exact fit may take: clique entries, and entries of stacks.
-_MOST_EXACT_WORK, _MOST_STACKED_ENTRIES = 3e7, 2e6
+_MOST_EXACT_WORK = 3e7  # clique entries in one iteration of the default, exact fit
 
 
-class MarkovRandomField(DiscreteMarkovNetwork):
+class MarkovRandomField(Draws, DiscreteMarkovNetwork):
     """A Markov network that learns its factors from a frame, with a column per variable.
 
     Each edge or clique gets a full table, unless a `LogLinearFactor` over it has been added. Once
@@ -52,17 +56,18 @@ class MarkovRandomField(DiscreteMarkovNetwork):
     state_names
         The states of some variables, where the data may not show them all.
     seed
-        The source of the randomness in `fit`, and in estimates of log Z.
+        The source of the randomness in `fit`, in estimates of log Z and in `sample`.
 
     Attributes
     ----------
     parameters_, weights_
-        The fitted tables as arrays, and the weight of each named feature.
+        The fitted tables as arrays, and the weight of each named feature. They are a record that
+        cannot be assigned: the model is its `factors`.
     estimator_
         The estimator that was used.
     trace_, converged_
         The objective per row after each iteration of L-BFGS, or the log pseudo-likelihood of some
-        rows after each epoch; and whether any tolerance was met.
+        rows after each epoch; and whether that levelled off, at the most likely weights of the run.
 
     Examples
     --------
@@ -122,16 +127,27 @@ class MarkovRandomField(DiscreteMarkovNetwork):
         for factor in factors:
             if not isinstance(factor, DiscreteFactor):
                 raise TypeError(f"A factor must be a DiscreteFactor, not {factor!r}.")
+        tables = [self._table(factor) for factor in factors]
         for factor in factors:
             self._join(factor.variables)
             self.templates.append(factor.copy())
-            self.factors.append(
-                factor.to_factor() if isinstance(factor, LogLinearFactor) else factor
-            )
+        self.factors.extend(tables)
+
+    def _table(self, factor: DiscreteFactor) -> DiscreteFactor:
+        """Return a plain factor, under the declared states of variables that it leaves unnamed."""
+        table = factor.to_factor() if isinstance(factor, LogLinearFactor) else factor
+        declared = {
+            v: list(self.state_names[v])
+            for v, size in zip(table.variables, table.cardinality, strict=True)
+            if not has_names(table, v) and len(self.state_names.get(v, ())) == size
+        }
+        if all(repr(states) == repr(table.state_names[v]) for v, states in declared.items()):
+            return table
+        return named_factor(table.variables, table.values, given_names(table) | declared)
 
     def remove_factors(self, *factors: DiscreteFactor) -> None:
         """Remove factors, and the features of any scope that is left without one."""
-        super().remove_factors(*factors)
+        super().remove_factors(*map(self._table, factors))
         scopes = {frozenset(factor.variables) for factor in self.factors}
         self.templates = [t for t in self.templates if frozenset(t.variables) in scopes]
 
@@ -152,7 +168,7 @@ class MarkovRandomField(DiscreteMarkovNetwork):
             By default exact `MaximumLikelihood`. Where that would be slow it is persistent
             `ContrastiveDivergence`, with an `ApproximationWarning`.
         sample_weight
-            How many times each row counts.
+            How many times each row counts. A Series is matched to the frame by its index.
         """
         check_estimator(estimator)
         if unknown := [v for v in (*self.latents, *self.state_names) if v not in self]:
@@ -160,11 +176,19 @@ class MarkovRandomField(DiscreteMarkovNetwork):
         problem = FieldProblem(self, data, sample_weight)
         estimator = estimator or _default_estimator(problem)
         fit = estimator.run(problem.task, problem.batches, self.seed)
-        self.parameters_ = problem.parameters(fit.parameters)
+        vars(self)["parameters_"] = problem.parameters(fit.parameters)
+        self._restart_draws()
         self.factors = self.parameters_.to_factors()
         self.estimator_, self.trace_ = estimator, fit.trace
         self.converged_ = fit.convergence.converged
         return self
+
+    @property
+    def parameters_(self) -> FieldParameters:
+        """The tables as they were fitted."""
+        if "parameters_" not in vars(self):
+            raise NotFittedError("This MarkovRandomField is not fitted; call fit first.")
+        return vars(self)["parameters_"]  # type: ignore[no-any-return]
 
     @property
     def weights_(self) -> dict[Hashable, float]:
@@ -208,7 +232,7 @@ class MarkovRandomField(DiscreteMarkovNetwork):
         self,
         n_samples: int = 1,
         *,
-        seed: Seed = 0,
+        seed: Seed = None,
         include_latents: bool = False,
         n_sweeps: int = 500,
         n_jobs: int | None = None,
@@ -216,13 +240,13 @@ class MarkovRandomField(DiscreteMarkovNetwork):
         """Return independent rows of state names.
 
         They are exact if log Z is. Otherwise each ends a chain annealed over `n_sweeps` sweeps, and
-        there is an `ApproximationWarning`.
+        there is an `ApproximationWarning`. A `seed` repeats a draw; calls without one differ.
         """
         check_count(n_samples, "n_samples")
         check_count(n_sweeps, "n_sweeps")
-        check_memory(16 * n_samples * len(self), f"{n_samples:,} samples")
+        check_memory(32 * n_samples * len(self), f"{n_samples:,} samples")
         tables = self._tables()
-        states = sums.draw_states(tables, n_samples, n_sweeps, np.random.default_rng(seed), n_jobs)
+        states = sums.draw_states(tables, n_samples, n_sweeps, self._generator(seed), n_jobs)
         frame = self._schema(tables).decode(states)
         return frame.iloc[:, [include_latents or name not in self.latents for name in frame]]
 
@@ -310,21 +334,11 @@ def _default_estimator(problem: FieldProblem) -> GradientEstimator:
         "is an approximation by persistent ContrastiveDivergence.",
         ApproximationWarning,
     )
-    return ContrastiveDivergence(fast_weights=True)
+    return ContrastiveDivergence(persistent=True)
 
 
 def _is_affordable(problem: FieldProblem) -> bool:
     """Say whether one exact evaluation of the likelihood takes well under a second."""
-    tree, stacker = problem.task.network.tree, fields.Stacker(problem.task.graph)
-    if not tree.fits or tree.work > _MOST_EXACT_WORK:
-        return False
-    sizes = (stacker.measure(b.codes, incomplete_rows(b.codes)).sum() for b in problem.batches)
-    if sum(sizes) > _MOST_STACKED_ENTRIES:
-        return False
-    work = tree.work
-    for batch in problem.batches:
-        for stack in batch.gaps:
-            work += stack.network.tree.work
-            if work > _MOST_EXACT_WORK:
-                return False
-    return True
+    tree = problem.task.network.tree
+    spare = _MOST_EXACT_WORK - tree.work
+    return tree.fits and spare >= 0 and are_summable(problem.batches, spare)

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from pgm_ext._kernels import fields
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.types import IntArray
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference import AutoInference, Gibbs
 from pgm_ext.inference.sampling import SamplingSolver
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.learning.annealing import LogPartition, annealed_samples, estimate_log_partition
 from pgm_ext.learning.em import EngineFactory
+from pgm_ext.learning.fields.path import FieldPath
 from pgm_ext.learning.fields.stacks import Stack, incomplete_rows, split_items
 from pgm_ext.learning.fields.training import Rows
 from pgm_ext.networks.evidence import Evidence
@@ -23,28 +23,6 @@ from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
 
 _MOST_WORK = 2e9  # clique entries in one exact run
-_SOFT_ZERO = 20.0  # how far, in nats, a zero lies below the other entries until the last step
-
-
-class FieldPath:
-    """From the uniform distribution to a network's, through powers of its factors."""
-
-    def __init__(self, graph: FactorGraph) -> None:
-        self.graph, logs = graph, graph.log_values
-        self.softened = np.maximum(logs, logs[logs > -np.inf].min(initial=0) - _SOFT_ZERO)
-        self.cost = 8.0 * len(graph.scopes) + 20 * graph.n_variables
-
-    def start(self, n_chains: int, rng: np.random.Generator) -> tuple[IntArray, float]:
-        """Draw uniform states."""
-        sizes = self.graph.cardinalities
-        return rng.integers(sizes, size=(n_chains, len(sizes))), float(np.log(sizes).sum())
-
-    def advance(self, states: IntArray, before: float, beta: float, key: int) -> FloatArray:
-        """Reweigh the states, and sweep them."""
-        logs = self.graph.log_values if beta == 1 else beta * self.softened
-        gain = fields.log_weights(self.graph, logs - before * self.softened, states)
-        fields.sweep(self.graph, logs, states, None, 1, key)
-        return gain
 
 
 def _affordable_tree(graph: FactorGraph) -> JunctionTree | None:
@@ -58,7 +36,7 @@ def log_partition(
     """Return log Z by a junction tree, unless that is too large or `n_sweeps` is given."""
     if n_sweeps is None and (tree := _affordable_tree(graph)):
         return LogPartition(tree.log_partition())
-    return estimate_log_partition(FieldPath(graph), n_sweeps, rng, n_jobs)
+    return estimate_log_partition(FieldPath(graph, graph.log_values), n_sweeps, rng, n_jobs)
 
 
 def clamped_log_partition(rows: Rows, rng: np.random.Generator, n_jobs: int | None) -> LogPartition:
@@ -103,7 +81,8 @@ def draw_states(
     if tree := _affordable_tree(graph):
         return tree.sample(n_samples, draw_key(rng))
     if not graph.has_zeros.any():
-        return annealed_samples(FieldPath(graph), n_samples, n_sweeps, rng, n_jobs)
+        path = FieldPath(graph, graph.log_values)
+        return annealed_samples(path, n_samples, n_sweeps, rng, n_jobs)
     # Zeros can trap a chain that moves one variable at a time; the engine moves blocks.
     warn("The model is too large to sample exactly; these are Gibbs samples.", ApproximationWarning)
     solver = Gibbs(tables, burn_in=n_sweeps, seed=rng, n_jobs=n_jobs).solver

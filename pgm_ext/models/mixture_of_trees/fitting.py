@@ -1,8 +1,8 @@
-"""The choices around EM that held-out rows make: smoothing, the start and the mixture's size."""
+"""The choices around EM that held-out rows make: smoothing, sparsity, the start and the size."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,17 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.learning.em import ExpectationMaximization, Fit
 from pgm_ext.learning.pair_counts import PairCounter
+from pgm_ext.learning.penalty import N_FOLDS
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters
-from pgm_ext.models.mixture_of_trees.rows import N_FOLDS, Rows, distinct_rows, join, subsample
+from pgm_ext.models.mixture_of_trees.rows import Rows, distinct_rows, join, subsample
 from pgm_ext.models.mixture_of_trees.training import INITS, MixtureTask, Smoothing
 
 AUTO_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 _SHRINKAGES = (0.0, 2.0, 5.0, 12.0, 30.0, 70.0, 150.0, 300.0, 700.0)
 _UNIFORMS = (0.01, 0.1, 1.0, 4.0, 16.0)
+# In nats per parameter; the best of many chance edges gains about ten. The first forbids all edges.
+_EDGE_PENALTIES = (1e9, 16.0, 8.0, 4.0, 2.0)
 _FIRST_GUESS = Smoothing(12.0, 1.0)
 # EM goes on to fit the rows more closely than trees on fixed clusters do, and so needs more.
 _EM_ALLOWANCE = 1.5
@@ -28,6 +31,7 @@ _SEARCH_BUDGET, _STEP_OVERHEAD = 1.2e8, 1e5
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 30
 _TOL_PER_COLUMN, _SMALLEST_TOL = 2e-5, 1e-4
 _PILOT_ITERATIONS = 30
+_N_ERRORS = 1.5  # by which whole trees must lead forests that cross-validation preferred
 _FEW_STARTS, _MANY_STARTS = 3, 16
 _SMALL_FIT, _LARGE_TABLE = 2**19, 2**22  # in indicators over all components, and in cells
 _ROWS_PER_BATCH, _MOST_BATCHES, _MOST_MOMENTS = 4096, 8, 2**22
@@ -139,12 +143,24 @@ def _tune(
         len(folds) if effort.thorough and None in (settings.shrinkage, settings.uniform) else 1
     )
     trials = [_trial(task, folds, index, rng) for index in range(n_trials)]
-    smoothing = _choose_smoothing(task, trials if can_hold_out else [], settings)
-    init, first = settings.init, trials[0]
-    if init is None and task.n_components > 1 and can_hold_out and effort.thorough:
-        init = _choose_init(task.smoothed(first.moments, smoothing), first, effort, rng)
+    first, judges = trials[0], trials if can_hold_out else []
+    task = replace(task, init=settings.init or "clusters")
+    is_open = task.n_components > 1 and can_hold_out and effort.thorough and settings.init is None
+    smoothing = _choose_smoothing(task, judges, settings)
+    inits = INITS if is_open else [task.init]
+    may_prune = settings.penalty is None and None in (settings.shrinkage, settings.uniform)
+    sparser = _sparser(task, judges, smoothing, settings) if may_prune else None
+    pilot, weights = partial(_pilot, trial=first, effort=effort, rng=rng), first.held.weights
+    whole = None
+    if is_open or (sparser and task.n_components > 1):
+        pilots = {init: pilot(replace(task, init=init), smoothing) for init in inits}
+        task = replace(task, init=max(pilots, key=lambda init: weights @ pilots[init]))
+        whole = pilots[task.init]
+    # Fixed clusters can hide edges that EM finds, as those of an exclusive or.
+    if sparser and (whole is None or not _is_gain(whole - pilot(*sparser), weights)):
+        task, smoothing = sparser
     moments = first.moments + task.moments(first.clusters, first.held)[0]
-    return replace(task.smoothed(moments, smoothing), init=init or "clusters"), smoothing
+    return task.smoothed(moments, smoothing), smoothing
 
 
 def _trial(task: MixtureTask, folds: list[Rows], index: int, rng: np.random.Generator) -> _Trial:
@@ -153,16 +169,32 @@ def _trial(task: MixtureTask, folds: list[Rows], index: int, rng: np.random.Gene
     return _Trial(train, folds[index], clusters, task.moments(clusters, train)[0])
 
 
+def _cross_validate(task: MixtureTask, trials: list[_Trial], smoothing: Smoothing) -> float:
+    """Return the held-out log-likelihood of trees that are grown on fixed clusters."""
+    fits = (task.smoothed(t.moments, smoothing).maximize(None, t.moments) for t in trials)
+    return sum(map(_log_likelihood, fits, (trial.held for trial in trials)))
+
+
+def _sparser(
+    task: MixtureTask, trials: list[_Trial], smoothing: Smoothing, settings: Settings
+) -> tuple[MixtureTask, Smoothing] | None:
+    """Return the best penalty on edges with its own smoothing, if that beats whole trees."""
+    # Whole trees ask for smoothing that would hide what chance edges cost, so judge without it.
+    tasks = [task, *(replace(task, penalty=value) for value in _EDGE_PENALTIES)]
+    best = max(tasks, key=lambda each: _cross_validate(each, trials, _FIRST_GUESS))
+    if best is task:
+        return None
+    own = _choose_smoothing(best, trials, settings)
+    wins = _cross_validate(best, trials, own) > _cross_validate(task, trials, smoothing)
+    return (best, own) if wins else None
+
+
 def _choose_smoothing(task: MixtureTask, trials: list[_Trial], settings: Settings) -> Smoothing:
-    """Cross-validate trees that are grown on fixed clusters."""
+    """Cross-validate each kind of imaginary row in turn."""
 
     @cache
     def score(shrinkage: float, uniform: float) -> float:
-        total = 0.0
-        for trial in trials:
-            smoothed = task.smoothed(trial.moments, Smoothing(shrinkage, uniform))
-            total += _log_likelihood(smoothed.maximize(None, trial.moments), trial.held)
-        return total
+        return _cross_validate(task, trials, Smoothing(shrinkage, uniform))
 
     shrinkage = _FIRST_GUESS.shrinkage if settings.shrinkage is None else settings.shrinkage
     uniform = settings.uniform or _FIRST_GUESS.uniform
@@ -184,18 +216,23 @@ def _climb(ladder: tuple[float, ...], start: float, score: Callable[[float], flo
     return ladder[place]
 
 
-def _choose_init(
-    task: MixtureTask, trial: _Trial, effort: _Effort, rng: np.random.Generator
-) -> str:
-    """Run EM briefly from each kind of start, and compare on the trial's held-out rows."""
+def _pilot(
+    task: MixtureTask,
+    smoothing: Smoothing,
+    trial: _Trial,
+    effort: _Effort,
+    rng: np.random.Generator,
+) -> FloatArray:
+    """Run EM briefly, and return the log-likelihood of each of the trial's held-out rows."""
     estimator = ExpectationMaximization(max_iter=_PILOT_ITERATIONS, tol=effort.tol)
+    task = replace(task.smoothed(trial.moments, smoothing), annealing_rounds=effort.trial_rounds)
+    # Random starts vary the most, so where they are cheap the best of several competes.
+    n_starts = _MANY_STARTS if task.init == "random" and effort.n_starts == _MANY_STARTS else 1
+    starts = (task.grow(trial.clusters, trial.train, rng) for _ in range(n_starts))
+    fits = (estimator.climb(task, [trial.train], start) for start in starts)
+    return max(fits, key=lambda fit: fit.trace[-1]).parameters.log_likelihoods(trial.held.codes)
 
-    def score(init: str) -> float:
-        # Random starts vary the most, so where they are cheap the best of several competes.
-        n_starts = effort.n_starts if init == "random" and effort.n_starts == _MANY_STARTS else 1
-        grow = replace(task, init=init, annealing_rounds=effort.trial_rounds).grow
-        starts = (grow(trial.clusters, trial.train, rng) for _ in range(n_starts))
-        fits = (estimator.climb(task, [trial.train], start) for start in starts)
-        return _log_likelihood(max(fits, key=lambda fit: fit.trace[-1]).parameters, trial.held)
 
-    return max(INITS, key=score)
+def _is_gain(differences: FloatArray, weights: FloatArray) -> bool:
+    """Say whether the rows' weighted sum of differences is above zero by more than chance."""
+    return bool(weights @ differences > _N_ERRORS * np.sqrt(weights @ differences**2))

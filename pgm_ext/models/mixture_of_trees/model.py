@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from pgmpy.models import DiscreteBayesianNetwork
 from sklearn.exceptions import NotFittedError
 
-from pgm_ext._utils.checks import check_choice, check_count, check_memory, check_number
+from pgm_ext._utils.checks import check_choice, check_count, check_memory, check_number, read_only
 from pgm_ext._utils.frames import TableLike, as_row_weights, encode_table
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import FloatArray, IntArray, Seed, Variable
 from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.learning.draws import Draws
 from pgm_ext.learning.em import ExpectationMaximization, check_em
 from pgm_ext.learning.trees import tree_network
 from pgm_ext.models.mixture_of_trees.fitting import Settings, fit_mixture, score_sizes
@@ -26,7 +27,7 @@ from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
 
 
-class MixtureOfTrees:
+class MixtureOfTrees(Draws):
     """A weighted sum of tree-shaped networks over a table's columns (Meilă and Jordan, 2000).
 
     Empty cells are summed out exactly, in fitting too. Engines accept a fitted mixture, and see the
@@ -45,12 +46,12 @@ class MixtureOfTrees:
         this many that are uniform. By default both are cross-validated.
     edge_penalty
         Leave out edges that gain less than this many nats per parameter, so that trees may be
-        forests.
+        forests. By default it is cross-validated, unless all the smoothing is given.
     init
         How EM starts: from a tree on each of some "clusters" of rows; from those, "annealed"; or
         from "random" trees. By default a trial on held-out rows decides.
     seed
-        The source of the starts and of the held-out rows.
+        The source of the starts, of the held-out rows and of samples.
 
     Attributes
     ----------
@@ -108,12 +109,12 @@ class MixtureOfTrees:
             Sets the restarts, stopping and workers. By default, the best of 16 starts on a
             small table, three on a larger one, and one on a very large one.
         sample_weight
-            How many times each row counts.
+            How many times each row counts. A Series is matched to the frame by its index.
         """
         _check_estimator(estimator)
         settings, size = self._settings(), _check_sizes(self.n_components)
         schema, codes = encode_table(frame)
-        rows = distinct_rows(codes, as_row_weights(sample_weight, len(codes)))
+        rows = distinct_rows(codes, as_row_weights(sample_weight, frame))
         rng, scores = np.random.default_rng(self.seed), {}
         with showing_progress(estimator is None or estimator.show_progress):
             if not isinstance(size, int):
@@ -124,6 +125,7 @@ class MixtureOfTrees:
         self.parameters_, self.trace_ = fit.parameters, fit.trace
         self.converged_, self.held_out_scores_ = fit.convergence.converged, scores
         self.shrinkage_, self.equivalent_sample_size_ = smoothing
+        self._restart_draws()
         return self
 
     @property
@@ -134,7 +136,7 @@ class MixtureOfTrees:
     @property
     def weights_(self) -> FloatArray:
         """The probability of each component."""
-        return self._fitted().weights.copy()
+        return read_only(self._fitted().weights.copy())
 
     @property
     def trees_(self) -> list[DiscreteBayesianNetwork]:
@@ -162,11 +164,14 @@ class MixtureOfTrees:
         return self.predict_proba(frame).argmax(axis=1)
 
     def sample(self, n_samples: int = 1, *, seed: Seed = None) -> pd.DataFrame:
-        """Return random rows, with the table's names and dtypes. `seed` defaults to the model's."""
+        """Return random rows, with the table's names and dtypes.
+
+        A `seed` repeats a draw; calls without one differ.
+        """
         mixture, n_samples = self._fitted(), check_count(n_samples, "n_samples")
-        check_memory(10 * n_samples * len(mixture.schema.columns), f"{n_samples:,} samples")
-        rng = np.random.default_rng(self.seed if seed is None else seed)
-        return mixture.schema.decode(mixture.draw(n_samples, rng))
+        n_bytes = n_samples * (18 * len(mixture.schema.columns) + 24)
+        check_memory(n_bytes, f"{n_samples:,} samples")
+        return mixture.schema.decode(mixture.draw(n_samples, self._generator(seed)))
 
     def query(
         self,

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgm_ext._kernels import dependency_trees
+from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import draw_key, offsets_of, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -50,6 +51,7 @@ class MixtureParameters:
 
     def log_joint(self, codes: Codes, log_evidence: FloatArray | None = None) -> FloatArray:
         """Return log P(row, component), (n_rows, K), with empty cells summed out."""
+        check_memory(24 * len(codes) * len(self.weights), f"The components of {len(codes):,} rows")
         trees = self.kernel(log_evidence)
         result = np.empty((len(codes), len(self.weights)))
         for rows in self.chunks(len(codes)):

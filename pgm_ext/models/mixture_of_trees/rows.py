@@ -7,12 +7,10 @@ import numpy as np
 
 from pgm_ext._utils.frames import Codes
 from pgm_ext._utils.types import FloatArray
-
-N_FOLDS = 5
+from pgm_ext.learning.penalty import deal
 
 _MOST_CELLS_TO_SORT = 2**24
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_INDICATORS = 20_000, 2**23
-_MOST_REPEATS = 10**6
 
 
 class Rows(NamedTuple):
@@ -30,8 +28,7 @@ class Rows(NamedTuple):
 
         No fold is empty, so there may be fewer than `N_FOLDS`.
         """
-        repeats = np.ceil(np.minimum(self.weights, _MOST_REPEATS)).astype(np.intp)
-        dealt = rng.multinomial(repeats, [1 / N_FOLDS] * N_FOLDS).T * (self.weights / repeats)
+        dealt = deal(self.weights, rng)
         return [Rows(self.codes[share > 0], share[share > 0]) for share in dealt if share.any()]
 
     def hold_out(self, rng: np.random.Generator) -> tuple["Rows", "Rows"]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from pgm_ext._kernels import dependency_trees
+from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import MISSING, Codes, Schema
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.solver import Expectations
@@ -119,6 +120,7 @@ class MixtureTask:
     def cluster(self, rows: Rows, rng: np.random.Generator) -> MixtureParameters:
         """Fit components without edges, which finds clusters far more surely than trees do."""
         counter, n = self.counter, len(self.schema.columns)
+        check_memory(32 * len(rows.codes) * self.n_components, f"{self.n_components:,} components")
         indicators = (rows.codes[:, counter.column_of] == counter.state_of).astype(float)
         shares = rng.dirichlet(np.ones(self.n_components), len(indicators))
         for _ in range(_CLUSTERING_STEPS):

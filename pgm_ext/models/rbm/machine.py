@@ -14,6 +14,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import TooLargeError
 from pgm_ext.learning.em import add_statistics
+from pgm_ext.learning.jumps import Proposal
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.tables import FactorTables
 
@@ -22,7 +23,8 @@ Reals: TypeAlias = NDArray[Any]
 
 _MOST_ENUMERATED_UNITS = 25
 _MOST_TERMS = 2**32  # states of the smaller layer times units of the larger
-_BLOCK_TERMS = 2**16
+_BLOCK_TERMS, _BLOCK_INPUTS = 2**16, 2**22
+_MEAN_FIELD_SWEEPS = 50
 
 
 class Moments(NamedTuple):
@@ -72,8 +74,19 @@ class Machine:
 
     def log_weights(self, visible: Reals) -> FloatArray:
         """Return log(Z P(v)) for each row: the negative of its free energy."""
-        experts = learning.softplus_sums(visible @ self.weights, self.hidden_bias)
-        return experts + visible @ self.visible_bias
+        logs = (visible @ self.visible_bias).astype(float)
+        step = max(_BLOCK_INPUTS // len(self.hidden_bias), 1)
+        for first in range(0, len(visible), step):
+            inputs = visible[first : first + step] @ self.weights
+            logs[first : first + step] += learning.softplus_sums(inputs, self.hidden_bias)
+        return logs
+
+    def mean_field(self, rows: Reals) -> Reals:
+        """Return the rows with each NaN replaced by its chance of being on, under mean field."""
+        gaps, filled = np.isnan(rows), np.nan_to_num(rows, nan=0.5)
+        for _ in range(_MEAN_FIELD_SWEEPS if gaps.any() else 0):
+            filled[gaps] = self.mirrored().hidden_chances(self.hidden_chances(filled))[gaps]
+        return filled
 
     def moments_given(self, visible: Reals, shares: Reals) -> Moments:
         """Return the moments given each row, summed with the weights `shares`."""
@@ -198,3 +211,46 @@ class MachinePath:
         np.matmul(hidden, machine.weights.T, out=states)
         learning.to_states(states, self.base + beta * shift, key + 2**63)
         return gain
+
+    def scatter(self, n_chains: int, rng: np.random.Generator) -> Reals:
+        """Draw half of the states from coin flips in each layer; the hidden coins vary in bias."""
+        n_visible, n_hidden = self.machine.weights.shape
+        hidden = rng.random((n_chains, n_hidden)) < rng.random((n_chains, 1))
+        states = self.machine.mirrored().draw_hidden(hidden.astype(self.base.dtype), draw_key(rng))
+        states[::2] = rng.random((len(states[::2]), n_visible)) < 0.5
+        return states
+
+    def sweep(self, states: Reals, n_sweeps: int, key: int) -> None:
+        """Redraw both layers."""
+        mirrored = self.machine.mirrored()
+        for first, second in (
+            np.random.default_rng(key).integers(2**63, size=(n_sweeps, 2)).tolist()
+        ):
+            states[:] = mirrored.draw_hidden(self.machine.draw_hidden(states, first), second)
+
+    def proposal(self, anchors: Reals, rng: np.random.Generator) -> Proposal:
+        """Return the mixture of P(v | h), with an h drawn at each anchor."""
+        return MachineProposal(self.machine, self.machine.draw_hidden(anchors, draw_key(rng)))
+
+
+class MachineProposal(Proposal):
+    """The mixture of P(v | h) over some `hidden` states."""
+
+    def __init__(self, machine: Machine, hidden: Reals) -> None:
+        self.machine, self.n_components = machine, len(hidden)
+        self.inputs = hidden @ machine.weights.T
+        self.log_normalisers = learning.softplus_sums(self.inputs, machine.visible_bias)
+
+    def draw_from(self, components: IntArray, rng: np.random.Generator) -> Reals:
+        """Draw the visible units."""
+        states = self.inputs[components]
+        learning.to_states(states, self.machine.visible_bias, draw_key(rng))
+        return states
+
+    def log_components(self, states: Reals) -> FloatArray:
+        """Return log P(v | h) for each pair."""
+        return states @ (self.inputs + self.machine.visible_bias).T - self.log_normalisers
+
+    def log_weights(self, states: Reals) -> FloatArray:
+        """Sum out the hidden layer."""
+        return self.machine.log_weights(states)

@@ -22,6 +22,7 @@ from pgm_ext.learning.annealing import (
     warn_estimated,
 )
 from pgm_ext.learning.contrastive import ContrastiveDivergence
+from pgm_ext.learning.draws import Draws
 from pgm_ext.learning.estimator import GradientEstimator, check_estimator
 from pgm_ext.models.rbm.machine import Enumeration, Machine, MachinePath, Reals
 from pgm_ext.models.rbm.rows import read_rows
@@ -32,7 +33,7 @@ from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
 
 _MOST_TERMS_PER_ROW = 2**22  # of an exact sum over one row's missing cells, in `transform`
-_MEAN_FIELD_SWEEPS = 50
+_ROWS_IN_CHECKS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class MachineParameters(Machine):
     columns: tuple[Variable, ...] | None = None
 
 
-class RestrictedBoltzmannMachine(ArrayNetwork):
+class RestrictedBoltzmannMachine(Draws, ArrayNetwork):
     """A product of experts over binary data, each expert a binary hidden unit (Hinton, 2002).
 
     P(v, h) ∝ exp(v · weights · h + visible_bias · v + hidden_bias · h). Once fitted it is a
@@ -58,15 +59,17 @@ class RestrictedBoltzmannMachine(ArrayNetwork):
     n_hidden
         The number of hidden units.
     seed
-        The source of the randomness in `fit`, and in estimates of log Z.
+        The source of the randomness in `fit`, in estimates of log Z and in `sample`.
 
     Attributes
     ----------
     weights, visible_bias, hidden_bias
-        (V, H), (V,) and (H,), held in `parameters_`.
+        (V, H), (V,) and (H,), held in `parameters_`. They are read-only, but another machine's
+        `parameters_` may be assigned.
     trace_, converged_
         After each epoch a rough estimate of the log pseudo-likelihood per row, or after each
-        iteration of L-BFGS its objective; and whether any tolerance was met.
+        iteration of L-BFGS its objective; and whether that levelled off, at the most likely
+        weights of the run.
 
     Examples
     --------
@@ -103,15 +106,15 @@ class RestrictedBoltzmannMachine(ArrayNetwork):
     def fit(self, X: Any, estimator: GradientEstimator | None = None) -> Self:
         """Learn the parameters afresh, and return the model.
 
-        The default estimator is ``ContrastiveDivergence(fast_weights=True)``, at O(nVH) an epoch.
+        The default estimator is ``ContrastiveDivergence(persistent=True)``, at O(nVH) an epoch.
         """
         check_estimator(estimator)
         table = read_rows(X)
         columns = tuple(X.columns) if isinstance(X, pd.DataFrame) else None
-        check_memory(40 * table.shape[1] * self.n_hidden, "Training this machine")
-        self._domain(table.shape[1], columns)
+        estimator = estimator or ContrastiveDivergence(persistent=True)
+        _check_training_size(*table.shape, self.n_hidden, estimator)
+        _domain(table.shape[1], self.n_hidden, columns)
         means = visible_means(table)
-        estimator = estimator or ContrastiveDivergence(fast_weights=True)
         # Sampling noise dwarfs the rounding of single precision, which is twice as fast.
         working = np.float32 if isinstance(estimator, ContrastiveDivergence) else np.float64
         task = MachineTask(means, self.n_hidden, working)
@@ -121,21 +124,32 @@ class RestrictedBoltzmannMachine(ArrayNetwork):
         self.trace_, self.converged_ = fit.trace, fit.convergence.converged
         return self
 
-    def _domain(self, n_visible: int, columns: tuple[Variable, ...] | None) -> Domain:
-        visible = columns or (f"visible_{i}" for i in range(n_visible))
-        names = (*visible, *(f"hidden_{j}" for j in range(self.n_hidden)))
-        [(name, count)] = Counter(names).most_common(1)
-        if count > 1:
-            raise ValueError(f"Two units would be called {name!r}; rename that column.")
-        return Domain(names, np.full(len(names), 2, dtype=np.intp))
-
     def _hold(self, machine: Machine, base: Reals, columns: tuple[Variable, ...] | None) -> None:
         arrays = (machine.weights, machine.visible_bias, machine.hidden_bias, base)
         weights, visible_bias, hidden_bias, base = map(read_only, arrays)
-        self.__dict__ = self.__getstate__()  # forget the graph and factors of an earlier fit
-        self.parameters_ = MachineParameters(weights, visible_bias, hidden_bias, base, columns)
-        self.domain = self._domain(len(weights), columns)
-        self.latents = list(self.domain.variables[len(weights) :])
+        domain = _domain(*weights.shape, columns)
+        self.__dict__ = (
+            self.__getstate__()
+            | {  # without the graph and factors of an earlier fit
+                "parameters_": MachineParameters(weights, visible_bias, hidden_bias, base, columns),
+                "domain": domain,
+                "latents": list(domain.variables[len(weights) :]),
+            }
+        )
+        self._restart_draws()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "parameters_":
+            super().__setattr__(name, value)
+        elif not isinstance(value, MachineParameters):
+            raise TypeError(f"parameters_ must be another machine's, not a {type(value).__name__}.")
+        elif value.hidden_bias.shape != (self.n_hidden,):
+            raise ValueError(
+                f"parameters_ has a hidden_bias of shape {value.hidden_bias.shape}, but n_hidden "
+                f"is {self.n_hidden}."
+            )
+        else:
+            self._hold(value, value.base_bias, value.columns)
 
     def _fitted(self) -> MachineParameters:
         if not hasattr(self, "parameters_"):
@@ -164,6 +178,8 @@ class RestrictedBoltzmannMachine(ArrayNetwork):
         """
         parameters = self._fitted()
         table = read_rows(X, len(parameters.weights), parameters.columns)
+        n_bytes = table.itemsize * len(table) * len(parameters.hidden_bias)
+        check_memory(n_bytes, f"The hidden units of {len(table):,} rows")
         machine = parameters.astype(table.dtype)
         chances = machine.hidden_chances(table)
         gapped = np.flatnonzero(np.isnan(chances[:, 0]))
@@ -224,17 +240,23 @@ class RestrictedBoltzmannMachine(ArrayNetwork):
         return float(self.score_samples(X, n_sweeps=n_sweeps, n_jobs=n_jobs).mean())
 
     def sample(
-        self, n_samples: int = 1, *, seed: Seed = 0, n_sweeps: int = 500, n_jobs: int | None = None
+        self,
+        n_samples: int = 1,
+        *,
+        seed: Seed = None,
+        n_sweeps: int = 500,
+        n_jobs: int | None = None,
     ) -> Any:
         """Return independent visible rows, (n_samples, V); a frame if the model was fitted to one.
 
         They are exact if log Z is. Otherwise each ends a chain annealed over `n_sweeps` sweeps, and
-        there is an `ApproximationWarning`.
+        there is an `ApproximationWarning`. A `seed` repeats a draw; calls without one differ.
         """
-        parameters, rng = self._fitted(), np.random.default_rng(seed)
+        parameters = self._fitted()
         check_count(n_samples, "n_samples")
         check_count(n_sweeps, "n_sweeps")
-        check_memory(16 * n_samples * len(parameters.weights), f"{n_samples:,} samples")
+        check_memory(24 * n_samples * (len(parameters.weights) + 1), f"{n_samples:,} samples")
+        rng = self._generator(seed)
         if parameters.is_enumerable:
             rows = Enumeration.of(parameters).sample(n_samples, rng)
         else:
@@ -264,6 +286,28 @@ def _(model: RestrictedBoltzmannMachine) -> FactorTables:
     return model.to_tables()  # a snapshot, which a later fit does not reach
 
 
+def _domain(n_visible: int, n_hidden: int, columns: tuple[Variable, ...] | None) -> Domain:
+    visible = columns or (f"visible_{i}" for i in range(n_visible))
+    names = (*visible, *(f"hidden_{j}" for j in range(n_hidden)))
+    [(name, count)] = Counter(names).most_common(1)
+    if count > 1:
+        raise ValueError(f"Two units would be called {name!r}; rename that column.")
+    return Domain(names, np.full(len(names), 2, dtype=np.intp))
+
+
+def _check_training_size(
+    n_rows: int, n_visible: int, n_hidden: int, estimator: GradientEstimator
+) -> None:
+    """Refuse a fit whose copies of the weights, and units of one step's rows, would not fit."""
+    n_weights, n_units = n_visible * n_hidden, n_visible + n_hidden
+    if isinstance(estimator, ContrastiveDivergence):
+        at_once = max(min(estimator.batch_size or 0, n_rows), _ROWS_IN_CHECKS)
+        n_bytes = 40 * n_weights + 16 * at_once * n_units
+    else:  # mostly the history of L-BFGS
+        n_bytes = 500 * n_weights + 16 * min(estimator.batch_size or n_rows, n_rows) * n_hidden
+    check_memory(n_bytes, "Training this machine")
+
+
 def _chances_with_gaps(machine: Machine, rows: Reals) -> Reals:
     """Return P(h_j = 1 | the observed cells) for rows that hold NaN."""
     gaps = np.isnan(rows)
@@ -278,10 +322,5 @@ def _chances_with_gaps(machine: Machine, rows: Reals) -> Reals:
             "units are an approximation by mean field.",
             ApproximationWarning,
         )
-        rows, gaps = rows[~exact], gaps[~exact]
-        guesses = np.full_like(rows, 0.5)
-        for _ in range(_MEAN_FIELD_SWEEPS):
-            hidden = machine.hidden_chances(np.where(gaps, guesses, rows))
-            guesses = machine.mirrored().hidden_chances(hidden)
-        chances[~exact] = hidden
+        chances[~exact] = machine.hidden_chances(machine.mean_field(rows[~exact]))
     return chances

@@ -28,6 +28,8 @@ def read_rows(
     if sparse.issparse(X):
         check_memory(8 * X.shape[0] * X.shape[1], "A dense copy of X")
         X = X.toarray()
+    if isinstance(X, list | tuple) and X and all(isinstance(row, pd.Series) for row in X):
+        X = pd.DataFrame(X) if columns else X  # the rows' labels name the columns
     if isinstance(X, pd.DataFrame):
         X = _numeric_columns(as_frame(X), columns)
         single = set(X.dtypes) == {np.dtype(np.float32)}

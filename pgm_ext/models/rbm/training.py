@@ -6,19 +6,33 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import entr, expit, logit
 
 from pgm_ext._kernels import learning
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.solver import Expectations
+from pgm_ext.learning.annealing import LogPartition, annealed_log_partition, rough_log_partition
+from pgm_ext.learning.contrastive import ContrastiveDivergence
 from pgm_ext.learning.em import EngineFactory, add_statistics
+from pgm_ext.learning.jumps import MOST_ANCHORS
+from pgm_ext.learning.penalty import N_FOLDS, best_penalty, folds_needed
 from pgm_ext.learning.task import GibbsRun, Gradient, GradientTask, Schedule, Weights
-from pgm_ext.models.rbm.machine import Enumeration, Machine, Moments, Reals
+from pgm_ext.models.rbm.machine import (
+    Enumeration,
+    Machine,
+    MachinePath,
+    MachineProposal,
+    Moments,
+    Reals,
+)
 
 _INITIAL_SCALE = 0.02
 _MOST_STEPS, _STEP_BUDGET = 20_000, 1e11  # the budget is in rows times couplings
 _FEWEST_EPOCHS, _MOST_EPOCHS = 20, 2000
 _MONITORED_ROWS = 256
+_MOST_WATCHED_TERMS = 2**26  # of an exact log Z for a checkpoint
+_TRIAL_SHARE = 1 / 16  # of a run's epochs, for a trial of a penalty
+_TRIAL_CELLS = 32  # scored in each held-out row
 _PSEUDO_BLOCK = 2**18  # rows times couplings
 
 
@@ -59,10 +73,14 @@ class MachineTask(GradientTask[Rows]):
     """
 
     conditional = False
+    watched = True
     penalty = 1.0
 
     def __init__(self, means: FloatArray, n_hidden: int, dtype: Any) -> None:
         self.shape = (len(means), n_hidden)
+        self.n_exempt = (
+            n_hidden  # a unit for a rare mode needs a bias as large as all its couplings
+        )
         self.centres = np.concatenate([means, np.full(n_hidden, 0.5)]).astype(dtype)
         self.base = logit(means).astype(dtype)
 
@@ -118,7 +136,9 @@ class MachineTask(GradientTask[Rows]):
         n_rows, dtype = len(batch.chosen), weights.dtype
         resume = run.chains is not None
         chains = run.chains if resume else np.empty((n_rows, self.shape[1]), dtype)
-        gradient = np.empty(len(weights), dtype)
+        gradient, imbalance = np.empty(len(weights), dtype), 0.0
+        if run.jump:
+            imbalance, resume = self._jump(weights, batch, chains, resume, run.key), True
         learning.contrast(
             weights,
             run.weights,
@@ -133,7 +153,18 @@ class MachineTask(GradientTask[Rows]):
             np.empty((n_rows + len(chains) + 1) * len(self.centres), dtype),
             gradient,
         )
-        return Gradient(gradient, 0.0, "estimate", chains)
+        return Gradient(gradient, 0.0, "estimate", chains, imbalance)
+
+    def _jump(self, weights: Weights, batch: Rows, chains: Reals, resume: bool, key: int) -> float:
+        """Offer the chains, or else the rows, a jump to near one of the rows."""
+        machine, rng = self.machine(weights), np.random.default_rng(key)
+        keys = rng.integers(2**63, size=3).tolist()
+        anchors = machine.draw_hidden(batch.table[batch.chosen], keys[0])
+        hidden = chains + self.centres[-1] if resume else anchors
+        visible = machine.mirrored().draw_hidden(hidden, keys[1])
+        imbalance = MachineProposal(machine, anchors[:MOST_ANCHORS]).jump(visible, rng)
+        chains[:] = machine.draw_hidden(visible, keys[2]) - self.centres[-1]
+        return imbalance
 
     def _impute(self, weights: Weights, batch: Rows, gaps: BoolArray, key: int) -> None:
         """Advance by one sweep the chain that each row keeps over its missing cells."""
@@ -143,17 +174,54 @@ class MachineTask(GradientTask[Rows]):
 
     def monitor(self, weights: Weights, batches: Sequence[Rows]) -> float:
         """Estimate the log pseudo-likelihood per row, from one fixed cell in each of some rows."""
-        table, machine = batches[0].table, self.machine(weights)
-        rows = table[:: math.ceil(len(table) / _MONITORED_ROWS)]
-        order = np.arange(len(rows))
-        units = (order * 0.6180339887 % 1 * self.shape[0]).astype(np.intp)  # spread evenly
-        flips = 1 - 2 * rows[order, units]
-        inputs = rows @ machine.weights
-        gain = flips * machine.visible_bias[units]
-        gain = gain - learning.softplus_sums(inputs, machine.hidden_bias)
-        inputs += flips[:, None] * machine.weights[units]
-        gain += learning.softplus_sums(inputs, machine.hidden_bias)
-        return -self.shape[0] * float(np.logaddexp(0, gain).mean())
+        rows = _monitored(batches[0])
+        return self.shape[0] * float(_log_conditionals(self.machine(weights), rows, 0).mean())
+
+    def likelihood(
+        self, weights: Weights, batches: Sequence[Rows], rng: np.random.Generator, careful: bool
+    ) -> LogPartition:
+        """Score the monitored rows, with any gaps under the lower bound of mean field."""
+        machine, rows = self.machine(weights), _monitored(batches[0])
+        values = rows.values().astype(weights.dtype)
+        filled, path = machine.mean_field(values), MachinePath(machine, self.base)
+        guesses = filled[np.isnan(values)]
+        clamped = machine.log_weights(filled).sum() + (entr(guesses) + entr(1 - guesses)).sum()
+        if not careful:
+            free = rough_log_partition(path, filled, rng)
+        elif 2 ** min(self.shape) * max(self.shape) <= _MOST_WATCHED_TERMS:
+            free = LogPartition(Enumeration.of(machine).log_partition)
+        else:
+            free = annealed_log_partition(path, rng)
+        return free._replace(value=float(clamped) / len(values) - free.value)
+
+    def choose_penalty(self, batches: Sequence[Rows], rng: np.random.Generator) -> float:
+        """Compare short runs of contrastive divergence by their held-out pseudo-likelihood."""
+        [(table, gaps, chosen)] = batches
+        n_folds = folds_needed(math.prod(self.shape), len(chosen))
+        if not n_folds:
+            return self.penalty
+        table, order = table.astype(np.float32, copy=False), rng.permutation(chosen)
+        splits = [
+            [
+                Rows(table, gaps, part)
+                for part in (np.setdiff1d(order, held), held[:_MONITORED_ROWS])
+            ]
+            for held in np.array_split(order, N_FOLDS)[:n_folds]
+        ]
+        task = MachineTask(expit(self.base), self.shape[1], np.float32)
+        n_epochs = math.ceil(_TRIAL_SHARE * self.schedule(batches, None).n_epochs)
+        seed = int(rng.integers(2**63))
+
+        def score(penalty: float) -> float:
+            trial, total = ContrastiveDivergence(penalty=penalty, n_epochs=n_epochs), 0.0
+            for train, held in splits:
+                fit = trial.climb(task, [train], np.random.default_rng(seed))
+                machine = task.machine(fit.parameters)
+                for shift in range(min(_TRIAL_CELLS, self.shape[0])):
+                    total += _log_conditionals(machine, held, shift).sum()
+            return total
+
+        return best_penalty(score, self.penalty, len(chosen))
 
     def clamped(
         self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: Any
@@ -201,6 +269,25 @@ class MachineTask(GradientTask[Rows]):
             more = _flip_each(machine, values[first : first + step])
             objective, moments = add_statistics([(objective, moments), more])
         return Gradient(self._centred(moments), objective, "exact")
+
+
+def _monitored(rows: Rows) -> Rows:
+    return rows._replace(chosen=rows.chosen[:: math.ceil(len(rows.chosen) / _MONITORED_ROWS)])
+
+
+def _log_conditionals(machine: Machine, batch: Rows, shift: int) -> FloatArray:
+    """Return log P(cell | the rest of its row) for one cell a row, which `shift` moves along."""
+    rows, n_visible = batch.table[batch.chosen], len(machine.weights)
+    order = np.arange(len(rows))
+    units = (order * 0.6180339887 % 1 * n_visible + shift).astype(np.intp) % n_visible  # evenly
+    flips = 1 - 2 * rows[order, units]
+    inputs = rows @ machine.weights
+    gain = flips * machine.visible_bias[units]
+    gain = gain - learning.softplus_sums(inputs, machine.hidden_bias)
+    inputs += flips[:, None] * machine.weights[units]
+    gain += learning.softplus_sums(inputs, machine.hidden_bias)
+    logs = -np.logaddexp(0, gain)
+    return logs if batch.gaps is None else logs * ~batch.gaps[batch.chosen, units]
 
 
 def _expect(machine: Machine, engine: EngineFactory | None, start: Any) -> Expectations:

@@ -20,7 +20,7 @@ from pgm_ext.persistence.checks import (
 )
 from pgm_ext.persistence.codec import estimator, record
 
-_LEARNED = "parameters_ trace_ converged_"
+_LEARNED = "parameters_ trace_ converged_ _n_draws"
 
 
 def _check_schema(schema: Schema) -> None:
@@ -42,11 +42,15 @@ def _check_machine(machine: MachineParameters) -> None:
         check_names(machine.columns, "columns", n_visible)
 
 
-def _install_machine(model: Any) -> None:
+def _check_draws(model: Any) -> None:
+    check_count(model._n_draws, "The number of draws", minimum=0)
+
+
+def _check_fitted_machine(model: Any) -> None:
     machine = model.parameters_
     check_type(machine, "parameters_", MachineParameters)
     check_reals(machine.hidden_bias, "hidden_bias", (model.n_hidden,), dtype=machine.weights.dtype)
-    model._hold(machine, machine.base_bias, machine.columns)
+    _check_draws(model)
 
 
 def _check_trees(trees: MixtureParameters) -> None:
@@ -62,6 +66,11 @@ def _check_trees(trees: MixtureParameters) -> None:
     sums = np.add.reduceat(trees.tables, sizes.cumsum() - sizes, axis=1)
     unused = np.arange(sizes.max()) >= np.where(parents < 0, 1, sizes[parents])[..., None]
     check_entries(sums, unused | (abs(sums - 1) <= 0.01), "The sum of tables", "1")
+
+
+def _check_fitted_mixture(model: Any) -> None:
+    check_type(model.parameters_, "parameters_", MixtureParameters)
+    _check_draws(model)
 
 
 PARTS = [
@@ -87,13 +96,13 @@ MODELS = [
         RestrictedBoltzmannMachine,
         "n_hidden seed",
         _LEARNED,
-        _install_machine,
+        _check_fitted_machine,
     ),
     estimator(
         "mixture_of_trees",
         MixtureOfTrees,
         "n_components shared_structure shrinkage equivalent_sample_size edge_penalty init seed",
         f"{_LEARNED} held_out_scores_ shrinkage_ equivalent_sample_size_",
-        lambda model: check_type(model.parameters_, "parameters_", MixtureParameters),
+        _check_fitted_mixture,
     ),
 ]

@@ -13,16 +13,16 @@ from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext import inference
-from pgm_ext._utils.checks import read_only
+from pgm_ext._utils.checks import check_count, read_only
 from pgm_ext._utils.frames import Schema
-from pgm_ext.factors import LogLinearFactor
+from pgm_ext.factors import LogLinearFactor, named_factor
 from pgm_ext.learning import (
     ContrastiveDivergence,
     MarginalLoss,
     MaximumLikelihood,
     PseudoLikelihood,
 )
-from pgm_ext.learning.fields.problem import FieldParameters
+from pgm_ext.learning.fields.problem import FieldParameters, given_names
 from pgm_ext.models import MarkovRandomField
 from pgm_ext.persistence.checks import (
     check_indices,
@@ -46,7 +46,7 @@ _ENGINES = {
 }
 _GRADIENT = "penalty n_epochs batch_size learning_rate n_jobs show_progress"
 _DETERMINISTIC = f"{_GRADIENT} max_iter tol"
-_FIELD_LEARNED = "parameters_ estimator_ trace_ converged_"
+_FIELD_LEARNED = "parameters_ estimator_ trace_ converged_ _n_draws"
 
 
 def _describe_engine(engine: type) -> dict[str, Any]:
@@ -63,11 +63,12 @@ def _configured_engine(func: type, args: tuple[Any, ...], keywords: dict[str, An
 
 def _describe_factor(factor: DiscreteFactor) -> dict[str, Any]:
     values = np.asarray(to_numpy(factor.values), dtype=float)
-    return {"variables": list(factor.variables), "values": values, "states": factor.state_names}
+    return {"variables": list(factor.variables), "values": values, "states": given_names(factor)}
 
 
 def _factor(variables: list[Any], values: Any, states: dict[Any, Any]) -> DiscreteFactor:
-    return DiscreteFactor(variables, _table_shape(variables, values, states), values, states)
+    _table_shape(variables, values, states)
+    return named_factor(variables, values, states)
 
 
 def _cpd(variables: list[Any], values: Any, states: dict[Any, Any]) -> TabularCPD:
@@ -79,7 +80,7 @@ def _cpd(variables: list[Any], values: Any, states: dict[Any, Any]) -> TabularCP
 def _log_linear_factor(features: Any, weights: Any, **table: Any) -> LogLinearFactor:
     plain = _factor(**table)
     factor = LogLinearFactor(
-        plain.variables, plain.cardinality, features, weights, plain.state_names
+        plain.variables, plain.cardinality, features, weights, given_names(plain)
     )
     factor.values = plain.values
     return factor
@@ -171,9 +172,11 @@ def _describe_field(model: MarkovRandomField) -> dict[str, Any]:
 
 def _field(state_names: Any, seed: Any, **fields: Any) -> MarkovRandomField:
     _check_factors(fields["templates"], "templates", DiscreteFactor)
+    check_count(fields.get("_n_draws", 0), "The number of draws", minimum=0)
+    model = MarkovRandomField(state_names=state_names, seed=seed)
     if "parameters_" in fields:
         check_type(fields["parameters_"], "parameters_", FieldParameters)
-    model = MarkovRandomField(state_names=state_names, seed=seed)
+        vars(model)["parameters_"] = fields.pop("parameters_")
     return _fill_markov_network(model, fields, f"cliques templates {_FIELD_LEARNED}")
 
 
