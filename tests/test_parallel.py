@@ -1,12 +1,16 @@
 """Sharing work among threads and among joblib's processes."""
 
+import threading
+import time
 import warnings
+from concurrent.futures import CancelledError
 from functools import partial
 
 import pytest
 from joblib import parallel_config
 
 from pgm_ext._utils.parallel import Resident, parallel_map
+from pgm_ext._utils.progress import track
 
 
 def fail(error, item):
@@ -38,3 +42,22 @@ def test_processes_return_results_in_order_and_their_warnings():
         with pytest.warns(UserWarning, match=r"first|second") as raised:
             parallel_map(warnings.warn, ["first", "second"], 2, "Words")
     assert [str(warning.message) for warning in raised] == ["first", "second"]
+
+
+def test_k26_workers_stop_when_the_caller_does():
+    started, stopped = threading.Event(), threading.Event()
+
+    def work(item):
+        if item == 0:
+            started.wait(10)
+            raise KeyboardInterrupt
+        try:
+            for _ in track(range(2000), "Waiting"):
+                started.set()
+                time.sleep(0.01)
+        except CancelledError:
+            stopped.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        parallel_map(work, [0, 1], 2, "Work")
+    assert stopped.wait(10)

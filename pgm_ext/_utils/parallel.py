@@ -5,9 +5,9 @@ E-step, so threads are driven directly. So is a Dask client, which can then keep
 workers, and whose failed tasks joblib would wait for without end.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from contextvars import Context, copy_context
+from contextvars import Context
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from operator import itemgetter
@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import ThreadingBackend, get_active_backend
 
+from pgm_ext._utils.interrupt import check_abandoned, worker_context
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.workers import Report, collect, deal, report
 
@@ -36,14 +37,14 @@ def parallel_map(
 
     Threads do the work, unless `joblib.parallel_config` names another backend; for those,
     `function` must pickle, and should hold no more data than one item needs. Warnings reach the
-    caller from any backend.
+    caller from any backend. Ctrl-C, or an error in one item, stops the work on the others.
     """
     backend, n_workers = _workers(len(items), n_jobs)
     if backend is None:
         return [function(item) for item in track(items, description)]
     if type(backend) is ThreadingBackend:
-        with ThreadPool(n_workers) as pool:
-            outcomes = pool.imap(partial(_attempt, copy_context(), function), items)
+        with ThreadPool(n_workers) as pool, worker_context() as context:
+            outcomes = pool.imap(partial(_attempt, context, function), items)
             return [outcome.result() for outcome in track(outcomes, description, len(items))]
     shares = deal(items, _SHARES_PER_WORKER * n_workers)
     tasks = [partial(report, function, share) for share in shares]
@@ -51,7 +52,11 @@ def parallel_map(
         return _gather(backend, [_submit(backend, task) for task in tasks], description)
     mode = "generator" if backend.supports_return_generator else "list"
     reports = Parallel(n_jobs=n_jobs, return_as=mode)(delayed(task)() for task in tasks)
-    return collect(list(track(reports, description, len(tasks))))
+    try:
+        return collect(list(track(reports, description, len(tasks))))
+    finally:
+        if isinstance(reports, Generator):
+            reports.close()  # at which joblib ends any workers that are still busy
 
 
 class Resident(Generic[_Item]):
@@ -87,6 +92,7 @@ def _attempt(context: Context, function: Callable[[Any], _Result], item: Any) ->
     """Hold the result or any error: a pool would hang on some, and end early on StopIteration."""
     outcome: Future[_Result] = Future()
     try:
+        context.copy().run(check_abandoned)
         outcome.set_result(context.copy().run(function, item))
     except BaseException as error:
         outcome.set_exception(error)
@@ -124,7 +130,11 @@ def _submit(backend: Any, task: Callable[..., Any], *futures: Any) -> Any:
 
 def _gather(backend: Any, futures: list[Any], description: str) -> list[Any]:
     """Wait for every report, and raise if one fails or the cluster is left with no worker."""
-    return collect([_wait(backend, future) for future in track(futures, description)])
+    try:
+        return collect([_wait(backend, future) for future in track(futures, description)])
+    except KeyboardInterrupt:
+        backend.client.cancel(futures)
+        raise
 
 
 def _wait(backend: Any, future: Any) -> Any:

@@ -10,6 +10,8 @@ from typing import TypeVar
 from pgmpy import config
 from tqdm import tqdm
 
+from pgm_ext._utils.interrupt import check_abandoned
+
 QUIET_SECONDS = 2.0
 
 _Item = TypeVar("_Item")
@@ -29,11 +31,16 @@ def showing_progress(wanted: bool) -> Iterator[None]:
 def track(items: Iterable[_Item], description: str, total: int | None = None) -> Iterator[_Item]:
     """Yield `items`, with a bar once the loop has lasted `QUIET_SECONDS`.
 
-    `pgmpy.config.set_show_progress(False)` hides every bar.
+    `pgmpy.config.set_show_progress(False)` hides every bar. In a worker thread there is no bar, and
+    the loop ends in `CancelledError` once the caller has stopped waiting for it.
     """
     rest = iter(items)
-    shown = config.SHOW_PROGRESS and _wanted.get()
-    if not shown or threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread():
+        for item in rest:
+            check_abandoned()
+            yield item
+        return
+    if not (config.SHOW_PROGRESS and _wanted.get()):
         yield from rest
         return
     deadline = time.monotonic() + QUIET_SECONDS

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
 
-from pgm_ext._utils.checks import read_only
+from pgm_ext._utils.checks import check_memory, read_only
+from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray, Kind, Variable
 from pgm_ext.networks.domain import Domain
 
@@ -30,7 +31,7 @@ class Posterior(Mapping[Variable, DiscreteFactor]):
     """
 
     domain: Domain
-    beliefs: FloatArray  # (n, K): a zero-padded row per variable
+    beliefs: FloatArray  # the marginals end to end, or (n, K) with a zero-padded row each
     log_partition: float | None
     kind: Kind | None
     method: str
@@ -51,11 +52,26 @@ class Posterior(Mapping[Variable, DiscreteFactor]):
         """The marginals as one array, states last and zero-padded.
 
         Its shape is (n, K) for a pgmpy model, (T, M, K) for chains, and (H, W, K) for a grid or the
-        leaves of a forest.
+        leaves of a forest. It is built on first access, and refused with `TooLargeError` if the
+        padding makes it too large; indexing the posterior by a variable always works.
         """
         n = self.domain.n_laid_out
         width = self.domain.cardinalities[:n].max()
-        return self.beliefs[:n, :width].reshape(*self.domain.shape, width)
+        return self.rows()[:n, :width].reshape(*self.domain.shape, width)
+
+    def rows(self) -> FloatArray:
+        """Return the marginals as (n, K), with a zero-padded row per variable."""
+        return read_only(padded(self.beliefs, self.domain.cardinalities))
+
+    def flat(self) -> FloatArray:
+        """Return the marginals end to end, without padding."""
+        if self.beliefs.ndim == 1:
+            return self.beliefs
+        return self.beliefs[np.arange(self.beliefs.shape[1]) < self.domain.cardinalities[:, None]]
+
+    @cached_property
+    def _offsets(self) -> IntArray:
+        return offsets_of(self.domain.cardinalities)
 
     @cached_property
     def trace(self) -> FloatArray:
@@ -66,11 +82,13 @@ class Posterior(Mapping[Variable, DiscreteFactor]):
 
     def belief(self, position: int) -> FloatArray:
         """Return the marginal of the variable at `position`, without padding."""
+        if self.beliefs.ndim == 1:
+            return self.beliefs[self._offsets[position] : self._offsets[position + 1]]
         return self.beliefs[position, : self.domain.cardinalities[position]]
 
     def modes(self) -> IntArray:
         """Return the index of each variable's most probable state, taken one at a time."""
-        return self.beliefs.argmax(axis=1)
+        return modes_of(self.beliefs, self.domain.cardinalities)
 
     def __getitem__(self, variable: Variable) -> DiscreteFactor:
         try:
@@ -89,3 +107,33 @@ class Posterior(Mapping[Variable, DiscreteFactor]):
         value = "" if self.kind is None else f", log Z {self.log_partition:.6g} ({self.kind})"
         warning = "" if self.converged else ", not converged"
         return f"<Posterior of {len(self):,} variables by {self.method}{value}{warning}>"
+
+
+def padded(beliefs: FloatArray, cardinalities: IntArray) -> FloatArray:
+    """Return marginals in either layout of `Posterior.beliefs` as (n, K)."""
+    if beliefs.ndim == 2:
+        return beliefs
+    n, width = len(cardinalities), int(cardinalities.max())
+    if n * width == len(beliefs):
+        return beliefs.reshape(n, width)
+    what = f"The marginals of {n:,} variables, padded to {width:,} states,"
+    check_memory(9 * n * width, what, advice="Index the posterior by a variable instead.")
+    rows = np.zeros((n, width))
+    rows[np.arange(width) < cardinalities[:, None]] = beliefs
+    return rows
+
+
+def modes_of(beliefs: FloatArray, cardinalities: IntArray) -> IntArray:
+    """Return each variable's first most probable state, from marginals in either layout."""
+    if beliefs.ndim == 2:
+        return beliefs.argmax(axis=1)
+    starts = offsets_of(cardinalities)[:-1]
+    [peaks] = np.nonzero(beliefs == np.maximum.reduceat(beliefs, starts).repeat(cardinalities))
+    return peaks[np.searchsorted(peaks, starts)] - starts
+
+
+def inner_products(first: FloatArray, second: FloatArray, cardinalities: IntArray) -> FloatArray:
+    """Return Σₖ first[i, k] · second[i, k] for each variable i, in either layout."""
+    if first.ndim == 2:
+        return np.asarray(np.einsum("nk,nk->n", first, second))
+    return np.add.reduceat(first * second, offsets_of(cardinalities)[:-1])

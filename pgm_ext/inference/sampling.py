@@ -18,8 +18,9 @@ from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.budget import SAMPLE_BYTES
 from pgm_ext.inference.engines.gibbs import Gibbs
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.posterior import Posterior, inner_products
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 
@@ -27,6 +28,8 @@ from pgm_ext.networks.evidence import Evidence
 _BUDGET, _FEWEST_SWEEPS, _MOST_SWEEPS = 2e8, 20, 1000
 # Half-chains worth this many independent draws fail the diagnostic with at most this chance.
 _ENOUGH_DRAWS, _FALSE_ALARMS = 20, 0.01
+_CHAIN_BYTES = 2000  # of a chain's generator and summary, besides its marginals
+_ROW_BYTES = 128  # of an array in a list, besides its entries
 
 
 class Sampler(ABC):
@@ -36,7 +39,7 @@ class Sampler(ABC):
     def sweep(self, beta: float = 1.0, sums: FloatArray | None = None) -> None:
         """Redraw every variable at inverse temperature `beta`.
 
-        Each variable's conditional distribution is added to its row of `sums`, which is (n, K).
+        Each variable's conditional distribution is added to `sums`, of the `belief_shape`.
         """
 
     @abstractmethod
@@ -107,7 +110,7 @@ class _Totals(_Record):
 class _Summary(NamedTuple):
     """One chain's estimates. Both are averages over its two halves, weighted by their lengths."""
 
-    beliefs: FloatArray  # (n, K)
+    beliefs: FloatArray  # of the `belief_shape`
     purity: FloatArray  # (n,): the sum of the squares of a half's beliefs
     record: Any
 
@@ -135,6 +138,10 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         """Return `start` for this evidence. Override it to prepare once for all the chains."""
         return partial(self.start, evidence)
 
+    def belief_shape(self) -> tuple[int, ...]:
+        """Return the shape in which a sampler adds up its conditionals: by default (n, K)."""
+        return len(self.domain), int(self.domain.cardinalities.max())
+
     def hottest(self) -> float:
         """Return the inverse temperature from which the first half of the burn-in cools."""
         return 1.0
@@ -154,6 +161,8 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         if len(positions) == 1:
             return self.marginals(positions, evidence)[0]
         table = np.zeros(self.joint_shape(positions))
+        n_draws = self.n_samples * self.engine.n_chains
+        check_memory(n_draws * (16 * len(positions) + _ROW_BYTES), f"{n_draws:,} joint samples")
         new_record = partial(_Draws, list(positions))
         records = self._records(self.starter(evidence), new_record, self.n_samples)
         draws = np.concatenate([record.rows for record in records])
@@ -163,7 +172,9 @@ class SamplingSolver(Solver[FormT, Gibbs]):
     def sample(self, n_rows: int, evidence: Evidence) -> IntArray:
         """Return (n_rows, n) states, taken from the chains in turn and spread along each."""
         what = f"{n_rows:,} samples of {len(self.domain):,} variables"
-        check_memory(16 * n_rows * len(self.domain), what, advice="Ask for fewer.")
+        check_memory(
+            n_rows * (SAMPLE_BYTES * len(self.domain) + _ROW_BYTES), what, advice="Ask for fewer."
+        )
         per_chain = math.ceil(n_rows / self.engine.n_chains)
         # Few rows still take a full run, without which nothing shows whether the chains mix.
         stride = math.ceil(self.n_samples / per_chain)
@@ -214,6 +225,8 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         n_sweeps: int,
         start: Any = None,
     ) -> list[_Summary]:
+        n_chains, each = self.engine.n_chains, 8 * math.prod(self.belief_shape()) + _CHAIN_BYTES
+        check_memory(n_chains * each, f"The marginals of {n_chains:,} chains")
         streams = np.random.default_rng(self.engine.seed).spawn(self.engine.n_chains)
         origins = [None] * len(streams) if start is None else self._checked(start)
         return parallel_map(
@@ -239,19 +252,17 @@ class SamplingSolver(Solver[FormT, Gibbs]):
     ) -> _Summary:
         rng, states = origin
         sampler, record = begin(rng, states), new_record()
-        betas = np.ones(self.burn_in)
-        if states is None:
-            n_hot = len(betas) // 2
-            betas[:n_hot] = np.geomspace(self.hottest(), 1, n_hot, endpoint=False)
-        for beta in track(betas.tolist(), "Burn-in"):
-            sampler.sweep(beta)
+        n_hot, hottest = self.burn_in // 2 if states is None else 0, self.hottest()
+        for sweep in track(range(self.burn_in), "Burn-in"):
+            sampler.sweep(hottest ** (1 - sweep / n_hot) if sweep < n_hot else 1.0)
 
-        halves = np.zeros((2, len(self.domain), self.domain.cardinalities.max()))
+        halves = np.zeros((2, *self.belief_shape()))
         lengths = [(n_sweeps + 1) // 2, n_sweeps // 2]
         for sweep in track(range(n_sweeps), "Gibbs"):
             sampler.sweep(1.0, halves[int(sweep >= lengths[0])])
             record.add(sampler)
-        purity = np.einsum("hnk,hnk,h->n", halves, halves, 1 / np.maximum(lengths, 1))
+        squares = [inner_products(half, half, self.domain.cardinalities) for half in halves]
+        purity = (1 / np.maximum(lengths, 1)) @ np.array(squares)
         return _Summary(halves.sum(axis=0) / n_sweeps, purity / n_sweeps, record)
 
     def _pool(self, chains: list[_Summary], n_sweeps: int) -> Posterior:
@@ -259,7 +270,8 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         beliefs = np.asarray(sum(chain.beliefs for chain in chains)) / len(chains)
         purity = np.asarray(sum(chain.purity for chain in chains)) / len(chains)
         n_halves = len(chains) * min(n_sweeps, 2)
-        r_hat = split_r_hat(beliefs, purity, n_halves)
+        sizes = self.domain.cardinalities
+        r_hat = split_r_hat(inner_products(beliefs, beliefs, sizes), purity, n_halves)
         worst, limit = int(r_hat.argmax()), r_hat_limit(len(r_hat), n_halves)
         converged = bool(r_hat[worst] <= limit)
         if not converged:
@@ -269,9 +281,10 @@ class SamplingSolver(Solver[FormT, Gibbs]):
                 f"(the limit is {limit:.3g}). Raise n_samples and burn_in, or use another engine.",
                 ConvergenceWarning,
             )
+        totals = inner_products(beliefs, np.broadcast_to(1.0, beliefs.shape), sizes)
         return Posterior(
             domain=self.domain,
-            beliefs=beliefs / beliefs.sum(axis=1, keepdims=True),
+            beliefs=beliefs / (totals.repeat(sizes) if beliefs.ndim == 1 else totals[:, None]),
             log_partition=None,
             kind=None,
             method=self.method,
@@ -280,16 +293,16 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         )
 
 
-def split_r_hat(beliefs: FloatArray, purity: FloatArray, n_halves: int) -> FloatArray:
+def split_r_hat(pooled: FloatArray, purity: FloatArray, n_halves: int) -> FloatArray:
     """Return each variable's R-hat, √(1 + B / W), from the means of its state indicators.
 
     An indicator with mean p has variance p - p², so the variances between half-chains (B) and
-    within them (W), summed over the states, follow from the pooled (n, K) `beliefs` and from
+    within them (W), summed over the states, follow from Σp² of the `pooled` chains and from
     `purity`, the mean over the halves of Σp².
     """
     if n_halves < 2:
-        return np.full(len(beliefs), np.inf)
-    between = np.maximum(purity - np.einsum("nk,nk->n", beliefs, beliefs), 0)
+        return np.full(len(pooled), np.inf)
+    between = np.maximum(purity - pooled, 0)
     within = np.maximum(1 - purity, 1e-6)  # a variable that is certain has neither
     return np.sqrt(1 + between * n_halves / (n_halves - 1) / within)
 

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
+from pgm_ext.inference.budget import JOINT_BYTES
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import Form
@@ -112,7 +113,9 @@ class Solver(ABC, Generic[FormT, EngineT]):
         """Return the shape of a joint table, or raise `TooLargeError` if it cannot be held."""
         shape = tuple(self.domain.cardinalities[list(positions)].tolist())
         what = f"A joint over {len(shape)} variables"
-        check_memory(8 * math.prod(shape), what, advice="Pass joint=False for the marginals.")
+        limit = max(getattr(self.engine, "memory_limit", 0), MEMORY_LIMIT)
+        advice = "Pass joint=False for the marginals."
+        check_memory(JOINT_BYTES * math.prod(shape), what, limit, advice)
         return shape
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:

@@ -13,7 +13,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import VariationalEngine
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.posterior import Posterior, modes_of
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 
@@ -37,7 +37,7 @@ class Run(ABC):
 
     @abstractmethod
     def beliefs(self) -> FloatArray:
-        """Return the marginals as (n, K), zero-padded."""
+        """Return the marginals, in either layout of `Posterior.beliefs`."""
 
     @abstractmethod
     def statistics(self) -> Any:
@@ -78,8 +78,8 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         return super().decode(evidence)
 
     def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray | None:
-        """Return a joint state near (n, K) beliefs, or None if no possible one is found."""
-        return beliefs.argmax(axis=1)
+        """Return a joint state near a run's beliefs, or None if no possible one is found."""
+        return modes_of(beliefs, self.domain.cardinalities)
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the state from `search`, unless annealing is asked for and finds a better one."""
@@ -93,6 +93,10 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         """Sweep to convergence, and warn if `max_iter` comes first."""
         run, outcome = self.solve(evidence)
         warn_unconverged(outcome, self.engine.tol, self.method)
+        return self.report(run, outcome, evidence)
+
+    def report(self, run: Run, outcome: Convergence, evidence: Evidence) -> Posterior:
+        """Return the posterior of a finished run."""
         return self.posterior(
             run,
             domain=self.domain,

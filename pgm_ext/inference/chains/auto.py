@@ -1,16 +1,38 @@
-"""The choice of an engine for coupled chains."""
+"""The methods of `AutoInference` on coupled chains."""
 
-from pgm_ext.inference.chains.exact import exact_bytes
-from pgm_ext.inference.delegate import DelegatingSolver, Plan
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from pgm_ext._utils.convergence import time_limited
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.array_policy import ArrayPolicy, Remainder
+from pgm_ext.inference.budget import (
+    E_STEP_SHARE,
+    Budget,
+    affordable_work,
+    affords_forward_backward,
+    forward_backward_work,
+    tabulating_work,
+)
+from pgm_ext.inference.chains.hidden import HiddenChains, select_chains
+from pgm_ext.inference.chains.remainder import FreeChains
+from pgm_ext.inference.diagnostics import LARGE_ERROR, N_PATCHES, Patch, distance, patch_error
 from pgm_ext.inference.engines.auto import AutoInference
-from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import StructuredMeanField
+from pgm_ext.inference.policy import Answer, Declined, Doubt, Method, Query, T, Task, exactly
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import Expectations, Solver
+from pgm_ext.inference.sweeps import SweepSolver
 from pgm_ext.networks.chains import CoupledChains
-
-# Exact inference on this many joint states takes some ten times as long as the default beam.
-_MOST_JOINT_STATES = 2**18
+from pgm_ext.networks.evidence import FREE, Evidence
 
 # Long sequences get a narrower beam and fewer sweeps, to hold T × D × N times either to these.
 _BEAM_BUDGET = 2 * 10**9
@@ -18,28 +40,161 @@ _SWEEP_BUDGET = 5 * 10**8
 _LEAST_WIDTH = 200
 _LEAST_SWEEPS = 50
 
+# On a long sequence the rival beam covers a part, and so adds a sixteenth to the time.
+_RIVAL_SHORTENING, _LEAST_RIVAL_STEPS = 8, 1000
+_PATCH_STATES = 64
+
 
 @AutoInference.solves(CoupledChains)
-class AutoChains(DelegatingSolver[CoupledChains, AutoInference]):
-    """Exact inference while it is affordable, then the better of a beam and mean field."""
+class AutoChains(ArrayPolicy[CoupledChains]):
+    """Exact inference on the chains that the evidence leaves, or else the higher of two bounds."""
 
-    def plan(self) -> Plan:
-        """Choose by the number of joint states, and the memory that they need."""
-        network, limit = self.network, self.engine.memory_limit
-        if network.parameters.n_joint_states > _MOST_JOINT_STATES:
-            obstacle = f"the chains have more than {_MOST_JOINT_STATES:,} joint states"
-        elif exact_bytes(network) > limit:
-            obstacle = f"exact inference needs more than memory_limit={limit:,.0f} bytes"
-        else:
-            return Plan([ExactInference(network, memory_limit=limit, n_jobs=self.engine.n_jobs)])
-        return Plan(self._approximations(), obstacle)
+    def methods(self) -> Sequence[Method]:
+        """Return the methods, in order."""
+        return [self.hidden_chains, self.free_cells, self.forward_backward, self.higher_bound]
 
-    def _approximations(self) -> list[Engine]:
-        network, seed = self.network, self.engine.seed
-        size = network.observations.size * int(network.parameters.sizes.sum())
-        width = min(BeamSearch.width, max(_LEAST_WIDTH, _BEAM_BUDGET // size))
-        beam = BeamSearch(network, width=width)
-        if network.parameters.state_variances is not None:
-            return [beam]
-        max_iter = min(StructuredMeanField.max_iter, max(_LEAST_SWEEPS, _SWEEP_BUDGET // size))
-        return [beam, StructuredMeanField(network, annealing=True, max_iter=max_iter, seed=seed)]
+    def hidden_chains(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Use forward-backward without the chains that are observed at every step."""
+        network, evidence = self.network, query.evidence
+        [hidden] = np.nonzero((evidence.states.reshape(self.domain.shape) == FREE).any(axis=0))
+        if not 0 < len(hidden) < self.domain.shape[1] or network.parameters.state_variances:
+            return Declined.UNSUITED
+        solver = HiddenChains(network, self._exact.engine, evidence, hidden)
+        if not affords_forward_backward(solver.part, _allowed(query, budget).work):
+            return Declined.TIME
+        return exactly(query, solver, Declined.MEMORY)
+
+    def free_cells(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Use tables over the chains that are free at each step, where that is the cheaper."""
+        rival = forward_backward_work(self.network) - tabulating_work(len(self.domain))
+        if rival < 0 or (query.evidence.states == FREE).all():
+            return Declined.UNSUITED
+        chains, budget = FreeChains(self.network, query.evidence), _allowed(query, budget)
+        if chains.work > rival:
+            return Declined.UNSUITED
+        if chains.work > affordable_work(chains.n_entries, budget.work):
+            return Declined.TIME
+        return self.on_tables(query, budget)
+
+    def forward_backward(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Pass over all the joint states, observed or not."""
+        if not affords_forward_backward(self.network, _allowed(query, budget).work):
+            return Declined.TIME
+        return exactly(query, self._exact, Declined.MEMORY)
+
+    def remainder(self, query: Query[T], most_entries: float) -> Remainder | None:
+        """Return the tables of the free chains."""
+        chains = FreeChains(self.network, query.evidence)
+        return chains.remainder() if chains.n_entries <= most_entries else None
+
+    def higher_bound(self, query: Query[T], budget: Budget) -> Answer[T]:
+        """Run the beam and structured mean field, and check the marginals of the better."""
+        beam, mean_field, evidence = self._beam, self._mean_field, query.evidence
+        if query.task is Task.EXPECT:
+            with time_limited(budget.seconds):
+                return cast(Answer[T], self._expect(evidence, query.start or {}))
+        checked = query.task in (Task.INFER, Task.MARGINALS)
+        best = beam.infer(evidence) if checked else None
+        solver, bound = beam, math.nan
+        if mean_field is not None or query.task is Task.LOG_PARTITION:
+            bound = beam.log_partition(evidence) if best is None else _bound_of(best)
+            if bound == -math.inf:
+                raise ImpossibleEvidenceError
+        if mean_field is not None:
+            with time_limited(budget.seconds):
+                run, outcome = mean_field.solve(evidence)
+            if run.objective() > bound:
+                solver, bound = mean_field, run.objective()
+                best = mean_field.report(run, outcome, evidence) if checked else None
+        if query.task is Task.LOG_PARTITION:
+            return Answer(cast(T, bound), solver.method, exact=False)
+        if best is None:
+            with time_limited(budget.seconds if query.task is Task.DECODE else None):
+                return Answer(query.put_to(solver), solver.method, exact=False)
+        doubt = None if best.converged else Doubt.UNSETTLED
+        error = self._beam_error if solver is beam else self._mean_field_error
+        if doubt is None and error(best.marginals, evidence) >= LARGE_ERROR:
+            best, doubt = replace(best, converged=False), Doubt.FAILED_CHECKS
+        return Answer(query.put_to(_Known(solver, best)), solver.method, False, doubt)
+
+    def _expect(self, evidence: Evidence, states: dict[str, Any]) -> Answer[Expectations]:
+        """Resume each method from its own state: the best one changes as a model learns."""
+        solvers = [solver for solver in (self._beam, self._mean_field) if solver is not None]
+        results = {s.method: s.expect(evidence, states.get(s.method)) for s in solvers}
+        method = max(results, key=lambda name: _bound_of(results[name]))
+        states = {name: result.state for name, result in results.items()}
+        return Answer(results[method]._replace(state=states), method, exact=False)
+
+    def _beam_error(self, marginals: FloatArray, evidence: Evidence) -> float:
+        """Return the mean distance from a beam of half the width, over the first steps."""
+        network, (n_steps, n_chains) = self.network, self.domain.shape
+        n_steps = max(n_steps // _RIVAL_SHORTENING, min(n_steps, _LEAST_RIVAL_STEPS))
+        soft = {i: logs for i, logs in evidence.log_likelihoods.items() if i < n_steps * n_chains}
+        given = Evidence(evidence.states[: n_steps * n_chains], soft)
+        start = CoupledChains(network.parameters, network.observations[:n_steps])
+        rival = BeamSearch(start, width=self._beam.engine.width // 2).solver.infer(given)
+        n_free = int(np.count_nonzero(given.states == FREE))
+        return distance(rival.marginals, marginals[:n_steps], n_free)
+
+    def _mean_field_error(self, marginals: FloatArray, evidence: Evidence) -> float:
+        return patch_error(self._patches(marginals, evidence))
+
+    def _patches(self, marginals: FloatArray, evidence: Evidence) -> Iterator[Patch]:
+        """Solve a few chains exactly, with the others' mean output taken off the observations."""
+        network, parameters = self.network, self.network.parameters
+        rng, sizes = np.random.default_rng(self.engine.seed), parameters.sizes
+        for _ in range(N_PATCHES):
+            order = rng.permutation(len(sizes))
+            n_chains = np.searchsorted(np.log(sizes[order]).cumsum(), math.log(_PATCH_STATES))
+            chains, others = np.split(order, [max(n_chains, 2)])
+            rest = sum(marginals[:, m, : sizes[m]] @ parameters.means[m] for m in others)
+            patch, given = select_chains(network, evidence, chains, rest)
+            exact = ExactInference(patch).solver.infer(given).marginals
+            n_free = int(np.count_nonzero(given.states == FREE))
+            yield Patch(exact, marginals[:, chains, : exact.shape[2]], n_free)
+
+    @cached_property
+    def _exact(self) -> Solver[Any, Any]:
+        return ExactInference(self.network, memory_limit=self.engine.memory_limit).solver
+
+    @cached_property
+    def _size(self) -> int:
+        return self.network.observations.size * int(self.network.parameters.offsets[-1])
+
+    @cached_property
+    def _beam(self) -> Solver[Any, Any]:
+        width = min(BeamSearch.width, max(_LEAST_WIDTH, _BEAM_BUDGET // self._size))
+        return BeamSearch(self.network, width=width, **self.engine.shared_options()).solver
+
+    @cached_property
+    def _mean_field(self) -> SweepSolver[Any, Any] | None:
+        if self.network.parameters.state_variances is not None:
+            return None
+        max_iter = min(
+            StructuredMeanField.max_iter, max(_LEAST_SWEEPS, _SWEEP_BUDGET // self._size)
+        )
+        options = self.engine.shared_options()
+        solver = StructuredMeanField(
+            self.network, annealing=True, max_iter=max_iter, **options
+        ).solver
+        assert isinstance(solver, SweepSolver)
+        return solver
+
+
+class _Known(Solver[Any, Any]):
+    """The answers that follow from one posterior."""
+
+    def __init__(self, solver: Solver[Any, Any], posterior: Posterior) -> None:
+        super().__init__(solver.network, solver.engine)
+        self._posterior = posterior
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        return self._posterior
+
+
+def _allowed(query: Query[T], budget: Budget) -> Budget:
+    return budget.share(E_STEP_SHARE) if query.task is Task.EXPECT else budget
+
+
+def _bound_of(result: Posterior | Expectations) -> float:
+    return -math.inf if result.log_partition is None else result.log_partition

@@ -1,6 +1,7 @@
 """The engine that chooses an engine."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_number
 from pgm_ext.inference.engines.base import Engine
@@ -10,16 +11,10 @@ from pgm_ext.inference.engines.base import Engine
 class AutoInference(Engine):
     """Exact inference where it fits, and otherwise the best approximation for the network.
 
-    A pgmpy model is simplified by each query's evidence and zeros, and split into its connected
-    parts. Each gets a junction tree if that fits the limits, or one for each state of a few
-    variables ("CutsetConditioning") if only memory is short. Otherwise belief propagation is kept
-    if it passes a check against exact inference on patches. If it does not, a join graph and a
-    sampler ("ParallelTempering", or "Gibbs" among many zeros) share the rest of the time, and
-    the answer with the lower estimated error wins.
-
-    Coupled chains are solved exactly up to 2**18 joint states, if that fits `memory_limit`. Beyond
-    that, `BeamSearch` and annealed `StructuredMeanField` both run, and the higher bound wins; with
-    state variances the beam runs alone.
+    Each query is simplified by its evidence, and is exact if what remains fits the limits: on a
+    pgmpy model, a grid, coupled chains and a forest alike. An approximation is checked against
+    exact inference on patches, and against a rival run. One that fails is replaced by a sampler's
+    answer, or has ``converged=False``. docs/choosing-an-engine.md lists the methods in order.
 
     An approximate answer comes with an `ApproximationWarning`. A posterior's `method` names what
     gave it, and its `kind` is "exact" only if every part was.
@@ -28,8 +23,7 @@ class AutoInference(Engine):
     ----------
     time_limit
         About how many seconds a query may take. The clock then stops iterative methods, so results
-        may not repeat. None allows a pgmpy model a fixed amount of work, about 30 seconds of one
-        core. On the other forms the limit only stops sweeps; see docs/choosing-an-engine.md.
+        may not repeat. None allows a fixed amount of work, about 30 seconds of one core.
     memory_limit
         The bytes that exact inference, or a join graph, may allocate.
 
@@ -52,3 +46,7 @@ class AutoInference(Engine):
         check_number(self.memory_limit, "memory_limit", above=0)
         if self.time_limit is not None:
             check_number(self.time_limit, "time_limit", above=0)
+
+    def shared_options(self) -> dict[str, Any]:
+        """Return the options that every engine which does the work is given."""
+        return {"seed": self.seed, "n_jobs": self.n_jobs}

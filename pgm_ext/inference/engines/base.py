@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import singledispatch
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
@@ -26,6 +26,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     from pgmpy.inference import Inference
 
+SamplingSeed: TypeAlias = Seed | Literal["engine"]
 _SolverClass = TypeVar("_SolverClass", bound=Callable[..., Solver[Any, Any]])
 
 
@@ -34,14 +35,16 @@ class Engine(Inference):
     """The base of every engine.
 
     An engine validates and compiles its model once, on construction, so later edits to the model
-    do not reach it. It keeps no state from a query, and threads may share it.
+    do not reach it. It keeps no state from a query, and threads may share it. Assigning to an
+    option, or to `model`, validates the value and rebuilds the engine.
 
     Parameters
     ----------
     model
         A discrete pgmpy model, or a network from a model's ``given``.
     seed
-        The source of any randomness. One engine gives the same answer to the same query.
+        The source of any randomness. One engine gives the same answer to the same query. With an
+        integer its samples repeat too; with None or a `Generator` each call draws new ones.
     n_jobs
         The number of workers for independent work, as in joblib. Results do not depend on it.
     """
@@ -65,15 +68,29 @@ class Engine(Inference):
 
     def __post_init__(self) -> None:
         self.check_options()
-        if not isinstance(self.seed, Integral):
+        self._source = self.seed
+        if not isinstance(self.seed, Integral):  # solvers need runs that they can repeat
             self.seed = draw_key(np.random.default_rng(self.seed))
         self.network = as_form(self.model)
         self.solver: Solver[Any, Any] = self._solvers(self.network, self)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = self.__dict__
+        if "solver" not in state:  # under construction
+            state[name] = value
+        elif name == "model":
+            state.update(vars(replace(self, model=value, seed=self._source)))
+        elif name.startswith("_") or (hasattr(self, name) and name not in self._options()):
+            super().__setattr__(name, value)
+        elif name in self._options():
+            rebuilt = self._with({"seed": self._source, name: value})
+            state.update(vars(rebuilt), model=self.model)
+        else:
+            raise AttributeError(self._no_such_option(name))
+
     def check_options(self) -> None:
         """Refuse invalid options."""
-        if not (self.seed is None or isinstance(self.seed, np.random.Generator)):
-            check_count(self.seed, "seed", minimum=0)
+        _check_seed(self.seed)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}.")
 
@@ -218,16 +235,31 @@ class Engine(Inference):
         """Return this engine with other options."""
         if not options:
             return self
-        known = [option.name for option in fields(self) if option.kw_only]
-        if unknown := sorted(options.keys() - known):
-            raise TypeError(
-                f"{type(self).__name__} has no option {unknown[0]!r}; it has {', '.join(known)}."
-            )
+        if unknown := sorted(options.keys() - self._options()):
+            raise TypeError(self._no_such_option(unknown[0]))
         return replace(self, model=self.network, **options)
 
+    def _options(self) -> list[str]:
+        return [option.name for option in fields(self) if option.kw_only]
+
+    def _no_such_option(self, name: str) -> str:
+        return f"{type(self).__name__} has no option {name!r}; it has {', '.join(self._options())}."
+
+    def _sampling_seed(self, seed: SamplingSeed) -> Seed:
+        """Return the seed of one call that draws samples."""
+        if isinstance(seed, str) and seed == "engine":
+            return self._source
+        _check_seed(seed)
+        return seed
+
     def __repr__(self) -> str:
-        options = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.kw_only)
+        options = (f"{name}={getattr(self, name)!r}" for name in self._options())
         return f"{type(self).__name__}(<{len(self.variables):,} variables>, {', '.join(options)})"
+
+
+def _check_seed(seed: object) -> None:
+    if not (seed is None or isinstance(seed, np.random.Generator)):
+        check_count(seed, "seed", minimum=0)
 
 
 def _fall_back(network: Any, engine: Engine) -> Solver[Any, Any]:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_count, check_memory, check_number
 from pgm_ext._utils.numerics import draw_key
-from pgm_ext._utils.types import Seed
-from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.budget import SAMPLE_BYTES
+from pgm_ext.inference.engines.base import Engine, SamplingSeed
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.lazy import ArrayNetwork
 
@@ -51,17 +51,19 @@ class ExactInference(Engine):
         n_samples: int = 1,
         evidence: EvidenceLike = None,
         virtual_evidence: VirtualEvidenceLike = None,
-        seed: Seed = None,
+        seed: SamplingSeed = "engine",
     ) -> pd.DataFrame:
         """Return independent posterior samples: a row of state names each, a column per variable.
 
-        `seed` is by default the engine's. The evidence is as in `infer`. A network that is backed
+        `seed` is by default the engine's: an integer repeats the samples, and None or a `Generator`
+        gives new ones on each call. The evidence is as in `infer`. A network that is backed
         by arrays is sampled through its factor tables, which must fit in memory.
         """
         n_samples = check_count(n_samples, "n_samples")
         domain = self.network.domain
-        check_memory(8 * n_samples * len(domain), f"{n_samples:,} samples", self.memory_limit)
+        n_bytes = SAMPLE_BYTES * n_samples * len(domain)
+        check_memory(n_bytes, f"{n_samples:,} samples", self.memory_limit, "Ask for fewer at once.")
         tables = self.network.to_tables() if isinstance(self.network, ArrayNetwork) else None
         solver: Any = self.solver if tables is None else replace(self, model=tables).solver
-        key = draw_key(np.random.default_rng(self.seed if seed is None else seed))
+        key = draw_key(np.random.default_rng(self._sampling_seed(seed)))
         return domain.frame(solver.sample(n_samples, self._parse(evidence, virtual_evidence), key))

@@ -7,7 +7,9 @@ import pandas as pd
 
 from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.progress import showing_progress
-from pgm_ext.inference.engines.base import Engine
+from pgm_ext._utils.types import Seed
+from pgm_ext.inference.engines.base import Engine, SamplingSeed
+from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 
 
@@ -69,14 +71,25 @@ class Gibbs(Engine):
         evidence: EvidenceLike = None,
         virtual_evidence: VirtualEvidenceLike = None,
         show_progress: bool = True,
+        seed: SamplingSeed = "engine",
     ) -> pd.DataFrame:
         """Return posterior samples as state names, a row per sample and a column per variable.
 
         `n_samples` is the number of rows, by default the engine's. They come from the chains in
-        turn, and those of one chain are correlated. The other arguments are those of `infer`.
+        turn, and those of one chain are correlated. `seed` is by default the engine's: an integer
+        repeats the samples, and None or a `Generator` gives new ones on each call. The other
+        arguments are those of `infer`.
         """
-        solver: Any = self.solver  # a SamplingSolver
+        solver: Any = self._reseeded(self._sampling_seed(seed))  # a SamplingSolver
         n_rows = solver.n_samples if n_samples is None else check_count(n_samples, "n_samples")
         with showing_progress(show_progress):
             states = solver.sample(n_rows, self._parse(evidence, virtual_evidence))
         return self.network.domain.frame(states)
+
+    def expect(self, evidence: EvidenceLike = None, start: Any = None) -> Expectations:
+        """Return statistics for learning. Chains that resume from `start` draw as `sample` does."""
+        solver = self.solver if start is None else self._reseeded(self._source)
+        return solver.expect(self._parse(evidence, None), start)
+
+    def _reseeded(self, seed: Seed) -> Solver[Any, Any]:
+        return self.solver if seed is self.seed else self._with({"seed": seed}).solver

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm_ext._kernels import forest_sweeps
-from pgm_ext._utils.types import FloatArray
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.forest.fixed import Support, draw_down, lift
 from pgm_ext.inference.forest.leaps import Leaps
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics
@@ -37,8 +39,12 @@ class Saved(NamedTuple):
 
 
 def is_loop_free(layers: Sequence[ForestLayer]) -> bool:
-    """Say whether no node has two possible parents, which makes belief propagation exact."""
-    return all(layer.is_edge.sum(axis=0).max() <= 1 for layer in layers)
+    """Say whether no node has two unobserved candidates, which makes belief propagation exact."""
+    for above, layer in pairwise(layers):
+        hidden = (above.log_evidence > -np.inf).sum(axis=0) > 1
+        if (layer.is_edge & hidden[layer.candidates]).sum(axis=0).max() > 1:
+            return False
+    return True
 
 
 def fastest_sum(layers: Sequence[ForestLayer]) -> Ring:
@@ -136,6 +142,13 @@ class Propagation:
         pairs = zip(self.layers, self._support, strict=True)
         lifted = [lift(layer, rows, maximise=True) for layer, rows in pairs]
         return draw_down(self.layers, Support(self._support, lifted, math.nan), None)
+
+    def logs_at(self, depth: int, nodes: IntArray) -> tuple[FloatArray, FloatArray]:
+        """Return the logs of some nodes' (K, n) support, and of their (C, K, n) messages."""
+        support, messages = self._support[depth][:, nodes], self._messages[depth][:, :, nodes]
+        if self._ring is Ring.SUM_PRODUCT:
+            return safe_log(support), safe_log(messages)
+        return support, messages
 
     def save(self) -> Saved:
         """Return the messages."""

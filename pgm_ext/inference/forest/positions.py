@@ -313,7 +313,9 @@ class AutoPositions(DelegatingSolver[PositionedForest, AutoInference]):
 
     def plan(self) -> Plan:
         """Choose the same engine at every size."""
-        return Plan([LoopyBeliefPropagation(self.network, seed=self.engine.seed)], OBSTACLE)
+        return Plan(
+            [LoopyBeliefPropagation(self.network, **self.engine.shared_options())], OBSTACLE
+        )
 
 
 def _nodes_first(array: FloatArray, shape: tuple[int, ...]) -> FloatArray:

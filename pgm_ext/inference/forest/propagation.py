@@ -27,13 +27,13 @@ class PropagationRun(ForestRun):
         super().__init__(network, evidence)
         check_possible(self.layers)
         self.loop_free = is_loop_free(self.layers)
-        self._messages = Propagation(self.layers, fastest_sum(self.layers), damping, saved)
+        self.messages = Propagation(self.layers, fastest_sum(self.layers), damping, saved)
         self._summary: tuple[ForestStatistics, float] | None = None
 
     def sweep(self, beta: float) -> float:
         """Pass every message once."""
         self._summary = None
-        return self._messages.sweep()
+        return self.messages.sweep()
 
     def objective(self) -> float:
         """Return the Bethe estimate."""
@@ -45,11 +45,11 @@ class PropagationRun(ForestRun):
 
     def state(self) -> Saved:
         """Return the messages."""
-        return self._messages.save()
+        return self.messages.save()
 
     def _summarise(self) -> tuple[ForestStatistics, float]:
         if self._summary is None:
-            self._summary = self._messages.summarise()
+            self._summary = self.messages.summarise()
         return self._summary
 
 

@@ -1,3 +1,3 @@
 """Solvers for grids."""
 
-from pgm_ext.inference.grid import auto, gibbs, propagation, variational  # noqa: F401
+from pgm_ext.inference.grid import auto, exact, gibbs, propagation, variational  # noqa: F401

@@ -1,50 +1,71 @@
-"""What the shape of a grid decides: whether exact inference is worth trying."""
+"""The methods of `AutoInference` on a grid."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from pgm_ext._utils.checks import check_memory
-from pgm_ext.inference.delegate import DelegatingSolver, Plan
+from pgm_ext._utils.types import IntArray
+from pgm_ext.inference.array_policy import PropagationPolicy, Remainder
+from pgm_ext.inference.budget import Budget
+from pgm_ext.inference.diagnostics import Scrutiny
 from pgm_ext.inference.engines.auto import AutoInference
-from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.grid.base import has_kernels
+from pgm_ext.inference.grid.layout import unary_planes
+from pgm_ext.inference.grid.propagation import GridMessages
+from pgm_ext.inference.grid.remainder import FreePixels
+from pgm_ext.inference.grid.scrutiny import GridScrutiny
+from pgm_ext.inference.policy import Answer, Declined, Method, Query, T, Task
 from pgm_ext.inference.solver import Solver
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.grid import Grid
-
-# Up to this size the tables are quick to build, in case the evidence makes a wide grid tractable.
-_FEW_ENTRIES = 2**22
-
-
-class ApproximateGrid(DelegatingSolver[Grid, AutoInference]):
-    """Belief propagation, on a grid that is too wide for a junction tree."""
-
-    def plan(self) -> Plan:
-        """Name the engine, and the reason for it."""
-        engine, (height, width) = self.engine, self.domain.shape
-        propagation = LoopyBeliefPropagation(self.network, seed=engine.seed, n_jobs=engine.n_jobs)
-        limit = f"memory_limit={engine.memory_limit:,.0f} bytes"
-        return Plan([propagation], f"a {height}×{width} grid needs more than {limit} to be exact")
 
 
 @AutoInference.solves(Grid)
-def choose_by_shape(grid: Grid, engine: AutoInference) -> Solver[Any, Any]:
-    """Try the factor tables only if the cliques that span the grid's shorter side could fit."""
-    short, long = sorted(grid.domain.shape)
-    n_entries = (long - short + 1) * short * grid.unary.shape[2] ** (short + 1)
-    if 8 * max(n_entries, grid.n_entries) <= engine.memory_limit:
-        return replace(engine, model=grid.to_tables()).solver
-    return ApproximateGrid(grid, engine)
-
-
-@ExactInference.solves(Grid)
-def refuse_by_shape(grid: Grid, engine: ExactInference) -> Solver[Any, Any]:
-    """Use the factor tables, unless they are large and a cut across the grid could not fit."""
-    if grid.n_entries > _FEW_ENTRIES:
-        height, width, n_states = grid.unary.shape
-        check_memory(
-            8 * n_states ** min(height, width),
-            f"Exact inference on a {height}×{width} grid of {n_states} states",
-            engine.memory_limit,
-            "Let AutoInference approximate or, if evidence will cut it up, pass its to_tables().",
-        )
+def _choose_solver(grid: Grid, engine: AutoInference) -> Solver[Grid, AutoInference]:
+    """Leave the grids that have no kernels to the general form."""
+    if has_kernels(grid):
+        return AutoGrid(grid, engine)
     return replace(engine, model=grid.to_tables()).solver
+
+
+class AutoGrid(PropagationPolicy[Grid]):
+    """Exact inference where the free pixels are narrow, and else checked belief propagation."""
+
+    def methods(self) -> Sequence[Method]:
+        """Return the methods, in order."""
+        return [self.exact_where_narrow, self.checked_propagation]
+
+    def explain(self, obstacle: Declined) -> str:
+        """Name the grid's shape."""
+        return "on a {}×{} grid, {}".format(*self.domain.shape, obstacle.value)
+
+    def exact_where_narrow(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Use the factor tables of the free pixels, in the connected parts that are asked about."""
+        pixels = self._pixels(query)
+        if query.positions:
+            states = pixels.settling_all_but(query.positions)
+            query = query._replace(evidence=self._settled(query.evidence, states))
+            pixels = self._pixels(query)
+        if not pixels.may_be_narrow(budget.work):
+            return Declined.TIME
+        return self.on_tables(query, budget)
+
+    def remainder(self, query: Query[T], most_entries: float) -> Remainder | None:
+        """Return the tables of the free pixels."""
+        pixels = self._pixels(query)
+        return pixels.remainder() if pixels.n_entries <= most_entries else None
+
+    def scrutiny(self, run: Run, evidence: Evidence) -> Scrutiny:
+        """Return the checks of a finished run."""
+        assert isinstance(run, GridMessages)
+        return GridScrutiny(run, evidence, FreePixels(self.network, evidence).free)
+
+    def _pixels(self, query: Query[T]) -> FreePixels:
+        return FreePixels(self.network, query.evidence, cut_edges=query.task is Task.EXPECT)
+
+    def _settled(self, evidence: Evidence, states: IntArray) -> Evidence:
+        """Observe further pixels. Their virtual evidence goes, once it is seen to be possible."""
+        if evidence.log_likelihoods:
+            unary_planes(self.network, evidence)
+        soft = {i: logs for i, logs in evidence.log_likelihoods.items() if states[i] == FREE}
+        return Evidence(states, soft)

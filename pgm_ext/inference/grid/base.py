@@ -40,10 +40,14 @@ def solves_grids(engine_class: type[Engine]) -> Callable[[_SolverClass], _Solver
 def _choose_solver(
     solver_class: Callable[..., Solver[Any, Any]], grid: Grid, engine: Engine
 ) -> Solver[Any, Any]:
+    if has_kernels(grid):
+        return solver_class(grid, engine)
+    return engine._solvers(grid.to_tables(), engine)
+
+
+def has_kernels(grid: Grid) -> bool:
     """Leave chains and zeros to the general form, which sweeps along paths and prunes states."""
-    if min(grid.domain.shape) == 1 or grid.has_hard_edges:
-        return engine._solvers(grid.to_tables(), engine)
-    return solver_class(grid, engine)
+    return min(grid.domain.shape) > 1 and not grid.has_hard_edges
 
 
 class GridSolver(Solver[Grid, _EngineT]):
@@ -107,9 +111,10 @@ class Relaxation:
     pixels.
     """
 
-    def __init__(self, solver: GridSolver[Any]) -> None:
+    def __init__(self, solver: GridSolver[Any], tol: float | None = None) -> None:
         self._height, self._n_pixels = solver.domain.shape[0], len(solver.domain)
-        self._tol, self._n_threads, self._n_sweeps = solver.engine.tol, solver.n_threads(), 0
+        self._tol = solver.engine.tol if tol is None else tol
+        self._n_threads, self._n_sweeps = solver.n_threads(), 0
 
     def sweep(self, kernel: grid_sweeps.Checkerboard) -> float:
         """Return the largest change of the last pass."""

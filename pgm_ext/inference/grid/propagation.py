@@ -20,7 +20,7 @@ from pgm_ext.inference.grid.base import (
     solves_grids,
 )
 from pgm_ext.inference.grid.gibbs import climb
-from pgm_ext.inference.grid.layout import Ring, aligned_zeros, merge, to_ring, unary_planes
+from pgm_ext.inference.grid.layout import Ring, aligned_zeros, merge, split, to_ring, unary_planes
 from pgm_ext.inference.max_product import best_reading
 from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.networks.evidence import Evidence
@@ -89,6 +89,19 @@ class GridMessages(Run):
         """Return the pixels' beliefs."""
         beliefs = merge(self._summarise()[0], self.width).reshape(-1, self.n_states)
         return beliefs if self.linear else np.exp(beliefs, out=beliefs)
+
+    def log_belief_planes(self) -> FloatArray:
+        """Return the logs of the pixels' beliefs, as the kernels lay them out."""
+        planes = self._summarise()[0]
+        return safe_log(planes) if self.linear else planes
+
+    def receive(self, logs: FloatArray) -> None:
+        """Make planes of log weights the messages from each of a pixel's neighbours."""
+        has_neighbour = np.ones((self.height, self.width, 4, 1))
+        has_neighbour[:, 0, 0] = has_neighbour[:, -1, 1] = 0
+        has_neighbour[0, :, 2] = has_neighbour[-1, :, 3] = 0
+        values = softmax(logs, axis=2) if self.linear else logs - logs.max(axis=2, keepdims=True)
+        np.copyto(self.messages, values[:, :, None], where=split(has_neighbour) > 0)
 
     def statistics(self) -> FloatArray:
         """Return the factors' beliefs."""

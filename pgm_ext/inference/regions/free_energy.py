@@ -56,7 +56,7 @@ def mean_field_free_energy(model: Any, beliefs: BeliefsLike | ArrayLike) -> floa
     tables = as_tables(model)
     graph, singles = FactorGraph.of(tables), _singletons(tables.domain)
     if isinstance(beliefs, Posterior) and beliefs.variables == tables.domain.variables:
-        given = _from_rows(tables.domain, beliefs.beliefs)
+        given = _Beliefs(singles, beliefs.flat())
     elif isinstance(beliefs, np.ndarray) or not _holds_factors(beliefs):
         given = _from_rows(tables.domain, beliefs)
     else:

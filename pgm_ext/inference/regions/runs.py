@@ -9,7 +9,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.regions.layout import Regions
 from pgm_ext.inference.sweeps import Run
-from pgm_ext.networks.reduction import Reduction
+from pgm_ext.inference.tables.reduction import Reduction
 
 # Damping only slows a run that converges, so by default it rises each time a run stalls.
 _WINDOW = 20

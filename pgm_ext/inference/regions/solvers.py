@@ -12,8 +12,8 @@ from pgm_ext.inference.regions.runs import RegionMessages
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, polish
 from pgm_ext.inference.tables.propagation import max_product
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
-from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _DECODING_SWEEPS = 100

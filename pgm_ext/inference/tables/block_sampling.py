@@ -5,10 +5,9 @@ import numpy as np
 from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
-from pgm_ext.inference.tables.budget import Budget
-from pgm_ext.inference.tables.conditioning import unpadded
 from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import Evidence
@@ -18,6 +17,7 @@ from pgm_ext.networks.tables import FactorTables
 
 _SCATTERS = (0.0, 0.5, 1.0, 1.5)  # of each chain's start
 _BURN_IN, _FEWEST_ROUNDS, _ROUNDS_PER_CHECK = 0.1, 50, 1000
+_ROUNDS_PER_WEIGHING = 10
 _WORK_PER_ENTRY, _SWEEP_OVERHEAD = 20, 5000
 
 
@@ -33,12 +33,13 @@ def sample_blocks(
     n_rounds = int(budget.left / round_work)
     if n_rounds < _FEWEST_ROUNDS or not (chains := _start_chains(graph, guess, rng)):
         return None
-    sums = np.zeros((len(chains), graph.n_variables, graph.cardinalities.max()))
+    sums = np.zeros((len(chains), graph.n_states))
     entries, n_kept = np.zeros(len(graph.log_values)), 0
+    heights: list[float] = []
     after_burn_in = (1 - _BURN_IN) * budget.left
 
     def estimates() -> FloatArray:
-        return np.array([unpadded(graph, total) for total in sums]) / n_kept
+        return sums / n_kept
 
     for _ in track(range(n_rounds), "Gibbs"):
         kept = budget.left <= after_burn_in
@@ -48,6 +49,8 @@ def sample_blocks(
                 entries += chain.statistics()
         budget.spend(round_work)
         n_kept += kept
+        if kept and (n_kept - 1) % _ROUNDS_PER_WEIGHING == 0:
+            heights += [chain.log_weight() for chain in chains]
         checks = kept and n_kept % _ROUNDS_PER_CHECK == 0
         if checks and mean_error(graph, variances_of(estimates())) < SMALL_ERROR:
             break
@@ -55,7 +58,12 @@ def sample_blocks(
             break
     means, best = estimates(), max(chains, key=lambda chain: chain.log_weight()).states()
     return Sampled(
-        means.mean(axis=0), variances_of(means), entries / (n_kept * len(chains)), None, best
+        means.mean(axis=0),
+        variances_of(means),
+        entries / (n_kept * len(chains)),
+        None,
+        best,
+        float(np.mean(heights)),
     )
 
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.tables.budget import replanning_work
+from pgm_ext.inference.budget import replanning_work
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction
 
 _SEARCH_SHARE = 0.15  # of the usual search for an order, after each variable joins the cutset
 _HOPEFUL_EXCESS = 2  # that later searches may win back
@@ -79,7 +79,7 @@ class Conditioning:
             weight = given.log_constant + found.log_partition
             total = float(np.logaddexp(total, weight))
             share, given_beliefs = math.exp(weight - total), given.expand_beliefs(found.variables)
-            beliefs += share * (unpadded(graph, given_beliefs) - beliefs)
+            beliefs += share * (given_beliefs - beliefs)
             if entries is not None and found.factors is not None:
                 entries += share * (given.expand_factor_marginals(found.factors) - entries)
         if total == -math.inf:
@@ -132,8 +132,3 @@ def _structure_of(graph: FactorGraph, kept: BoolArray) -> FactorGraph:
     ones = graph.scopes, graph.scope_offsets, np.zeros(len(graph.log_values)), graph.table_offsets
     evidence = Evidence(np.where(kept, FREE, 0).astype(np.intp))
     return Reduction(FactorGraph(graph.cardinalities, *ones), evidence).graph
-
-
-def unpadded(graph: FactorGraph, beliefs: FloatArray) -> FloatArray:
-    """Turn (n, K) marginals into an array over the graph's states."""
-    return beliefs[np.arange(beliefs.shape[1]) < graph.cardinalities[:, None]]

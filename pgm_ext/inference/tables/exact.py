@@ -14,12 +14,13 @@ from pgm_ext.inference.posterior import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _PARTS_WORTH_SEEKING = 16  # a tree that costs less than this many parts is left whole
+_CELLS_PER_BLOCK = 2**18
 
 
 @ExactInference.solves(FactorTables)
@@ -48,7 +49,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the marginals of some variables, from no more of the network than they need."""
         beliefs, _ = self._solve(self.reduce_for(positions, evidence), positions, evidence)
-        return [beliefs[i, : self.domain.cardinalities[i]] for i in positions]
+        return pick_beliefs(self.graph, beliefs, positions)
 
     def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
         """Return the factors' marginals, and log Z."""
@@ -96,7 +97,11 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         reduction = Reduction(self.graph, evidence)
         graph = reduction.graph
         states = self.trees.plan(graph).sample(n_samples, key, graph.log_values)
-        return reduction.expand_states(states)
+        full = np.empty((n_samples, len(self.domain)), dtype=np.intp)
+        n_rows = _CELLS_PER_BLOCK // len(self.domain) + 1  # so that the temporaries stay small
+        for first in range(0, n_samples, n_rows):
+            full[first : first + n_rows] = reduction.expand_states(states[first : first + n_rows])
+        return full
 
     def reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
         """Apply the evidence, for a query about just these variables."""
@@ -109,19 +114,29 @@ class ExactTables(Solver[FactorTables, ExactInference]):
     def _solve(
         self, reduction: Reduction, targets: Sequence[int], evidence: Evidence
     ) -> tuple[FloatArray, float]:
-        """Return (n, K) marginals, of which the targets' hold, and log Z."""
+        """Return marginals over all the states, of which the targets' hold, and log Z."""
         if not self.network.conditional or len(targets) == 1:
             return _run(self.trees.plan(reduction.graph), reduction)
         tree = self.trees.plan(reduction.graph, quick=True)
         if tree.fits and tree.work <= _PARTS_WORTH_SEEKING * part_overhead(self.graph):
             return _run(tree, reduction)
         pruner = Pruner(self.graph, evidence, self.engine.memory_limit)
-        beliefs = np.zeros((len(self.domain), self.domain.cardinalities.max()))
+        beliefs = np.zeros(self.graph.n_states)
         for group in track(pruner.split(np.array(targets)), "Junction trees"):
-            part, needed = pruner.reduce(group), pruner.needed(group)
+            part, needed = (
+                pruner.reduce(group),
+                pruner.needed(group).repeat(self.graph.cardinalities),
+            )
             found, log_partition = _run(self.trees.plan(part.graph), part)
             beliefs[needed] = found[needed]
         return beliefs, log_partition
+
+
+def pick_beliefs(
+    graph: FactorGraph, beliefs: FloatArray, positions: Sequence[int]
+) -> list[FloatArray]:
+    """Return some variables' parts of an array over the graph's states."""
+    return [beliefs[graph.state_offsets[i] : graph.state_offsets[i + 1]] for i in positions]
 
 
 def with_query(reduction: Reduction, positions: Sequence[int]) -> FactorGraph:

@@ -14,9 +14,10 @@ from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.inference.tables.blocks import Blocks, climb
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import max_product
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.reduction import find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
 _GROWTH, _TIGHT_GROWTH = 2, 16
@@ -35,7 +36,7 @@ class _Schedule:
     solved, conditionals
         The connected components that are one block each, and the tables to draw them from.
     known
-        The (n, K) marginals of those components and of the settled variables; 0 for the others.
+        The marginals of those components and of the settled variables; 0 for the others.
     partitions
         Several ways to split the other components into blocks, to be taken in turn.
     """
@@ -52,8 +53,7 @@ class _Schedule:
         if not passes.sample(states, 1, 0, beliefs, np.arange(graph.n_states)):
             raise ImpossibleEvidenceError
         self.conditionals, self.known = passes.conditionals, self.reduction.expand_beliefs(beliefs)
-        places = np.arange(self.known.size, dtype=float).reshape(self.known.shape)
-        self.slots = self.reduction.restrict_beliefs(places).astype(np.intp)
+        self.most_states = int(original.cardinalities.max())
         self.partitions: list[Blocks] = []
         if ties.unsolved.any():
             self._partition(ties, n_partitions, rng)
@@ -85,8 +85,9 @@ class _Schedule:
 
     def reduced_state(self, states: IntArray) -> IntArray | None:
         """Return a state of the whole graph as one of the reduced graph, if it is possible."""
-        chosen = np.arange(self.known.shape[1]) == states[:, None]
-        kept = np.flatnonzero(self.reduction.restrict_beliefs(chosen.astype(float)))
+        chosen = np.zeros(self.original.n_states)
+        chosen[self.original.state_offsets[:-1] + states] = 1
+        kept = np.flatnonzero(self.reduction.restrict_beliefs(chosen))
         if len(kept) < self.graph.n_variables:
             return None
         reduced = kept - self.graph.state_offsets[:-1]
@@ -117,11 +118,10 @@ class _BlockSampler(Sampler):
         if beta == 1 and self._key % _SWEEPS_PER_FLIP == 0:
             self._flip_clusters()
         passes = self._passes[self._key % len(self._passes)]
-        flat = None if sums is None else sums.reshape(-1)
-        passes.sample(self._states, beta, self._key, flat, self._schedule.slots)
+        passes.sample(self._states, beta, self._key, sums, self._schedule.reduction.slots)
 
     def _flip_clusters(self) -> None:
-        shared, n_states = self._schedule, self._schedule.known.shape[1]
+        shared, n_states = self._schedule, self._schedule.most_states
         first, second = self._rng.permutation(n_states)[:2].tolist()
         bonds = shared.chances, shared.log_excess
         key = draw_key(self._rng)
@@ -169,6 +169,10 @@ class SampledTables(TableSolver[Gibbs], SamplingSolver[FactorTables]):
     ) -> Sampler:
         """Begin at `states`, unless they have become impossible, or else at a random state."""
         return self.starter(evidence)(rng, states)
+
+    def belief_shape(self) -> tuple[int, ...]:
+        """Lay the marginals end to end."""
+        return (self.graph.n_states,)
 
     def hottest(self) -> float:
         """Begin where even tight ties are loose."""

@@ -154,13 +154,19 @@ class JunctionTree:
 
 
 class TreeCache:
-    """The trees of the last few structures. Its contents are only ever replaced, never edited."""
+    """The trees of the last few structures. Threads may share it: no entry is ever edited."""
 
     _SIZE = 8
 
     def __init__(self, memory_limit: float, most_work: float = math.inf) -> None:
         self._memory_limit, self._most_work = memory_limit, most_work
-        self._trees: dict[tuple[bytes | bool, ...], JunctionTree] = {}
+        self._held: list[dict[tuple[bytes | float, ...], JunctionTree]] = [{}]
+
+    def within(self, most_work: float) -> "TreeCache":
+        """Return a cache with another limit on the work, which shares its contents with this."""
+        other = TreeCache(self._memory_limit, most_work)
+        other._held = self._held
+        return other
 
     def plan(
         self, graph: FactorGraph, maximised: BoolArray | None = None, quick: bool = False
@@ -172,8 +178,9 @@ class TreeCache:
             graph.scope_offsets.tobytes(),
             b"" if maximised is None else maximised.tobytes(),
             quick,
+            self._most_work,
         )
-        tree = self._trees.get(key)
+        tree = self._held[0].get(key)
         if tree is None:
             tree = JunctionTree(
                 graph,
@@ -182,8 +189,8 @@ class TreeCache:
                 maximised=maximised,
                 quick=quick,
             )
-            trees = self._trees | {key: tree}
+            trees = self._held[0] | {key: tree}
             if len(trees) > self._SIZE:
                 del trees[next(iter(trees))]
-            self._trees = trees
+            self._held[0] = trees
         return tree

@@ -12,8 +12,8 @@ from pgm_ext.inference.engines.variational import MeanField
 from pgm_ext.inference.sweeps import FactorisedSolver, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.propagation import max_product
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
-from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _JITTER = 0.01  # enough to leave the saddle that uniform beliefs are in a symmetric model

@@ -82,6 +82,13 @@ def find_elimination(
     return _fitted(best, graph, stages, most_entries)
 
 
+def eliminates_within(cardinalities: IntArray, pairs: IntArray, work: float) -> bool:
+    """Say whether min-fill stays within `work` on the graph of these (n, 2) links."""
+    offsets = np.arange(0, pairs.size + 1, 2)
+    graph = FactorGraph(cardinalities, pairs.ravel(), offsets, np.empty(0), np.zeros_like(offsets))
+    return bool(Eliminator(graph, None, True, 0, 0).run(min(work, _HOPELESS_WORK)))
+
+
 def follow_order(
     graph: FactorGraph, ranks: IntArray, most_entries: float, search_work: float
 ) -> Elimination:

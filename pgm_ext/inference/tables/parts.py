@@ -8,18 +8,20 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from pgm_ext._utils.types import BoolArray, IntArray
-from pgm_ext.inference.tables.approximate import Answer, Approximation, restricted
-from pgm_ext.inference.tables.budget import Budget
-from pgm_ext.inference.tables.conditioning import Conditioning, unpadded
-from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals
+from pgm_ext.errors import TooLargeError
+from pgm_ext.inference.budget import Budget, affordable_work
+from pgm_ext.inference.tables.approximate import Algorithm, Approximation, PartAnswer
+from pgm_ext.inference.tables.conditioning import Conditioning
+from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
+from pgm_ext.inference.tables.reduction import Reduction
+from pgm_ext.inference.tables.scrutiny import restricted
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.reduction import find_possible_state
 
-EXACT_METHODS = {JunctionTree: "ExactInference", Conditioning: "CutsetConditioning"}
+_EXACT = {JunctionTree: Algorithm.JUNCTION_TREE, Conditioning: Algorithm.CONDITIONING}
 
 _MOST_PARTS = 64  # the smallest components beyond these share one part
-_LINEAR_WORK = 32  # a tree that takes this much per table entry is no dearer than approximating
 
 
 class _Part(NamedTuple):
@@ -35,96 +37,103 @@ class _Part(NamedTuple):
 class PartwiseQuery:
     """One query, which solves each part exactly if it can and else approximates it.
 
-    Parameters
-    ----------
-    graph, whole
-        A graph whose first factors are one over each variable, and a tree for its structure.
+    Its methods take a graph whose first factors are one over each variable. Unless it may
+    `approximate`, they raise `TooLargeError` before any part is solved.
 
     Attributes
     ----------
-    methods
-        The names of what has run.
+    algorithms
+        What has run.
     converged, n_iter
         Whether every approximation settled, and the most sweeps that one of them took.
     """
 
-    def __init__(self, graph: FactorGraph, whole: JunctionTree, budget: Budget, key: int) -> None:
-        self._graph, self._whole, self._budget, self._key = graph, whole, budget, key
-        self.methods: set[str] = set()
+    def __init__(
+        self, trees: TreeCache, budget: Budget, rng: np.random.Generator, approximate: bool
+    ) -> None:
+        self._trees, self._budget, self._rng, self._approximate = trees, budget, rng, approximate
+        self.algorithms: set[Algorithm] = set()
         self.converged, self.n_iter = True, 1
 
     @property
     def exact(self) -> bool:
         """Whether only exact methods have run."""
-        return self.methods <= set(EXACT_METHODS.values())
+        return self.algorithms <= set(_EXACT.values())
 
     @property
     def method(self) -> str:
         """The names of what has run, as one."""
-        return " + ".join(sorted(self.methods)) or EXACT_METHODS[JunctionTree]
+        return " + ".join(sorted(self.algorithms or {Algorithm.JUNCTION_TREE}))
 
-    def marginals(self, wanted: IntArray | None = None, *, factors: bool = False) -> Marginals:
+    def require_approximation(self) -> None:
+        """Raise `TooLargeError` if the answer must be exact."""
+        if not self._approximate:
+            raise TooLargeError("A connected part is too large for exact inference.")
+
+    def marginals(
+        self, graph: FactorGraph, wanted: IntArray | None = None, *, factors: bool = False
+    ) -> Marginals:
         """Return log Z and the marginals, of only the parts that hold a `wanted` variable."""
-        graph, total = self._graph, 0.0
-        beliefs = np.zeros(graph.n_states)
+        total, beliefs = 0.0, np.zeros(graph.n_states)
         entries = np.zeros(len(graph.log_values)) if factors else None
-        for part, solver in self._solvers(wanted):
+        for part, solver in self._solvers(graph, wanted):
             if isinstance(solver, Approximation):
                 answer = solver.answer(factors)
             else:
                 answer = _exact_answer(part.reduction, solver, factors)
-            self.methods.add(answer.method)
+            self.algorithms.add(answer.algorithm)
             self.converged &= answer.converged
             self.n_iter, total = max(self.n_iter, answer.n_iter), total + answer.log_partition
-            beliefs[part.variables.repeat(graph.cardinalities)] = unpadded(
-                part.graph, answer.beliefs
-            )
+            beliefs[part.variables.repeat(graph.cardinalities)] = answer.beliefs
             if entries is not None:
                 entries[part.factors.repeat(np.diff(graph.table_offsets))] = answer.statistics
         return Marginals(total, beliefs, entries)
 
-    def decode(self) -> IntArray:
+    def decode(self, graph: FactorGraph) -> IntArray:
         """Return the most probable joint state that can be found."""
-        states = np.empty(self._graph.n_variables, dtype=np.intp)
-        for part, solver in self._solvers(None):
+        states = np.empty(graph.n_variables, dtype=np.intp)
+        for part, solver in self._solvers(graph, None):
             if isinstance(solver, Approximation):
                 method, found = solver.decode()
             else:
-                method, found = EXACT_METHODS[type(solver)], solver.decode()
-            self.methods.add(method)
+                method, found = _EXACT[type(solver)], solver.decode()
+            self.algorithms.add(method)
             states[part.variables] = part.reduction.expand_states(found)
         return states
 
     def _solvers(
-        self, wanted: IntArray | None
+        self, graph: FactorGraph, wanted: IntArray | None
     ) -> Iterator[tuple[_Part, JunctionTree | Conditioning | Approximation]]:
         """Yield the parts that can be exact, cheapest first; the others share what that leaves."""
-        budget, hard = self._budget, []
-        parts = sorted(map(self._part, _components(self._graph)), key=lambda part: part.tree.work)
+        budget, whole = self._budget, self._trees.plan(graph)
+        parts = [self._part(graph, whole, variables) for variables in _components(graph)]
+        parts.sort(key=lambda part: part.tree.work)
+        left, easy, hard = budget.left, [], []
         for part in parts:
             if wanted is not None and not part.variables[wanted].any():
                 _check_possible(part.reduction.graph)
-            elif solver := _exact_solver(
-                part.tree, budget.left * (1 if part is parts[-1] else 0.8)
-            ):
-                budget.spend(solver.work)
-                yield part, solver
+            elif solver := _exact_solver(part.tree, left * (1 if part is parts[-1] else 0.8)):
+                left = max(left - solver.work, 0)
+                easy.append((part, solver))
             else:
+                self.require_approximation()
                 hard.append(part)
+        for part, solver in easy:
+            budget.spend(solver.work)
+            yield part, solver
         for n_done, part in enumerate(hard):
             _check_possible(part.reduction.graph)
             share, limit = budget.share(1 / (len(hard) - n_done)), part.tree.memory_limit
-            yield part, Approximation(part.reduction, share, limit, self._key + n_done)
+            yield part, Approximation(part.reduction, share, limit, self._rng)
 
-    def _part(self, variables: BoolArray) -> _Part:
+    def _part(self, graph: FactorGraph, whole: JunctionTree, variables: BoolArray) -> _Part:
         """Cut out some components. They keep the whole's elimination order, if it has one."""
-        whole, alone = self._whole, variables.all()
-        factors, graph = restricted(self._graph, variables)
+        factors, graph = restricted(graph, variables)
         reduction = Reduction(graph, Evidence(np.full(graph.n_variables, FREE, dtype=np.intp)))
         if whole.elimination.cliques is not None:
             ranks = whole.elimination.ranks[variables]
             tree = JunctionTree(reduction.graph, memory_limit=whole.memory_limit, ranks=ranks)
-        elif alone:
+        elif variables.all():
             tree = whole  # hopeless, so it never runs
         else:
             most_work = self._budget.left * variables.mean() + 1
@@ -134,21 +143,22 @@ class PartwiseQuery:
         return _Part(variables, factors, graph, reduction, tree)
 
 
-def affordable_work(graph: FactorGraph, work: float) -> float:
-    """Raise a limit on the work of a tree to what any method would take."""
-    return max(work, _LINEAR_WORK * len(graph.log_values) + 1e5)
-
-
 def _exact_solver(tree: JunctionTree, work: float) -> JunctionTree | Conditioning | None:
     if tree.n_bytes > tree.memory_limit:
         return Conditioning.plan(tree, work)
-    return tree if tree.fits and tree.work <= affordable_work(tree.graph, work) else None
+    return (
+        tree
+        if tree.fits and tree.work <= affordable_work(len(tree.graph.log_values), work)
+        else None
+    )
 
 
-def _exact_answer(part: Reduction, solver: JunctionTree | Conditioning, factors: bool) -> Answer:
+def _exact_answer(
+    part: Reduction, solver: JunctionTree | Conditioning, factors: bool
+) -> PartAnswer:
     found = solver.marginals(factors=factors)
-    return Answer(
-        EXACT_METHODS[type(solver)],
+    return PartAnswer(
+        _EXACT[type(solver)],
         part.log_constant + found.log_partition,
         part.expand_beliefs(found.variables),
         None if found.factors is None else part.expand_factor_marginals(found.factors),

@@ -12,8 +12,8 @@ from pgm_ext.inference.max_product import best_reading
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, polish
 from pgm_ext.inference.tables.base import require_possible_state
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
-from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 # Damping only slows a run that converges, so by default it starts once a run has failed to.

@@ -24,6 +24,8 @@ class Sampled(NamedTuple):
         An estimate, if the sampler gives one.
     best
         The most probable state that it met.
+    mean_log_weight
+        The mean over the samples.
     """
 
     beliefs: FloatArray
@@ -31,6 +33,7 @@ class Sampled(NamedTuple):
     entries: FloatArray
     log_partition: float | None
     best: IntArray
+    mean_log_weight: float
 
 
 def variances_of(estimates: FloatArray) -> FloatArray:

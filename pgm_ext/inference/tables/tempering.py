@@ -7,7 +7,7 @@ import numpy as np
 from pgm_ext._kernels.tempering import N_RUNGS, Replicas
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.inference.tables.budget import Budget
+from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
 from pgm_ext.networks.graph import FactorGraph
 
@@ -62,7 +62,7 @@ def temper(graph: FactorGraph, budget: Budget, key: int) -> Sampled | None:
     curve = np.hstack([np.mean(moments, axis=0), hot[:, hot[0] < ladder[-1]]])
     log_partition = float(np.log(graph.cardinalities).sum()) + _integral(*curve[:, ::-1])
     beliefs, variances = np.mean(batches, axis=0), variances_of(_stretches(batches))
-    return Sampled(beliefs, variances, entries, log_partition, replicas.best)
+    return Sampled(beliefs, variances, entries, log_partition, replicas.best, float(curve[1, 0]))
 
 
 def _stretches(batches: list[FloatArray]) -> FloatArray:

@@ -1,0 +1,163 @@
+"""The policy of `AutoInference`: each query goes to the first method that accepts it.
+
+A form lists its methods in `AutoSolver.methods`, the exact ones first. Each tests its own cost,
+given the evidence, and returns an `Answer` or says why it `Declined`.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from sklearn.exceptions import ConvergenceWarning
+
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
+from pgm_ext.inference.budget import Budget
+from pgm_ext.inference.engines.auto import AutoInference
+from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.solver import Expectations, FormT, Solver
+from pgm_ext.networks.evidence import Evidence
+
+T = TypeVar("T")
+
+
+class Task(Enum):
+    """The queries of a `Solver`."""
+
+    INFER = auto()
+    EXPECT = auto()
+    LOG_PARTITION = auto()
+    MARGINALS = auto()
+    DECODE = auto()
+    JOINT = auto()
+    MARGINAL_MAP = auto()
+
+
+class Query(NamedTuple, Generic[T]):
+    """One call of a solver: `ask` makes it, and the other fields describe it."""
+
+    task: Task
+    evidence: Evidence
+    ask: Callable[[Solver[Any, Any], Evidence], T]
+    positions: Sequence[int] = ()
+    start: Any = None
+
+    def put_to(self, solver: Solver[Any, Any]) -> T:
+        """Return the solver's result."""
+        return self.ask(solver, self.evidence)
+
+
+class Doubt(Enum):
+    """Why an approximation does not count as converged."""
+
+    UNSETTLED = "did not converge; raise time_limit"
+    FAILED_CHECKS = "did not converge to an answer that passes its checks"
+
+
+class Answer(NamedTuple, Generic[T]):
+    """A query's result, and the name of the engine that gave it."""
+
+    value: T
+    method: str
+    exact: bool
+    doubt: Doubt | None = None
+
+
+class Declined(Enum):
+    """Why a method leaves a query to the next."""
+
+    UNSUITED = "no exact method suits this network"
+    MEMORY = "exact inference would need more memory than memory_limit allows"
+    TIME = "exact inference would need more time than time_limit allows"
+    MEMORY_OR_TIME = "exact inference would need more than memory_limit or time_limit allows"
+
+
+class Method(Protocol):
+    """One way to answer queries."""
+
+    def __call__(self, query: Query[T], budget: Budget, /) -> Answer[T] | Declined:
+        """Answer, or decline at a small part of the cost."""
+
+
+class AutoSolver(Solver[FormT, AutoInference]):
+    """A solver that tries its `methods` in order, and warns if the answer is approximate."""
+
+    @abstractmethod
+    def methods(self) -> Sequence[Method]:
+        """Return the methods, of which the last declines nothing."""
+
+    def explain(self, obstacle: Declined) -> str:
+        """Say, as a clause, why the answer is not exact."""
+        return obstacle.value
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Return every marginal, and log Z."""
+        return self._answer(Query(Task.INFER, evidence, lambda solver, e: solver.infer(e)))
+
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+        """Return the statistics for learning, without a warning."""
+        return self._answer(
+            Query(Task.EXPECT, evidence, lambda solver, e: solver.expect(e, start), start=start)
+        )
+
+    def log_partition(self, evidence: Evidence) -> float:
+        """Return log Z, which is -inf for impossible evidence."""
+        try:
+            return self._answer(
+                Query(Task.LOG_PARTITION, evidence, lambda solver, e: solver.log_partition(e))
+            )
+        except ImpossibleEvidenceError:
+            return -math.inf
+
+    def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
+        """Return the marginals of some variables."""
+        return self._answer(
+            Query(Task.MARGINALS, evidence, lambda s, e: s.marginals(positions, e), positions)
+        )
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the most probable joint state that can be found."""
+        return self._answer(Query(Task.DECODE, evidence, lambda solver, e: solver.decode(e)))
+
+    def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
+        """Return the joint of some variables."""
+        if len(positions) == 1:
+            return self.marginals(positions, evidence)[0]
+        self.joint_shape(positions)
+        return self._answer(
+            Query(Task.JOINT, evidence, lambda solver, e: solver.joint(positions, e), positions)
+        )
+
+    def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Return the most probable states of some variables, with the others summed out."""
+        return self._answer(
+            Query(Task.MARGINAL_MAP, evidence, lambda s, e: s.marginal_map(positions, e), positions)
+        )
+
+    def _answer(self, query: Query[T]) -> T:
+        budget, obstacle = Budget.of(self.engine.time_limit), Declined.UNSUITED
+        for method in self.methods():
+            outcome = method(query, budget)
+            if isinstance(outcome, Answer):
+                break
+            if obstacle is Declined.UNSUITED:
+                obstacle = outcome
+        else:
+            raise TooLargeError(f"No method can answer: {self.explain(obstacle)}.")
+        if not outcome.exact and query.task is not Task.EXPECT:
+            reason = self.explain(obstacle)
+            warn(f"This is an approximation by {outcome.method}: {reason}.", ApproximationWarning)
+            if outcome.doubt is not None:
+                warn(f"{outcome.method} {outcome.doubt.value}.", ConvergenceWarning)
+        return outcome.value
+
+
+def exactly(query: Query[T], solver: Solver[Any, Any], obstacle: Declined) -> Answer[T] | Declined:
+    """Ask an exact solver, which tests its cost before it allocates."""
+    try:
+        return Answer(query.put_to(solver), solver.method, exact=True)
+    except TooLargeError:
+        return obstacle
