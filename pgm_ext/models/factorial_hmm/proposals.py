@@ -48,10 +48,11 @@ class Proposer:
     def moves(self, use_jumps: bool) -> list[Move]:
         """Return the moves to try in turn, each from the best model so far."""
         recluster = partial(self._from_residual, from_jumps=False)
+        split = self._split_state if self.origin.sizes.max() > 2 else recluster
         if not use_jumps:
-            return [recluster, self._restart, recluster]
+            return [recluster, self._restart, split]
         reread = partial(self._from_residual, from_jumps=True)
-        return [recluster, self._from_jumps, recluster, reread, recluster, self._restart]
+        return [recluster, self._from_jumps, split, reread, recluster, self._restart]
 
     def afresh(self, from_jumps: bool) -> FactorialParameters:
         """Draw every chain."""
@@ -77,6 +78,32 @@ class Proposer:
         kept = ~np.isin(np.repeat(np.arange(len(order)), parameters.sizes), chains)
         target = self.filled - marginals[:, kept] @ np.vstack(parameters.means)[kept]
         return self._redraw(parameters, chains, target, from_jumps)
+
+    def _split_state(self, parameters: FactorialParameters) -> FactorialParameters:
+        """Halve a state that fits poorly, by giving up the least visited other one of its chain."""
+        marginals = stacked_marginals(self.engine, parameters, self.values)
+        errors = (self.filled - marginals @ np.vstack(parameters.means)) / self.scale
+        visits, losses = marginals.sum(axis=0), marginals.T @ (errors**2).sum(axis=1)
+        first = np.repeat(parameters.offsets[:-1], parameters.sizes)
+        sizes = np.repeat(parameters.sizes, parameters.sizes)
+        # The loss beyond the state's fair part, with some chance in it so that retries differ.
+        excess = (losses - visits * losses.sum() / visits.sum()) * self.rng.random(len(visits))
+        state = int(np.where(sizes > 2, excess, -np.inf).argmax())
+        m, kept = parameters.offsets.searchsorted(state, side="right") - 1, state - first[state]
+        own = visits[first[state] :][: sizes[state]]
+        spare = np.where(np.arange(len(own)) == kept, np.inf, own).argmin()
+
+        means, transitions = list(parameters.means), list(parameters.transitions)
+        step = self.rng.multivariate_normal(
+            np.zeros(len(self.scale)), parameters.covariance, method="cholesky"
+        )
+        means[m] = means[m].copy()
+        means[m][[kept, spare]] = means[m][kept] + [step, -step]
+        stay = transitions[m][kept, kept] * _CLUSTER_STAY
+        transitions[m] = (1 - stay) / len(own) + stay * np.eye(len(own))
+        return replace(
+            parameters, start=self.origin.start, transitions=tuple(transitions), means=tuple(means)
+        )
 
     def _shuffled(self) -> list[int]:
         return self.rng.permutation(len(self.origin.names)).tolist()
