@@ -54,7 +54,7 @@ def fitted(name):
 
 
 def kept_file(name):
-    return FOLDER / "format_1" / f"{name}.npz"
+    return min(FOLDER.glob(f"format_*/{name}.npz"))
 
 
 def reloaded(model, path):
@@ -107,13 +107,13 @@ def test_every_public_model_has_a_layout_and_an_example():
     public = [getattr(m, name) for m in (models, cluster, structure) for name in m.__all__]
     fittable = {cls for cls in public if hasattr(cls, "fit")}
     assert fittable <= {layout.cls for layout in MODELS}
-    assert {layout.tag for layout in MODELS} == set(EXAMPLES)
+    assert {layout.tag for layout in MODELS} <= set(EXAMPLES)
     tags = [layout.tag for layout in LAYOUTS if not issubclass(layout.cls, np.integer)]
     assert len(set(tags)) == len(tags)
 
 
 @each_example
-def test_files_of_format_1_give_their_answers(name):
+def test_kept_files_give_their_answers(name):
     expected = json.loads(kept_file(name).with_suffix(".json").read_text())
     for found, wanted in zip(answers(name, pgm_ext.load(kept_file(name))), expected, strict=True):
         # The CRF's classifier works in single precision.
@@ -383,7 +383,7 @@ def arrays_in(node, trail=""):
 
 # Reports that nothing computes with, and arrays whose first axis may have any length.
 REPORTS = (".trace_", ".sizes_", ".weights_", ".means_", ".covariances_")
-ANY_LENGTH = (".labels_", ".codes", ".orders", ".classifier.hidden")
+ANY_LENGTH = (".labels_", ".codes", ".orders", ".classifier.hidden", ".forest.roots")
 
 
 @each_example
@@ -405,7 +405,11 @@ def test_wrong_shapes_and_indices_are_refused_despite_a_right_checksum(name, pat
             array["shape"][axis] += 1
         pool, start = contents.pools[array["dtype"]], array["start"]
         right = pool[start]
-        for wrong in {"i": [-2, 100], "u": [100], "f": [np.inf]}[pool.dtype.kind]:
+        for wrong in {
+            "i": [-100 if ".forest" in trail else -2, 10**6 if ".forest" in trail else 100],
+            "u": [100],
+            "f": [np.inf],
+        }[pool.dtype.kind]:
             pool[start] = wrong
             attempt((trail, wrong))
         pool[start] = right

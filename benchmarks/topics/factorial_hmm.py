@@ -1,4 +1,4 @@
-"""Factorial HMMs on real data: appliances from a house's power, and Bach's melodies."""
+"""Factorial HMMs fitted to Bach's melodies."""
 
 import logging
 from functools import partial
@@ -10,44 +10,9 @@ from hmmlearn.hmm import GaussianHMM
 from benchmarks.harness import Table, data_folder, duration, timed
 from pgm_ext.models import FactorialHMM
 
-ACCURACY_BARS = {1: 0.94, 2: 0.93}
 CHAIN_SIZES = [(2, 2, 2), (3, 3, 3), (4, 4, 4)]
 N_TRAINING_CHORALES = 30
 N_STARTS = 4
-
-
-def redd_segments(house):
-    """Return every tenth row of the even segments, and of the odd ones."""
-    frame = pd.read_csv(data_folder("energy") / f"redd_house{house}.csv.gz")
-    segments = [part.drop(columns="segment")[::10] for _, part in frame.groupby("segment")]
-    return segments[::2], segments[1::2]
-
-
-def accuracy(estimates, truths):
-    estimate, truth = pd.concat(estimates), pd.concat(truths)
-    return 1 - (estimate[truth.columns] - truth).abs().sum().sum() / (2 * truth.sum().sum())
-
-
-def disaggregation():
-    table = Table(
-        "Disaggregation of REDD",
-        "Every tenth row; `from_sources` with its defaults on alternate segments, `disaggregate` "
-        "on the others. Accuracy is 1 − Σ abs(error) / (2 Σ truth), over the appliances alone.",
-        ["House", "Total", "Accuracy", "Bar", "Test steps", "Learning", "Disaggregating"],
-    )
-    for house, bar in ACCURACY_BARS.items():
-        train, test = redd_segments(house)
-        sources, truths = ([part.drop(columns="main") for part in half] for half in (train, test))
-        sums, mains = [part.sum(axis=1) for part in truths], [part["main"] for part in test]
-        for name, frames, total, totals, wanted in [
-            ("sum of the sub-meters", sources, None, sums, bar),
-            ("`main`, with a remainder chain", train, "main", mains, ""),
-        ]:
-            model, learning = timed(partial(FactorialHMM.from_sources, frames, total=total))
-            estimates, splitting = timed(partial(model.disaggregate, totals))
-            share, n_steps = f"{accuracy(estimates, truths):.3f}", f"{sum(map(len, test)):,}"
-            table.add(house, name, share, wanted, n_steps, duration(learning), duration(splitting))
-    return table
 
 
 def chorales(jitter):
@@ -110,5 +75,4 @@ def melodies():
 
 def run():
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    yield disaggregation()
     yield melodies()

@@ -17,7 +17,7 @@ from pgm_ext import __version__
 from pgm_ext.readwrite.atomic import replacing
 from pgm_ext.readwrite.tokens import PathLike
 
-VERSION = 1
+VERSION = 2
 """The format that is written. Every format up to it is read."""
 
 POOL_TYPES = {

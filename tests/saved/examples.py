@@ -1,7 +1,7 @@
 """One small model of each class, fitted to simulated data, and the questions that it answers.
 
-``python -m tests.saved.examples`` writes the files that are missing from the current format's
-folder. It never replaces one: each stands for the files that users already have.
+``python -m tests.saved.examples`` writes, in the current format's folder, the examples that have no
+file yet. It never replaces one: each stands for the files that users already have.
 """
 
 import json
@@ -52,6 +52,10 @@ UNARY, EDGE_WEIGHTS = rng.randn(2, 3, 2), (rng.rand(2, 2), rng.rand(1, 3))
 REGIONS = np.arange(8) > rng.randint(2, 6, (2, 8, 1))
 IMAGES, LABELS = REGIONS[..., None] + 0.3 * rng.rand(2, 8, 8, 3), np.where(REGIONS, "sky", "road")
 FRAMES = [np.roll(np.pad(np.full((8, 8), 200, np.uint8), 12), t, axis=1) for t in range(3)]
+METERS = pd.DataFrame(
+    {"kettle": 3.0 * COINS[:24, 0], "main": 3.0 * COINS[:24, :2].sum(axis=1) + rng.rand(24)},
+    pd.date_range("2020", periods=24, freq="min"),
+)
 
 
 class Example(NamedTuple):
@@ -127,6 +131,11 @@ EXAMPLES = {
         lambda model: model.fit(POWER, EM),
         lambda model: [model.score(POWER), model.disaggregate(POWER[:4])["kettle"]],
     ),
+    "factorial_hmm_of_mains": Example(
+        lambda: models.FactorialHMM.from_sources(METERS, 2, total="main"),
+        as_it_is,
+        lambda model: [model.score(METERS), model.disaggregate(METERS[::2])["kettle"]],
+    ),
     "dynamic_tree": Example(
         lambda: models.DynamicTree(4, seed=1),
         lambda model: model.fit(LEAVES, EM),
@@ -196,6 +205,7 @@ def answers(name, model):
 if __name__ == "__main__":
     (folder := FOLDER / f"format_{VERSION}").mkdir(exist_ok=True)
     for name, example in EXAMPLES.items():
-        if not (path := folder / f"{name}.npz").exists():
+        if not any(FOLDER.glob(f"format_*/{name}.npz")):
+            path = folder / f"{name}.npz"
             pgm_ext.save(model := example.fitted(), path)
             path.with_suffix(".json").write_text(json.dumps(answers(name, model)) + "\n")

@@ -2,8 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, NoReturn, Self, TypeVar
 
 import networkx as nx
@@ -14,26 +16,38 @@ from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
 from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, read_only
+from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import IntArray, Seed
+from pgm_ext._utils.types import FloatArray, IntArray, Seed
+from pgm_ext.errors import TooLargeError
 from pgm_ext.inference import AutoInference
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, check_em, check_engine
 from pgm_ext.models.factorial_hmm import export
+from pgm_ext.models.factorial_hmm.additive import split_by_level
 from pgm_ext.models.factorial_hmm.fitting import fit_afresh, refine
-from pgm_ext.models.factorial_hmm.observations import read_sequences, split_sequences
+from pgm_ext.models.factorial_hmm.hybrid import split_by_shape
+from pgm_ext.models.factorial_hmm.observations import (
+    Observations,
+    common_step,
+    read_sequences,
+    split_sequences,
+)
 from pgm_ext.models.factorial_hmm.parameters import (
     FactorialParameters,
+    check_assigned,
     check_names,
     check_one_output,
     check_parameters,
 )
 from pgm_ext.models.factorial_hmm.sampling import Sample, draw_sample
-from pgm_ext.models.factorial_hmm.sources import learn_sources, split_total
+from pgm_ext.models.factorial_hmm.sources import learn_sources
 from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ReadOnlyGraph
 
 _Result = TypeVar("_Result")
+
+_MOST_CHAINS = 100_000
 
 
 class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
@@ -44,7 +58,8 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     output is continuous, and so has no node.
 
     Wherever a method takes `y`, a sequence is a (T,) or (T, D) array, list, series or frame, with
-    NaN or a mask on missing cells. Several sequences go in a list.
+    NaN or a mask on missing cells. Several sequences go in a list. Rows with a time index are read
+    in order of time, and a gap in it is missing steps.
 
     Parameters
     ----------
@@ -61,7 +76,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     ----------
     parameters_
         `start`, `transitions`, `means`, `covariance` and `state_variances`, as in
-        `from_parameters`.
+        `from_parameters`. Those of a model with the same chains can be assigned.
     trace_, converged_
         The objective after each EM iteration, and whether the tolerance was met.
 
@@ -74,6 +89,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     """
 
     _editable_copy = "to_dynamic_network"
+    parameters_: FactorialParameters
 
     def __init__(
         self,
@@ -83,18 +99,30 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         state_variances: bool = False,
         seed: Seed = 0,
     ) -> None:
-        sizes = list(n_states) if isinstance(n_states, Iterable) else [n_states]
+        sizes = list(
+            islice(n_states if isinstance(n_states, Iterable) else [n_states], _MOST_CHAINS + 1)
+        )
+        if len(sizes) > _MOST_CHAINS:
+            raise TooLargeError(f"n_states lists more than {_MOST_CHAINS:,} chains.")
         if not sizes:
             raise ValueError("n_states is empty; give the number of states of each chain.")
         if not isinstance(state_variances, bool | np.bool_):
             raise TypeError("state_variances must be True or False; from_parameters takes values.")
         self.n_states = tuple(check_count(k, f"n_states[{m}]") for m, k in enumerate(sizes))
+        check_memory(8 * sum(k * k for k in self.n_states), "The transition tables of n_states")
         self.names = check_names(names, len(sizes))
         self.state_variances = bool(state_variances)
         self.seed = seed
         # pgmpy's constructors are skipped: they would assign the CPDs and edit the graph.
         nx.DiGraph.__init__(self)
         nx.DiGraph.add_edges_from(self, map(export.two_slices, self.names), weight=None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("names", "n_states") and name in vars(self):
+            raise AttributeError(f"{name} is fixed; build a new FactorialHMM.")
+        if name == "parameters_":
+            value = check_assigned(value, self.names, self.n_states)
+        super().__setattr__(name, value)
 
     @classmethod
     def from_parameters(
@@ -135,7 +163,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     ) -> Self:
         """Return a model of the sum of some measured sources, with a chain for each.
 
-        Each state has a level and a variance of its own. The cost is that of sorting each column.
+        Each state has a level and a variance of its own.
 
         Parameters
         ----------
@@ -147,11 +175,12 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
             least 8.
         total
             A column that holds the total rather than a source. What the sources leave of it is
-            learned as a last chain, "remainder".
+            learned as a last chain, "remainder". Unless the total's level gives the sources away,
+            a classifier learns to tell them by its shape, for `disaggregate` and `decode`.
         seed
-            For any later `fit`. Learning from sources is deterministic.
+            For the classifier, and any later `fit`.
         """
-        return cls._holding(learn_sources(frames, n_states, total), seed)
+        return cls._holding(learn_sources(frames, n_states, total, seed), seed)
 
     @classmethod
     def _holding(cls, parameters: FactorialParameters, seed: Seed) -> Self:
@@ -161,7 +190,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
             state_variances=parameters.state_variances is not None,
             seed=seed,
         )
-        model.parameters_ = parameters
+        vars(model)["parameters_"] = parameters  # already validated
         return model
 
     def fit(
@@ -176,28 +205,38 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         estimator
             By default, the best of four starts with `AutoInference` as the E-step.
         warm_start
-            Climb once from the present parameters, rather than from starts found in the data.
+            Run once from the present parameters, rather than from starts found in the data. Only
+            then is a classifier from `from_sources` kept, as it is.
         """
         check_em(estimator)
+        y = list(y) if isinstance(y, Iterator) else y
         if warm_start:
-            fit = refine(y, estimator, self._fitted())
+            old = self._fitted()
+            sequences, _ = split_sequences(y, old.n_outputs)
+            step, classifier = old.step or common_step(sequences), old.classifier
+            read = read_sequences(sequences, old.n_outputs, old.columns, step)
+            fit = refine([s.values for s in read], estimator, replace(old, classifier=None))
         else:
+            sequences, _ = split_sequences(y, 1 if self.state_variances else None)
+            step, classifier = common_step(sequences), None
             fit = fit_afresh(
                 y, estimator, self.names, self.n_states, self.state_variances, self.seed
             )
-        self.parameters_, self.trace_ = fit.parameters, fit.trace
+        vars(self)["parameters_"] = replace(fit.parameters, step=step, classifier=classifier)
+        self.trace_ = fit.trace
         self.converged_ = fit.convergence.converged
         return self
 
     def given(self, y: Any) -> CoupledChains:
         """Return the Markov network over the variables ``(chain, step)``, given one sequence.
 
-        Any engine runs on it, and its partition function is the likelihood of `y`.
+        Any engine runs on it, and its partition function is the likelihood of `y`. Its steps
+        include those that a time index skips, which are NaT in the network's `index`.
         """
-        networks, _ = self._networks(y)
-        if len(networks) > 1:
-            raise ValueError(f"given takes one sequence, not {len(networks)}; call it on each.")
-        return networks[0]
+        (sequence, *others), _ = self._read(y)
+        if others:
+            raise ValueError(f"given takes one sequence, not {len(others) + 1}; call it on each.")
+        return CoupledChains(self.parameters_, sequence.values, sequence.step_labels())
 
     def score(
         self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
@@ -207,7 +246,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         `engine` is an engine class, or a `functools.partial` of one. The default, `AutoInference`,
         warns where it returns only a lower bound. `n_jobs` workers share the sequences.
         """
-        scores, _ = self._each(_score, y, engine, n_jobs)
+        scores, _ = self._each(_score, self._fitted(), y, engine, n_jobs)
         return math.fsum(scores)
 
     def decode(
@@ -216,9 +255,9 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         """Return the most probable paths, (T, M), or a list of them for a list of sequences.
 
         A pandas sequence gives a frame with its index and a column per chain. The options are
-        those of `score`.
+        those of `score`. With a classifier, these are the states nearest to its estimates.
         """
-        paths, several = self._each(_decode, y, engine, n_jobs)
+        paths, several = self._each(_decode, self._for_engine(engine), y, engine, n_jobs)
         return paths if several else paths[0]
 
     def disaggregate(
@@ -229,10 +268,12 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         An entry is the posterior mean of the chain's contribution. With state variances it includes
         a share of the residual, and a source that was never negative is clipped at 0. A list of
         sequences gives a list of frames. The options are those of `score`.
+
+        With a classifier from `from_sources`, an entry is the posterior median under its evidence.
+        That takes no engine: one that is passed runs on `given(y)`, without the classifier.
         """
-        parameters = self._fitted()
-        check_one_output(parameters.n_outputs, "disaggregate")
-        frames, several = self._each(partial(split_total, parameters), y, engine, n_jobs)
+        check_one_output(self._fitted().n_outputs, "disaggregate")
+        frames, several = self._each(_disaggregate, self._for_engine(engine), y, engine, n_jobs)
         return frames if several else frames[0]
 
     def sample(self, n_steps: int, seed: Seed = None) -> Sample:
@@ -303,38 +344,72 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
             )
         return self.parameters_
 
-    def _networks(self, y: Any) -> tuple[list[CoupledChains], bool]:
-        """Return a network per sequence, and whether `y` was a collection of them."""
+    def _for_engine(self, engine: EngineFactory | None) -> FactorialParameters:
+        """Return the parameters, without the classifier if the user chose an engine."""
         parameters = self._fitted()
-        sequences, several = split_sequences(y, parameters.n_outputs)
-        read = read_sequences(sequences, parameters.n_outputs, parameters.columns)
-        return [CoupledChains(parameters, *sequence) for sequence in read], several
+        check_engine(engine)
+        if engine is None or parameters.classifier is None:
+            return parameters
+        warn(
+            "An engine sees only the level of the total. Pass none to use the model's classifier, "
+            "which is more accurate.",
+            UserWarning,
+        )
+        return replace(parameters, classifier=None)
+
+    def _read(self, y: Any) -> tuple[list[Observations], bool]:
+        """Return the sequences in `y`, and whether it was a collection of them."""
+        known = self._fitted()
+        sequences, several = split_sequences(y, known.n_outputs)
+        read = read_sequences(
+            sequences, known.n_outputs, known.columns, known.step, known.transitions
+        )
+        return read, several
 
     def _each(
         self,
-        work: Callable[[EngineFactory, CoupledChains], _Result],
+        work: Callable[[FactorialParameters, EngineFactory, Observations], _Result],
+        parameters: FactorialParameters,
         y: Any,
         engine: EngineFactory | None,
         n_jobs: int | None,
     ) -> tuple[list[_Result], bool]:
-        """Do the `work` on the network of each sequence; the flag is that of `_networks`."""
+        """Do the `work` on each sequence; the flag is that of `_read`."""
         check_engine(engine)
-        networks, several = self._networks(y)
-        task = partial(work, engine or AutoInference)
-        return parallel_map(task, networks, n_jobs, "Sequences"), several
+        sequences, several = self._read(y)
+        task = partial(work, parameters, engine or AutoInference)
+        return parallel_map(task, sequences, n_jobs, "Sequences"), several
 
     add_cpds = remove_cpds = ReadOnlyGraph._refuse_edit
 
 
-def _score(engine: EngineFactory, network: CoupledChains) -> float:
-    return engine(network).log_partition()
+def _score(parameters: FactorialParameters, engine: EngineFactory, y: Observations) -> float:
+    return engine(CoupledChains(parameters, y.values)).log_partition()
 
 
-def _decode(engine: EngineFactory, network: CoupledChains) -> IntArray | pd.DataFrame:
-    paths = engine(network).decode()
-    if network.index is None:
+def _decode(
+    parameters: FactorialParameters, engine: EngineFactory, y: Observations
+) -> IntArray | pd.DataFrame:
+    if parameters.classifier is None:
+        paths = engine(CoupledChains(parameters, y.values)).decode()
+    else:
+        pairs = zip(parameters.means, _split(parameters, engine, y).T, strict=True)
+        paths = np.column_stack([abs(levels - part).argmin(axis=0) for levels, part in pairs])
+    if y.labels is None:
         return paths
-    return pd.DataFrame(paths, network.index, list(network.parameters.names))
+    return pd.DataFrame(y.on_rows(paths), y.labels, list(parameters.names))
+
+
+def _disaggregate(
+    parameters: FactorialParameters, engine: EngineFactory, y: Observations
+) -> pd.DataFrame:
+    return pd.DataFrame(y.on_rows(_split(parameters, engine, y)), y.labels, list(parameters.names))
+
+
+def _split(parameters: FactorialParameters, engine: EngineFactory, y: Observations) -> FloatArray:
+    if parameters.classifier is None:
+        return split_by_level(parameters, engine, y.values[:, 0])
+    return split_by_shape(parameters, y.values[:, 0])
 
 
 @as_form.register

@@ -5,23 +5,53 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from pgm_ext._utils.checks import as_floats, check_shape, read_only
-from pgm_ext._utils.types import FloatArray
+from pgm_ext._utils.checks import as_floats, check_memory, check_shape, read_only
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.models.factorial_hmm.timeline import (
+    Stamps,
+    Step,
+    infer_step,
+    mixing_steps,
+    read_stamps,
+    shorten,
+)
+
+_WIDEST_ROW = 20  # longer plain lists are as likely to be sequences
+# Gaps may hold this many steps per row, or else in all: to learn from, and to answer a query.
+_GAP_STEPS_PER_ROW, _LEARNING_GAP_STEPS, _QUERY_GAP_STEPS = 4, 10**4, 10**6
+_SHORTEST_CUT = 100  # steps that a shortened gap keeps
 
 
 class Observations(NamedTuple):
-    """One sequence."""
+    """One sequence, in order of time and with its gaps filled by missing steps."""
 
     values: FloatArray  # (T, D), with NaN for missing cells
-    labels: pd.Index | None
+    labels: pd.Index | None  # of the rows, as they came
+    steps: IntArray | None = None  # of the rows; None if row t is step t
+    step: Step | None = None
+
+    def on_rows(self, results: NDArray[Any]) -> NDArray[Any]:
+        """Turn a result per step into one per row."""
+        return results if self.steps is None else results[self.steps]
+
+    def step_labels(self) -> pd.Index | None:
+        """Return a label per step, which is NaT within a gap."""
+        if self.steps is None or self.labels is None:
+            return self.labels
+        rows = np.full(len(self.values), -1)
+        rows[self.steps] = np.arange(len(self.steps))
+        return self.labels.take(rows, fill_value=pd.NaT)
 
 
 def split_sequences(data: Any, n_outputs: int | None) -> tuple[list[Any], bool]:
     """Return the sequences in `data`, and whether it was a collection of them.
 
     A list is a single sequence if its items are numbers, or else rows: plain lists of one length,
-    which must be `n_outputs` where that is known.
+    which must be `n_outputs` where that is known. Where it is not, long lists are refused.
     """
     if isinstance(data, np.ndarray) and data.ndim == 3:
         data = list(data)
@@ -31,8 +61,16 @@ def split_sequences(data: Any, n_outputs: int | None) -> tuple[list[Any], bool]:
     if not items:
         raise ValueError("There are no observations: the list is empty.")
     if np.ndim(items[0] if not isinstance(items[0], list | tuple) else ()) == 0:
-        return [[np.nan if item is pd.NA else item for item in items]], False
-    return ([items], False) if _are_rows(items, n_outputs) else (items, True)
+        return [items], False
+    if not _are_rows(items, n_outputs):
+        return items, True
+    n_lists, length = len(items), len(items[0])
+    if n_outputs is None and length > min(n_lists, _WIDEST_ROW):
+        raise ValueError(
+            f"These lists may be {n_lists} steps of {length} outputs, or {n_lists} sequences of "
+            f"{length} steps. Pass np.array(y) for the first, or list(np.array(y)) for the second."
+        )
+    return [items], False
 
 
 def _are_rows(items: list[Any], n_outputs: int | None) -> bool:
@@ -48,16 +86,74 @@ def column_names(sequences: Sequence[Any]) -> tuple[Hashable, ...] | None:
     return next((tuple(s.columns) for s in sequences if isinstance(s, pd.DataFrame)), None)
 
 
+def common_step(sequences: Sequence[Any]) -> Step | None:
+    """Return the step of those `sequences` that have a time index."""
+    indexes = [s.index if isinstance(s, pd.DataFrame | pd.Series) else None for s in sequences]
+    return infer_step([s for s in map(read_stamps, indexes, _names(sequences)) if s])
+
+
 def read_sequences(
-    sequences: Sequence[Any], n_outputs: int | None, columns: Sequence[Hashable] | None
+    sequences: Sequence[Any],
+    n_outputs: int | None,
+    columns: Sequence[Hashable] | None,
+    step: Step | None = None,
+    transitions: Sequence[FloatArray] | None = None,
 ) -> list[Observations]:
-    """Validate and copy sequences, which must have the same outputs."""
-    read = []
-    for position, sequence in enumerate(sequences):
-        name = f"Sequence {position}" if len(sequences) > 1 else "The sequence"
+    """Validate and copy sequences, which must have the same outputs.
+
+    Time indexes are read in units of `step`, which by default they suggest themselves. Under known
+    `transitions`, a gap loses the steps that make no difference.
+    """
+    read, stamps = [], []
+    for sequence, name in zip(sequences, _names(sequences), strict=True):
         read.append(_read(sequence, name, n_outputs, columns))
+        stamps.append(read_stamps(read[-1].labels, name))
         n_outputs = read[0].values.shape[1]
-    return read
+    step = step or infer_step([s for s in stamps if s])
+    if step is None or not any(stamps):
+        return read
+    gaps = [s.missing(step) if s else np.empty(0) for s in stamps]
+    kept = _kept_steps(np.concatenate(gaps), transitions)
+    check_memory(8 * int(kept.sum()) * (n_outputs or 1), "The gaps in the time index")
+    parts = np.split(kept, np.cumsum(list(map(len, gaps)))[:-1])
+    return [
+        _spread(sequence, times, missing)._replace(step=step) if times else sequence
+        for sequence, times, missing in zip(read, stamps, parts, strict=True)
+    ]
+
+
+def _names(sequences: Sequence[Any]) -> list[str]:
+    n = len(sequences)
+    return [f"Sequence {position}" for position in range(n)] if n > 1 else ["The sequence"]
+
+
+def _kept_steps(missing: FloatArray, transitions: Sequence[FloatArray] | None) -> IntArray:
+    """Return how many missing steps stand for each gap."""
+    per_rows = _GAP_STEPS_PER_ROW * len(missing)
+    if transitions is None:
+        return shorten(missing, max(per_rows, _LEARNING_GAP_STEPS), _SHORTEST_CUT)
+    if missing.sum() > max(per_rows, _LEARNING_GAP_STEPS):
+        period = mixing_steps(transitions, missing.max())
+        missing = np.minimum(missing, period + missing % period)
+    kept = shorten(missing, max(per_rows, _QUERY_GAP_STEPS), _SHORTEST_CUT)
+    if (kept < missing).any():
+        warn(
+            f"This is an approximation: gaps in the time index were cut to {kept.max():,} steps, "
+            "which the chains still remember.",
+            ApproximationWarning,
+        )
+    return kept
+
+
+def _spread(sequence: Observations, stamps: Stamps, missing: IntArray) -> Observations:
+    """Move each row to its step."""
+    steps = np.empty(len(sequence.values), np.intp)
+    steps[stamps.order] = np.append(0, np.cumsum(missing + 1))
+    if (steps == np.arange(len(steps))).all():
+        return sequence
+    values = np.full((steps.max() + 1, sequence.values.shape[1]), np.nan)
+    values[steps] = sequence.values
+    return Observations(read_only(values), sequence.labels, steps)
 
 
 def _read(

@@ -1,13 +1,15 @@
 """What a factorial HMM has learned, and the validation of parameters that users supply."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pgm_ext._utils.checks import as_floats, as_probabilities, check_entries, check_shape, read_only
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.models.factorial_hmm.classifier import WindowClassifier
+from pgm_ext.models.factorial_hmm.timeline import Step
 from pgm_ext.networks.chains import ChainParameters
 
 
@@ -21,10 +23,19 @@ class FactorialParameters(ChainParameters):
         The names of the outputs, by which a frame's columns are matched.
     non_negative
         The names of the chains whose sources were never negative.
+    step
+        The time between steps, if the data had a time index.
+    open_levels
+        Whether a chain stands for a source, which may reach levels that its states lack.
+    classifier
+        Gives the sources evidence from the shape of a total, where its level says too little.
     """
 
     columns: tuple[Hashable, ...] | None = None
     non_negative: tuple[Hashable, ...] = ()
+    step: Step | None = None
+    open_levels: bool = False
+    classifier: WindowClassifier | None = None
 
     def __post_init__(self) -> None:
         variances = self.state_variances or ()
@@ -69,6 +80,45 @@ def check_parameters(
         tuple(_check_rows(w, name, (k, n_outputs)) for (name, w), k in chains(means, "means")),
         covariance,
         state_variances,
+    )
+
+
+def check_assigned(
+    value: object, names: tuple[Hashable, ...], sizes: tuple[int, ...]
+) -> FactorialParameters:
+    """Validate parameters that are handed to a model, perhaps edited by `dataclasses.replace`."""
+    if not isinstance(value, FactorialParameters):
+        raise TypeError(
+            f"parameters_ takes the parameters_ of a FactorialHMM, not a {type(value).__name__}; "
+            "from_parameters takes arrays."
+        )
+    fields = ("start", "transitions", "means", "covariance", "state_variances")
+    given = {field: getattr(value, field) for field in fields}
+    checked = check_parameters(**given, names=value.names)
+    found = (checked.names, tuple(checked.sizes.tolist()))
+    if found != (names, sizes):
+        raise ValueError(
+            f"parameters_ must have the model's names and n_states, {names} and {sizes}, not "
+            f"{found[0]} and {found[1]}."
+        )
+    if value.classifier is not None:
+        check_one_output(checked.n_outputs, "A classifier")
+        value.classifier.check_chains(sizes)
+    converted = {field: getattr(checked, field) for field in fields}
+    return (
+        value
+        if all(map(_is_same, given.values(), converted.values()))
+        else replace(value, **converted)
+    )
+
+
+def _is_same(given: Any, converted: Any) -> bool:
+    """Tell whether validation changed nothing but the rounding, in an array or a tuple of them."""
+    if isinstance(converted, tuple):
+        return isinstance(given, tuple) and all(map(_is_same, given, converted))
+    return converted is None or (
+        (given.shape, given.dtype, given.flags.c_contiguous) == (converted.shape, float, True)
+        and np.allclose(given, converted, 1e-12, 0)
     )
 
 

@@ -1,21 +1,20 @@
-"""Chains learned from measured sources, and the division of a total among them."""
+"""Chains learned from measured sources."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.checks import check_count
-from pgm_ext._utils.convergence import warn
-from pgm_ext._utils.types import FloatArray
-from pgm_ext.errors import ApproximationWarning
-from pgm_ext.inference import AutoInference
-from pgm_ext.learning.em import EngineFactory
+from pgm_ext._utils.types import FloatArray, IntArray, Seed
+from pgm_ext.inference import ExactInference
+from pgm_ext.models.factorial_hmm.additive import split_by_level
+from pgm_ext.models.factorial_hmm.classifier import fit_classifier
 from pgm_ext.models.factorial_hmm.levels import level_edges
-from pgm_ext.models.factorial_hmm.observations import read_sequences
+from pgm_ext.models.factorial_hmm.observations import Observations, read_sequences
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_names
-from pgm_ext.networks.chains import CoupledChains
 
 REMAINDER = "remainder"
 
@@ -23,26 +22,40 @@ _REMAINDER_STATES = 8  # it stands for many sources at once
 _NOISE_SHARE = 1e-6  # of the sources' variance: the noise that belongs to no source
 _PSEUDO_COUNT = 1.0  # moves added to each state's, so that none is impossible
 
+# The additive model is tried on excerpts of the training data. On real mains it errs by far more.
+_N_EXCERPTS, _EXCERPT_STEPS = 20, 64
+_TOLERATED_ERROR = 0.04  # of the sources' distance from their medians
+_MOST_JOINT_STATES = 2**16
+
 
 class _Chain(NamedTuple):
     start: FloatArray
     transitions: FloatArray
     means: FloatArray
     variances: FloatArray
+    path: IntArray  # -1 where the reading is missing
 
 
-def learn_sources(frames: Any, n_states: Any, total: Hashable | None) -> FactorialParameters:
+def learn_sources(
+    frames: Any, n_states: Any, total: Hashable | None, seed: Seed
+) -> FactorialParameters:
     """Fit a chain to each source; the arguments are those of `FactorialHMM.from_sources`."""
-    names, readings = _read_sources(frames, total)
+    names, sequences = _read_sources(frames, total)
+    gap = np.full((1, len(names)), np.nan)
+    parts = [np.vstack([sequence.values, gap]) for sequence in sequences]
+    readings = np.vstack(parts)
+    if total is not None:
+        readings[:, -1] -= readings[:, :-1].sum(axis=1)
     sizes = _check_sizes(n_states, names)
     if total is not None and not np.iterable(n_states):
         sizes[-1] = max(sizes[-1], _REMAINDER_STATES)
     for name, column in zip(names, readings.T, strict=True):
         if np.isnan(column).all():
             raise ValueError(f"Source {name!r} has no readings.")
-    start, transitions, means, variances = zip(*map(_learn_chain, readings.T, sizes), strict=True)
+    chains = map(_learn_chain, readings.T, sizes)
+    start, transitions, means, variances, paths = zip(*chains, strict=True)
     spread = np.nanvar(readings, axis=0).sum() or np.nanmax(readings**2) or 1.0
-    return FactorialParameters(
+    parameters = FactorialParameters(
         names,
         start,
         transitions,
@@ -51,11 +64,20 @@ def learn_sources(frames: Any, n_states: Any, total: Hashable | None) -> Factori
         variances,
         columns=None if total is None else (total,),
         non_negative=tuple(n for n, c in zip(names, readings.T, strict=True) if not (c < 0).any()),
+        step=next((sequence.step for sequence in sequences if sequence.step), None),
+        open_levels=True,
     )
+    totals, sources = [part[:, -1] for part in parts], readings[:, :-1]
+    if total is None or _levels_suffice(parameters, np.concatenate(totals), sources):
+        return parameters
+    states, rng = np.column_stack(paths[:-1]), np.random.default_rng(seed)
+    return replace(parameters, classifier=fit_classifier(totals, sources, states, rng))
 
 
-def _read_sources(frames: Any, total: Hashable | None) -> tuple[tuple[Hashable, ...], FloatArray]:
-    """Return the sources' names, and their readings with a row of NaN after each frame."""
+def _read_sources(
+    frames: Any, total: Hashable | None
+) -> tuple[tuple[Hashable, ...], list[Observations]]:
+    """Return the chains' names, and sequences of the sources and then any total."""
     single = isinstance(frames, pd.DataFrame) or not np.iterable(frames)
     frames = [frames] if single else list(frames)
     if not frames or not all(isinstance(frame, pd.DataFrame) for frame in frames):
@@ -63,14 +85,28 @@ def _read_sources(frames: Any, total: Hashable | None) -> tuple[tuple[Hashable, 
     names = list(dict.fromkeys(c for frame in frames for c in frame.columns if c != total))
     if not names:
         raise ValueError("There is no column for a source.")
-    columns = names if total is None else [*names, total]
-    gap = np.full((1, len(columns)), np.nan)
-    sequences = read_sequences(frames, len(columns), columns)
-    readings = np.vstack([part for sequence in sequences for part in (sequence.values, gap)])
-    if total is not None:
-        readings[:, -1] -= readings[:, :-1].sum(axis=1)
-        names.append(REMAINDER)
-    return check_names(names, len(names)), readings
+    columns, names = (names, names) if total is None else ([*names, total], [*names, REMAINDER])
+    return check_names(names, len(names)), read_sequences(frames, len(columns), columns)
+
+
+def _levels_suffice(
+    parameters: FactorialParameters, total: FloatArray, sources: FloatArray
+) -> bool:
+    """Tell whether the additive model all but recovers the sources, on excerpts where they work."""
+    if parameters.n_joint_states > _MOST_JOINT_STATES:
+        return False
+    work = np.nan_to_num(abs(sources - np.nanmedian(sources, axis=0))).sum(axis=1)
+    marks = (np.arange(_N_EXCERPTS) + 0.5) / _N_EXCERPTS * work.sum()
+    blocks = np.unique(np.searchsorted(work.cumsum(), marks) // _EXCERPT_STEPS)
+    excerpts = [slice(k * _EXCERPT_STEPS, (k + 1) * _EXCERPT_STEPS) for k in blocks]
+    allowance = _TOLERATED_ERROR * sum(work[steps].sum() for steps in excerpts)
+    closed = replace(parameters, open_levels=False)
+    for steps in excerpts:
+        errors = split_by_level(closed, ExactInference, total[steps])[:, :-1] - sources[steps]
+        allowance -= np.nansum(abs(errors[~np.isnan(total[steps])]))
+        if allowance < 0:
+            return False
+    return True
 
 
 def _check_sizes(n_states: Any, names: Sequence[Hashable]) -> list[int]:
@@ -102,22 +138,5 @@ def _learn_chain(readings: FloatArray, n_states: int) -> _Chain:
     prior = _PSEUDO_COUNT / n_states
     counts = prior + np.bincount(moves, minlength=n_states**2).reshape(n_states, -1)
     transitions = counts / counts.sum(axis=1, keepdims=True)
-    return _Chain(visits / visits.sum(), transitions, means[:, None], variances)
-
-
-def split_total(
-    parameters: FactorialParameters, engine: EngineFactory, network: CoupledChains
-) -> pd.DataFrame:
-    """Return the posterior mean of each chain's contribution to a total."""
-    built = engine(network)
-    expected, _, kind, _ = built.expect()
-    if isinstance(built, AutoInference) and kind != "exact":  # it keeps quiet in an E-step
-        warn("This is an approximation: exact inference is out of reach.", ApproximationWarning)
-    shares = expected.marginals * np.concatenate(parameters.means)[:, 0]
-    if parameters.state_variances is not None:
-        # Each state takes a part of the residual in proportion to its variance.
-        noise = np.sqrt(parameters.covariance[0, 0])
-        shares += expected.residuals * (np.concatenate(parameters.state_variances) / noise)
-    estimates = np.add.reduceat(shares, parameters.offsets[:-1], axis=1)
-    lowest = [0 if name in parameters.non_negative else -np.inf for name in parameters.names]
-    return pd.DataFrame(np.maximum(estimates, lowest), network.index, list(parameters.names))
+    path[~seen] = -1
+    return _Chain(visits / visits.sum(), transitions, means[:, None], variances, path)

@@ -1,0 +1,73 @@
+"""The division of a total by its level, which is the sum of the chains' levels."""
+
+import numpy as np
+
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.inference import AutoInference
+from pgm_ext.learning.em import EngineFactory
+from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
+from pgm_ext.models.factorial_hmm.unseen import new_levels, widen
+from pgm_ext.networks.chains import ChainStatistics, CoupledChains
+
+_MOST_NEW_LEVELS = 3
+_TRIAL_STEPS = 2000  # on which the sources compete for a new level
+_LEAST_GAIN = 20.0  # nats, for a new level to be kept
+
+
+def split_by_level(
+    parameters: FactorialParameters, engine: EngineFactory, total: FloatArray
+) -> FloatArray:
+    """Return the (T, M) posterior means of the chains' contributions to a (T,) total."""
+    if parameters.open_levels and parameters.state_variances is not None:
+        estimates = _contributions(*_expect_openly(parameters, engine, total))
+    else:
+        estimates = _contributions(parameters, _expect(parameters, engine, total))
+    lowest = [0 if name in parameters.non_negative else -np.inf for name in parameters.names]
+    return np.maximum(estimates, lowest)
+
+
+def _expect_openly(
+    parameters: FactorialParameters, engine: EngineFactory, total: FloatArray
+) -> tuple[FactorialParameters, ChainStatistics]:
+    """Return the model with states for unseen levels, and its posterior.
+
+    Wide states catch what the known levels cannot explain. But they say little of whose it is, and
+    drown the others' moves. So a steady level gets a narrow state, in the likeliest chain.
+    """
+    for n_left in range(_MOST_NEW_LEVELS, -1, -1):
+        widened = widen(parameters)
+        expected = _expect(widened, engine, total)
+        wide = widened.offsets[1:][widened.sizes > parameters.sizes] - 1
+        unexplained = expected.marginals[:, wide].sum(axis=1) > 0.5
+        if not n_left or not unexplained.any():
+            break
+        first = _TRIAL_STEPS * np.bincount(np.flatnonzero(unexplained) // _TRIAL_STEPS).argmax()
+        steps = slice(first, first + _TRIAL_STEPS)
+        rivals = [parameters, *new_levels(parameters, total[steps], unexplained[steps])]
+        networks = (CoupledChains(widen(rival), total[steps, None]) for rival in rivals)
+        scores = np.array([engine(network).expect().log_partition or 0 for network in networks])
+        if scores.max() < scores[0] + _LEAST_GAIN:
+            break
+        parameters = rivals[scores.argmax()]
+    return widened, expected
+
+
+def _expect(
+    parameters: FactorialParameters, engine: EngineFactory, total: FloatArray
+) -> ChainStatistics:
+    built = engine(CoupledChains(parameters, total[:, None]))
+    expected, _, kind, _ = built.expect()
+    if isinstance(built, AutoInference) and kind != "exact":  # it keeps quiet in an E-step
+        warn("This is an approximation: exact inference is out of reach.", ApproximationWarning)
+    return expected
+
+
+def _contributions(parameters: FactorialParameters, expected: ChainStatistics) -> FloatArray:
+    parts = expected.marginals * np.concatenate(parameters.means)[:, 0]
+    if parameters.state_variances is not None and expected.residuals is not None:
+        # Each state takes a part of the residual in proportion to its variance.
+        noise = np.sqrt(parameters.covariance[0, 0])
+        parts += expected.residuals * (np.concatenate(parameters.state_variances) / noise)
+    return np.add.reduceat(parts, parameters.offsets[:-1], axis=1)
