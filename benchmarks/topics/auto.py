@@ -46,7 +46,7 @@ def table_cases():
     yield "checks pass: a weak 14×14 lattice", pairwise(grid(14, 14), 0.2), None, SHORT
     strong = pairwise(grid(14, 14), 2)
     yield "checks fail: a strong one", strong, None, SHORT
-    yield "the same, with room for a join graph", strong, None, {"memory_limit": 2e5}
+    yield "little time to sample: 18×100", pairwise(grid(18, 100), 1.2), None, {"time_limit": 2}
     pairs = np.array(list(itertools.combinations(range(7), 2)))
     logs = np.where(np.eye(7), -np.inf, np.random.default_rng(0).normal(size=(len(pairs), 7, 7)))
     different = FactorTables.from_groups(Domain(range(7), np.full(7, 7)), [pairs], [logs])
@@ -58,7 +58,7 @@ def grid_cases():
     yield "narrow: 8×2,000", GridMRF(rng.normal(size=(8, 2000, 2)), 1.5), None, {}
     image, clean = noisy_image(256, 2, 0.35, 1.2)
     yield "cut up: 256×256, half known", image, hiding(clean, rng.random(clean.shape) < 0.5), {}
-    yield "checks pass: a noisy 18×18", noisy_image(18, 2, 0.2, 1.2)[0], None, SHORT
+    yield "checks pass: a noisy 18×18", noisy_image(18, 2, 0.1, 1.2)[0], None, SHORT
     yield (
         "checks fail: 16×16, one pixel known",
         GridMRF(np.zeros((16, 16, 2)), 0.8),

@@ -22,6 +22,9 @@ from pgm_ext.inference.tables.junction_tree import TreeCache
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.tables import FactorTables
 
+# Small patches miss the longer loops: on images of 18×18 pixels they show half the true error.
+_WORTH_CORRECTING = LARGE_ERROR / 2
+
 
 class Remainder(NamedTuple):
     """A network's factor tables, without the entries that the evidence rules out.
@@ -106,7 +109,8 @@ class PropagationPolicy(ArrayPolicy[FormT]):
                 np.random.default_rng(self.engine.seed),
                 self.scrutiny(run, query.evidence),
             )
-            if checks.error(LARGE_ERROR, rng, budget) >= LARGE_ERROR:
+            tolerance = _WORTH_CORRECTING if correctable else LARGE_ERROR
+            if checks.error(tolerance, rng, budget) >= tolerance:
                 doubt = Doubt.FAILED_CHECKS
         if doubt is not None and correctable:
             corrected = self.on_tables(query, budget, approximate=True)

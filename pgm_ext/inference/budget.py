@@ -28,7 +28,8 @@ E_STEP_SHARE = 0.1
 BATCH_VARIABLES, BATCH_BYTES = 2**9, 2**27
 """The largest forest that a model's loop over many images solves exactly."""
 
-_MOST_SAMPLED = 2**12  # variables of a grid or forest: on more, tempering gets under 10,000 sweeps
+_MOST_SAMPLED = 2500  # variables of a grid or forest; on images, sampling takes 10,000 times longer
+_SAMPLING_WORK = 100_000  # for each variable: about a thousand sweeps of tempering
 _LINEAR_WORK = 32  # a tree that takes this much per table entry is no dearer than approximating
 _USUAL_GAIN = 2**12  # at most, of the search for an order over its first try, on grids to 24×24
 _CHAIN_STEPS_PER_WORK = 7  # multiply-adds of forward-backward, measured on 3**10 and 2**19 states
@@ -72,7 +73,9 @@ def affords_lattice(side: int, n_squares: int, n_states: int, n_entries: int, wo
 
 def affords_sampling(n_variables: int, time_limit: float | None) -> bool:
     """Say whether to sample a grid or forest on which belief propagation has failed."""
-    return n_variables <= _MOST_SAMPLED or time_limit is not None
+    if time_limit is None:
+        return n_variables <= _MOST_SAMPLED
+    return n_variables * _SAMPLING_WORK <= work_within(time_limit)
 
 
 def replanning_work(graph: FactorGraph) -> float:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
@@ -166,6 +167,7 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
     def _annealing_schedule(self) -> list[float]:
         wanted = self.anneals_by_default if self.engine.annealing is None else self.engine.annealing
         n_sweeps = ANNEALING_SWEEPS if wanted is True else int(wanted)
+        check_memory(40 * n_sweeps, f"A schedule of {n_sweeps:,} sweeps of annealing")
         return np.geomspace(self.hottest(), 1, n_sweeps, endpoint=False).tolist() if wanted else []
 
     def _trace(self, evidence: Evidence) -> FloatArray:

@@ -6,13 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError
-from pgm_ext.inference import AutoInference, BeamSearch, StructuredMeanField
+from pgm_ext.inference import AutoInference, BeamSearch, ExactInference, StructuredMeanField
+from pgm_ext.inference.budget import affords_forward_backward
 from pgm_ext.inference.chains import auto
 from tests.oracles.chains import Enumeration, make_chains, random_chains
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-SLOW = {"sizes": (3,) * 13, "n_steps": 30, "stay": 0.97, "noise": 0.02}
+SLOW = {"sizes": (3,) * 13, "n_steps": 30, "stay": 0.97, "noise": 0.02, "n_outputs": 4}
 FAST = {"sizes": (3,) * 25, "n_steps": 10, "n_outputs": 4, "noise": 3}
 QUERIES = {
     "infer": lambda engine: engine.infer().marginals,
@@ -24,8 +25,8 @@ QUERIES = {
 }
 
 
-def methods(network, **options):
-    return [solver.method for solver in AutoInference(network, **options).solver.candidates]
+def cramped(network):
+    return AutoInference(network, memory_limit=1)
 
 
 def test_small_models_are_solved_exactly_and_silently():
@@ -45,12 +46,23 @@ def test_small_models_are_solved_exactly_and_silently():
 def test_k15_length_alone_does_not_force_an_approximation():
     flat = np.full((3, 3), 1 / 3)
     network = make_chains([flat[0]] * 10, [flat] * 10, [[0, 1, 2]] * 10, 1, np.zeros(100_000))
-    assert methods(network) == ["ExactInference"]
+    assert affords_forward_backward(network, work=0)
 
 
-def test_memory_limit_and_state_variances_steer_the_choice():
-    assert methods(random_chains(), memory_limit=1) == ["BeamSearch", "StructuredMeanField"]
-    assert methods(random_chains(state_variances=True), memory_limit=1) == ["BeamSearch"]
+def test_state_variances_leave_the_beam_alone():
+    with pytest.warns(ApproximationWarning, match="BeamSearch.*memory_limit"):
+        assert cramped(random_chains(state_variances=True)).infer().method == "BeamSearch"
+
+
+def test_k22_many_chains_are_exact_on_a_short_sequence():
+    network = random_chains((2,) * 19, 3)
+    assert AutoInference(network).log_partition() == ExactInference(network).log_partition()
+
+
+def test_a_beam_that_depends_on_its_width_is_not_converged():
+    network = random_chains((3,) * 20, 8, noise=3, state_variances=True)
+    with pytest.warns(ApproximationWarning), pytest.warns(ConvergenceWarning, match="checks"):
+        assert not AutoInference(network).infer().converged
 
 
 @pytest.mark.parametrize("query", QUERIES)
@@ -59,7 +71,7 @@ def test_every_query_goes_to_the_higher_bound_and_warns_once(case, winner, query
     network = random_chains(**case)
     options = {} if winner is BeamSearch else {"annealing": True}
     with pytest.warns(ApproximationWarning, match=winner.__name__) as caught:
-        answer = QUERIES[query](AutoInference(network))
+        answer = QUERIES[query](cramped(network))
     assert [warning.filename for warning in caught] == [__file__]
     assert_array_equal(answer, QUERIES[query](winner(network, **options)))
 
@@ -74,14 +86,14 @@ def test_expect_is_silent_and_resumes():
 
 def test_k1_impossible_evidence():
     network = make_chains([[0.5, 0.5]] * 20, [np.eye(2)] * 20, [[0, 1]] * 20, 1, np.zeros(3))
-    engine, evidence = AutoInference(network), {(0, 0): 0, (0, 2): 1}
+    engine, evidence = cramped(network), {(0, 0): 0, (0, 2): 1}
     with pytest.raises(ImpossibleEvidenceError):
         engine.infer(evidence)
     assert engine.log_partition(evidence) == -np.inf
 
 
 def test_k20_pickle_keeps_the_answers():
-    engine = AutoInference(random_chains(**SLOW))
+    engine = cramped(random_chains(**SLOW))
     copy = pickle.loads(pickle.dumps(engine))
     assert copy.expect().log_partition == engine.expect().log_partition
 
@@ -96,6 +108,6 @@ def test_k9_only_the_winner_warns_about_convergence(monkeypatch):
     monkeypatch.setattr(auto, "_SWEEP_BUDGET", 0)
     monkeypatch.setattr(auto, "_LEAST_SWEEPS", 1)
     with pytest.warns(ApproximationWarning):
-        assert AutoInference(random_chains(**SLOW)).infer().converged
+        assert cramped(random_chains(**SLOW)).infer().converged
     with pytest.warns(ApproximationWarning), pytest.warns(ConvergenceWarning):
         assert not AutoInference(random_chains(**FAST)).infer().converged

@@ -19,7 +19,9 @@ NETWORK = random_chains((2, 3, 2), 5)
 def r_hat_of(shares):
     """R-hat from the (halves, variables) shares of the first of two states."""
     halves = np.stack([shares, 1 - shares], axis=2)
-    return split_r_hat(halves.mean(axis=0), (halves**2).sum(axis=2).mean(axis=0), len(halves))
+    return split_r_hat(
+        (halves.mean(axis=0) ** 2).sum(axis=1), (halves**2).sum(axis=2).mean(axis=0), len(halves)
+    )
 
 
 def test_r_hat_compares_the_variances_of_the_indicators():

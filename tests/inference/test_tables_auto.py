@@ -11,18 +11,17 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext._kernels.elimination import Eliminator, anneal_order
-from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation
-from pgm_ext.inference.tables import budget
+from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation, budget
 from pgm_ext.inference.tables.block_sampling import sample_blocks
 from pgm_ext.inference.tables.climbing import climb_cutsets
 from pgm_ext.inference.tables.conditioning import Conditioning
 from pgm_ext.inference.tables.junction_tree import JunctionTree
+from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.tempering import temper
 from pgm_ext.models import GridMRF
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction
 from tests.oracles.tables import Enumeration, ising, markov, random_markov
 
 pytestmark = [

@@ -43,6 +43,7 @@ _LEAST_SWEEPS = 50
 # On a long sequence the rival beam covers a part, and so adds a sixteenth to the time.
 _RIVAL_SHORTENING, _LEAST_RIVAL_STEPS = 8, 1000
 _PATCH_STATES = 64
+_ROUNDING = 1e-12  # bounds this close are equal, and the beam's marginals are the better
 
 
 @AutoInference.solves(CoupledChains)
@@ -103,7 +104,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         if mean_field is not None:
             with time_limited(budget.seconds):
                 run, outcome = mean_field.solve(evidence)
-            if run.objective() > bound:
+            if run.objective() > bound + _ROUNDING * abs(bound):
                 solver, bound = mean_field, run.objective()
                 best = mean_field.report(run, outcome, evidence) if checked else None
         if query.task is Task.LOG_PARTITION:
@@ -146,7 +147,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         for _ in range(N_PATCHES):
             order = rng.permutation(len(sizes))
             n_chains = np.searchsorted(np.log(sizes[order]).cumsum(), math.log(_PATCH_STATES))
-            chains, others = np.split(order, [max(n_chains, 2)])
+            chains, others = np.split(order, [max(int(n_chains), 2)])
             rest = sum(marginals[:, m, : sizes[m]] @ parameters.means[m] for m in others)
             patch, given = select_chains(network, evidence, chains, rest)
             exact = ExactInference(patch).solver.infer(given).marginals

@@ -47,8 +47,8 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
         super().__init__(network, engine)
         parameters, self._hidden = network.parameters, hidden
         self._states = states = evidence.states.reshape(self.domain.shape)
-        self._known = np.setdiff1d(np.arange(states.shape[1]), hidden)
-        rest = sum(parameters.means[m][states[:, m]] for m in self._known)
+        known = np.setdiff1d(np.arange(states.shape[1]), hidden)
+        rest = sum(parameters.means[m][states[:, m]] for m in known)
         self.part, self._given = select_chains(network, evidence, hidden, rest)
         self._solver = replace(engine, model=self.part).solver
         self._log_weight = math.fsum(
@@ -56,17 +56,16 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
             for position, logs in evidence.log_likelihoods.items()
             if position % states.shape[1] not in hidden
         )
-        for m in self._known:
-            self._log_weight += safe_log(parameters.start[m][states[0, m]])
-            self._log_weight += safe_log(parameters.transitions[m])[
-                states[:-1, m], states[1:, m]
-            ].sum()
+        for m in known:
+            path, start, links = states[:, m], parameters.start[m], parameters.transitions[m]
+            chances = np.append(start[path[0]], links[path[:-1], path[1:]])
+            self._log_weight += float(safe_log(chances).sum())
         if self._log_weight == -math.inf:
             raise ImpossibleEvidenceError
 
     def log_partition(self, evidence: Evidence) -> float:
         """Add the log probability of the known paths to the others' log Z."""
-        return float(self._log_weight) + self._solver.log_partition(self._given)
+        return self._log_weight + self._solver.log_partition(self._given)
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Return every marginal, and log Z."""
@@ -79,7 +78,7 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
             found,
             domain=self.domain,
             beliefs=beliefs.reshape(-1, width),
-            log_partition=float(self._log_weight) + found.log_partition,
+            log_partition=self._log_weight + found.log_partition,
         )
 
     def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
@@ -96,7 +95,7 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
         for chain, own in zip(self._hidden, found.transitions, strict=True):
             counts[chain] = own
         statistics = ChainStatistics(marginals, tuple(counts), products)
-        return Expectations(statistics, float(self._log_weight) + log_partition, kind)
+        return Expectations(statistics, self._log_weight + log_partition, kind)
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the most probable path."""

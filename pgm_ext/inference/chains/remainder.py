@@ -64,7 +64,7 @@ class FreeChains:
         groups, n_stacked = [], int(parameters.offsets[-1])
         for steps in np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1]):
             [chains], [others] = np.nonzero(self.free[steps[0]]), np.nonzero(~self.free[steps[0]])
-            joint = np.indices(parameters.sizes[chains], np.int32).reshape(len(chains), -1)
+            joint = np.indices(parameters.sizes[chains].tolist(), np.int32).reshape(len(chains), -1)
             columns = (joint.T + parameters.offsets[chains].astype(np.int32)).ravel()
             rows = np.arange(0, len(columns) + 1, len(chains))
             free = csr_array((np.ones(len(columns)), columns, rows), (len(rows) - 1, n_stacked))

@@ -33,7 +33,8 @@ class ForestPosterior(Posterior):
     def of(cls, posterior: Posterior, network: LayeredForest) -> Self:
         """Return a plain posterior over the variables of `network` as one of this class."""
         parts = {field.name: getattr(posterior, field.name) for field in fields(Posterior)}
-        return cls(**parts | {"beliefs": posterior.rows()}, network=network)
+        parts["beliefs"] = posterior.rows()
+        return cls(**parts, network=network)
 
     @cached_property
     def node_marginals(self) -> tuple[FloatArray, ...]:

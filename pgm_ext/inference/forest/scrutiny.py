@@ -58,7 +58,11 @@ class ForestScrutiny(Scrutiny):
         cavities = safe_log(above) - np.where(above > 0, sent.T, 0)
         top = ForestLayer.top((len(parents),), np.zeros(layer.n_states))
         below = ForestLayer(
-            (len(nodes),), slots, layer.log_prior[:, nodes], layer.log_table, support
+            (len(nodes),),
+            slots.astype(np.int32),
+            layer.log_prior[:, nodes],
+            layer.log_table,
+            support,
         )
         patch = LayeredForest([replace(top, log_evidence=cavities), below])
         parts = statistics.beliefs[depth][:, nodes], above, statistics.choices[depth][:, nodes]

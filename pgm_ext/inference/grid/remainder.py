@@ -59,7 +59,9 @@ class FreePixels:
         self.free = self.states == FREE
         self.links = [self.free[a] & self.free[b] for a, b in ENDS]
         if not cut_edges and not isinstance(grid.pairwise, tuple):
-            for links, weights in zip(self.links, grid.edge_weights or (1, 1), strict=True):
+            for links, weights in zip(
+                self.links, grid.edge_weights or np.ones((2, 1)), strict=True
+            ):
                 links &= np.not_equal(weights, 0) & grid.pairwise.any()
 
     @property
@@ -87,7 +89,7 @@ class FreePixels:
         across, down = self.links
         squares, side = across[:-1] & across[1:] & down[:, :-1] & down[:, 1:], 2
         n_entries = self.n_entries
-        while n_squares := np.count_nonzero(squares):
+        while n_squares := int(np.count_nonzero(squares)):
             if not affords_lattice(side, n_squares, n_states, n_entries, work):
                 return False
             squares = squares[:-1] & squares[1:]
