@@ -70,7 +70,6 @@ cdef class Density:
         self.n_dims, self.tol, self.cutoff = leaves.shape[1] - 1, tol, 2 * log(min(tol, 1e-2))
         self.single_leaves = None
         self.sums = np.empty((self.n_dims + 1, BLOCK))
-        self.matrix = np.empty((self.n_dims, self.n_dims))
         self.shift = np.empty(self.n_dims)
         self.near = np.empty(leaves.shape[0] + 1, dtype=np.intp)
 
@@ -329,6 +328,7 @@ cdef class Climber:
         self.n_spare_modes = n_paths // 4  # for those that only probes reach
         capacity = n_paths + self.n_spare_modes
         self.density, self.n_dims, self.max_iter = density, density.n_dims, max_iter
+        density.matrix = np.empty((self.n_dims, self.n_dims))  # only paths need the curvature
         self.centres, self.radii = np.empty((capacity, self.n_dims)), np.empty(capacity)
         self.point, self.trial = np.empty((2, self.n_dims))
         self.last_steps = np.empty((2, self.n_dims))

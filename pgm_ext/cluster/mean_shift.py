@@ -180,14 +180,18 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
 
 
 def _separating_bandwidth(peaks: Peaks) -> float:
-    """Narrow the peaks' kernel until none of them drains into another, as in many dimensions."""
+    """Narrow the peaks' kernel until none of them drains into another, as in many dimensions.
+
+    Each trial is of a slightly wider kernel, since a peak that only just drains does so slowly.
+    """
     summits, bandwidth = np.unique(peaks.summits), peaks.bandwidth
     for _ in range(MOST_NARROWINGS if len(summits) > 1 else 0):
-        density = index_density(peaks.points / bandwidth, peaks.weights, COUNTING_TOL)
-        places = peaks.points[summits] / bandwidth
+        wider = bandwidth / NARROWING
+        density = index_density(peaks.points / wider, peaks.weights, COUNTING_TOL)
+        places = peaks.points[summits] / wider
         for _ in range(N_TRIAL_STEPS):
             density.step(places)
-        if (peaks.under(peaks.origin + bandwidth * places) == summits).all():
+        if (peaks.under(peaks.origin + wider * places) == summits).all():
             break
         bandwidth *= NARROWING
     return bandwidth

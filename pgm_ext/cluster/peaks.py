@@ -7,8 +7,10 @@ are √(c + 3/8) for a kernel count c, since their noise is then about constant 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -18,11 +20,14 @@ from pgm_ext.cluster.density import kernel_counts, spatial_order
 from pgm_ext.cluster.sampling import FEW_POINTS, representatives
 
 N_NEIGHBOURS = 15
+TWIN_DISTANCE = 0.01  # of that to the last neighbour: closer points are one observation
+LEAST_FEATURES_TO_PROJECT = 6
 
 # Fitted to tell true peaks from false ones in the `TUNING` sets of tests/cluster/planted.py.
 SCALES = (1.0, 1.5, 2.5)  # of the automatic bandwidth; the wider ones see sparser clusters
 NOISE, HIGH_SADDLE = 0.35, 4.0
 LEAST_PERSISTENCE, MOST_PERSISTENCE = 0.75, 2.0
+LEAST_KERNEL_WIDTH, INFORMED_CAUTION = 0.7, 0.75  # where the clusters' width is given
 LEAST_DISPERSION = 0.5  # tuned to aggregation, flame and jain, whose points are evenly spaced
 
 
@@ -41,22 +46,58 @@ class Peaks:
         return self.summits[nearest(places - self.origin, self.points)]
 
 
-def find_peaks(data: FloatArray, weights: FloatArray, least_bandwidth: float = 0.0) -> Peaks:
-    """Find the peaks that stand out from the noise, at the scale that shows the most."""
+def find_peaks(data: FloatArray, weights: FloatArray, width: float | None = None) -> Peaks:
+    """Find the peaks that stand out from the noise, at the scale that shows the most.
+
+    If the clusters' `width` is known, no much finer scale is tried, and less evidence is needed.
+    """
     points, weights = representatives(data, weights)
     origin = middle_of(points)
     order = spatial_order(points - origin)
     points, weights = points[order] - origin, weights[order]
     if len(points) == 1:
         return Peaks(origin, points, weights, 1.0, np.zeros(1, np.intp))
+    options = _at_each_scale(points, weights, width)
+    if (components := _leading_components(points)) is not None:
+        order, finest = spatial_order(components), options[0][0]
+        groups = _richest(_at_each_scale(components[order], weights[order], width))[1]
+        counts = pd.Series(kernel_counts(points, weights, finest, points))
+        summits = counts.groupby(groups[np.argsort(order)]).transform("idxmax")
+        options.append((finest, summits.to_numpy(np.intp)))
+    return Peaks(origin, points, weights, *_richest(options))
+
+
+def _richest(options: list[tuple[float, IntArray]]) -> tuple[float, IntArray]:
+    """Return the first of the bandwidths and summits that have the most peaks."""
+    return max(options, key=lambda option: len(np.unique(option[1])))
+
+
+def _leading_components(points: FloatArray) -> FloatArray | None:
+    """Project on the principal axes that stand out, if some do; noise along the rest hides valleys.
+
+    The threshold on singular values is that of Gavish and Donoho (2014).
+    """
+    if min(points.shape) < LEAST_FEATURES_TO_PROJECT:
+        return None
+    left, values, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    aspect = min(points.shape) / max(points.shape)
+    kept = values > np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(values)
+    return left[:, kept] * values[kept] if kept.any() else None
+
+
+def _at_each_scale(
+    points: FloatArray, weights: FloatArray, width: float | None
+) -> list[tuple[float, IntArray]]:
+    """Return bandwidths from the finest up, each with the summit of every point."""
     distances, neighbours = _neighbours(points)
     own = weights if len(points) > FEW_POINTS else weights.clip(max=1)
-    finest = max(automatic_bandwidth(points, weights, own, distances), least_bandwidth)
-    options = (
-        Peaks(origin, points, weights, h, _summits(points, weights, h, distances, neighbours))
-        for h in [finest * scale for scale in SCALES]
-    )
-    return max(options, key=lambda peaks: len(np.unique(peaks.summits)))
+    finest, caution = automatic_bandwidth(points, weights, own, distances), _dispersion(distances)
+    if width is not None:
+        finest, caution = max(finest, LEAST_KERNEL_WIDTH * width), caution * INFORMED_CAUTION
+    return [
+        (finest * scale, _summits(points, weights, finest * scale, distances, neighbours, caution))
+        for scale in SCALES
+    ]
 
 
 def _summits(
@@ -65,13 +106,16 @@ def _summits(
     bandwidth: float,
     distances: FloatArray,
     neighbours: IntArray,
+    caution: float,
 ) -> IntArray:
     """Return the highest point of each point's peak, in the graph of nearest neighbours."""
     counts = (kernel_counts(points, weights, bandwidth, points) - weights.clip(max=1)).clip(0)
+    starts, ends, lengths = _links(points, counts, distances, neighbours)
     # A link is as high as its lower end, or as its middle if it is long enough to span a valley.
-    starts, ends = np.indices(neighbours.shape)[0].ravel(), neighbours.ravel()
-    lengths, levels = distances.ravel(), np.minimum(counts[starts], counts[ends])
-    long = lengths > np.maximum(2 * bandwidth, 1.5 * distances[:, :3].max(axis=1))[starts]
+    levels = np.minimum(counts[starts], counts[ends])
+    long = lengths > 2 * bandwidth
+    if len(points) > FEW_POINTS:  # in many dimensions all links are that long
+        long &= lengths > 1.5 * distances[starts, 2]
     middles = (points[starts[long]] + points[ends[long]]) / 2
     levels[long] = np.minimum(levels[long], kernel_counts(points, weights, bandwidth, middles))
     links = _spanning_forest(starts, ends, np.lexsort((lengths, -levels.round(2))))
@@ -80,14 +124,37 @@ def _summits(
         weights / (counts + 1),
         np.column_stack([starts[links], ends[links]]),
         np.sqrt(levels[links] + 3 / 8),
-        _dispersion(distances),
+        caution,
     )
+
+
+def _links(
+    points: FloatArray, counts: FloatArray, distances: FloatArray, neighbours: IntArray
+) -> tuple[IntArray, IntArray, FloatArray]:
+    """Link points to their neighbours, and local maxima uphill as far as a typical point reaches.
+
+    In many dimensions the highest points of one cluster need not be each other's neighbours.
+    Return the links' starts, ends and lengths.
+    """
+    maxima = np.flatnonzero(counts > counts[neighbours].max(axis=1))
+    starts, ends = [np.indices(neighbours.shape)[0].ravel()], [neighbours.ravel()]
+    lengths, reach = [distances.ravel()], np.median(distances[:, -1])
+    for start in maxima[distances[maxima, -1] < reach]:
+        higher = np.flatnonzero(counts > counts[start])
+        gaps = cdist(points[[start]], points[higher])[0]
+        close = gaps <= reach
+        starts.append(np.full(close.sum(), start))
+        ends.append(higher[close])
+        lengths.append(gaps[close])
+    return np.concatenate(starts), np.concatenate(ends), np.concatenate(lengths)
 
 
 def _neighbours(points: FloatArray) -> tuple[FloatArray, IntArray]:
     """Return the distances to each point's nearest others, all positive, and their indices."""
     search = NearestNeighbors(n_neighbors=min(N_NEIGHBOURS, len(points) - 1))
     distances, neighbours = search.fit(points).kneighbors()
+    if np.median(distances[:, 0]) < 1e-5 * abs(points).max():  # too fine for sums of products
+        distances, neighbours = search.set_params(algorithm="kd_tree").fit(points).kneighbors()
     return distances.clip(1e-50 * distances.max() or 1e-200), neighbours
 
 
@@ -104,15 +171,17 @@ def _merge_peaks(
     windows: FloatArray,
     links: IntArray,
     saddles: FloatArray,
-    dispersion: float,
+    caution: float,
 ) -> IntArray:
     """Return each point's summit, given a forest's links from the highest saddle down.
 
     Where two peaks meet, the lower is absorbed unless it stands higher above the saddle than noise
     would. Noise digs deeper the more independent kernel windows the two hold, to which each point
     adds its entry of `windows`; and a deep saddle is better evidence than a high one.
+    `caution` scales that allowance.
     """
     summits, height, extent = list(range(len(heights))), heights.tolist(), windows.tolist()
+    floor = LEAST_PERSISTENCE * min(1, len(heights) / 10)  # a handful of points cannot reach it
 
     def summit(point: int) -> int:
         while summits[point] != point:
@@ -125,7 +194,7 @@ def _merge_peaks(
         if height[low] > height[high]:
             low, high = high, low
         noise = NOISE * min(saddle, HIGH_SADDLE) ** 0.5 * (extent[low] + extent[high]) ** (1 / 3)
-        least = max(LEAST_PERSISTENCE, dispersion * min(noise, MOST_PERSISTENCE))
+        least = max(floor, caution * min(noise, MOST_PERSISTENCE))
         if height[low] - saddle < least:
             summits[low] = high
             extent[high] += extent[low]
@@ -133,7 +202,7 @@ def _merge_peaks(
 
 
 def _dispersion(distances: FloatArray) -> float:
-    """Gauge the noise of counts: 1 for independent points, and less for evenly spaced ones.
+    """Gauge the noise of counts: 1 for independent points, less if evenly spaced, more if twinned.
 
     For independent points, log(r_8 / r_1) of the neighbours' distances is a sum of exponentials
     with means 1/1 ... 1/7 over the dimension, so its coefficient of variation is known.
@@ -141,6 +210,8 @@ def _dispersion(distances: FloatArray) -> float:
     means = 1 / np.arange(1, 8)
     if distances.shape[1] <= len(means):
         return 1.0
+    if n_twins := np.median((distances < TWIN_DISTANCE * distances[:, -1:]).sum(axis=1)):
+        return float(np.sqrt(1 + n_twins))
     logs = np.log(distances[:, len(means)] / distances[:, 0])
     variation = logs.std() / (logs.mean() or 1.0) * means.sum() / np.linalg.norm(means)
     standard_error = len(logs) ** -0.5

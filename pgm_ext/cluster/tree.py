@@ -30,8 +30,8 @@ from pgm_ext.learning.em import ExpectationMaximization
 # Of the roots' default prior, over that of the data. Much less, and a root is cheaper than the
 # links along an unbroken curve.
 ROOT_VOLUME = 300
+FARTHEST_PULL = 1e9  # in link widths, of a point on the origin, lest an outlier cost all digits
 # Tuned to the `TUNING` sets of tests/cluster/planted.py.
-LEAST_KERNEL_WIDTH = 0.7  # in given link widths: no finer valley divides a cluster
 KERNEL_REACH = 4.0  # in kernel widths: the longest that a typical automatic link, √d wide, may be
 
 
@@ -117,12 +117,13 @@ class TreeClustering(ClusterMixin, Clusterer):
         em = ExpectationMaximization(max_iter=self.max_iter, tol=self.tol, n_jobs=self.n_jobs)
         data = read_points(self, X, fitting=True)
         n_features, automatic = data.shape[1], self.bandwidth is None
-        width = 0.0 if automatic else check_number(self.bandwidth, "bandwidth", above=0)
-        peaks = find_peaks(data, np.ones(len(data)), LEAST_KERNEL_WIDTH * width)
-        width = width or peaks.bandwidth * min(1, KERNEL_REACH / n_features**0.5)
+        given = None if automatic else check_number(self.bandwidth, "bandwidth", above=0)
+        peaks = find_peaks(data, np.ones(len(data)), given)
+        width = given or peaks.bandwidth * min(1, KERNEL_REACH / n_features**0.5)
         sampled = automatic and len(data) > sample_size(data)
         leaves = peaks.origin + peaks.points if sampled else data
-        origin, factor = leaves[0] + (leaves - leaves[0]).mean(axis=0), np.full(n_features, width)
+        offsets = (leaves - peaks.origin).clip(-FARTHEST_PULL * width, FARTHEST_PULL * width)
+        origin, factor = peaks.origin + offsets.mean(axis=0), np.full(n_features, width)
         points, leaves = whiten(data, origin, factor), whiten(leaves, origin, factor)
         root_variance = (1 + (leaves**2).mean()) * ROOT_VOLUME ** (2 / n_features)
         if self.root_width is not None:
@@ -131,7 +132,9 @@ class TreeClustering(ClusterMixin, Clusterer):
         if self.init is None:
             summits = peaks.origin + peaks.points[np.unique(peaks.summits)]
             seeds = whiten(summits, origin, factor) if automatic else np.zeros((1, n_features))
-            nodes = thin(task, batches, task.cover(leaves, seeds))
+            nodes = thin(
+                task, batches, task.cover(leaves, seeds), lambda z: peaks.under(origin + width * z)
+            )
         else:
             positions = as_floats(by_feature(self.init, X, "init"), "init", (None, n_features))
             n_nodes = check_count(len(positions), "The number of rows of init")

@@ -1,6 +1,6 @@
 """Mean field for a forest of hidden nodes above the points. Coordinates are in link widths."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -142,11 +142,20 @@ def _cheapest_forest(
     return parents, float(tree.data.sum())
 
 
-def thin(task: ForestTask, batches: Sequence[FloatArray], nodes: Nodes) -> Nodes:
-    """Merge neighbouring nodes, many pairs at a time and then few, while that raises the bound."""
+def thin(
+    task: ForestTask,
+    batches: Sequence[FloatArray],
+    nodes: Nodes,
+    group: Callable[[FloatArray], IntArray],
+) -> Nodes:
+    """Merge neighbouring nodes, many pairs at a time and then few, while that raises the bound.
+
+    Nodes merge only if `group` gives their positions the same number.
+    """
     fit, n_merges, n_skipped = _settle(task, batches, nodes), len(nodes.counts), 0
     while n_skipped < N_SINGLE_TRIALS:
-        pairs = _cheapest_pairs(fit.parameters)[n_skipped : n_skipped + n_merges]
+        groups = group(fit.parameters.positions)
+        pairs = _cheapest_pairs(fit.parameters, groups)[n_skipped : n_skipped + n_merges]
         if not len(pairs):
             break
         trial = _settle(task, batches, _merge(task, fit.parameters, pairs))
@@ -166,9 +175,9 @@ def _settle(task: ForestTask, batches: Sequence[FloatArray], nodes: Nodes) -> Fi
     return TRIAL.climb(task, batches, nodes)
 
 
-def _cheapest_pairs(nodes: Nodes) -> IntArray:
-    """Return disjoint (child, parent) links, by roughly what merging their ends would lose."""
-    children = np.flatnonzero(nodes.parents >= 0)
+def _cheapest_pairs(nodes: Nodes, groups: IntArray) -> IntArray:
+    """Return disjoint (child, parent) links within groups, by roughly what merging would lose."""
+    children = np.flatnonzero((nodes.parents >= 0) & (groups == groups[nodes.parents]))
     pairs = np.column_stack([children, nodes.parents[children]])
     squares = (np.diff(nodes.positions[pairs], axis=1) ** 2).sum(axis=(1, 2))
     pairs = pairs[np.argsort(nodes.counts[pairs].min(axis=1) * squares**2, kind="stable")]

@@ -36,6 +36,13 @@ def unbalanced(rng):
     return around(rng, centres, [2000] * 3 + [100] * 5, [1] * 3 + [3] * 5)
 
 
+def strips(rng, n_strips, size=300):
+    """Parallel strips, 50 times as long as they are wide, at any angle."""
+    centres = np.column_stack([np.zeros(n_strips), 10 * np.arange(n_strips)])
+    points, labels = around(rng, centres, size)
+    return points * [50, 1] @ np.linalg.qr(rng.normal(size=(2, 2)))[0], labels
+
+
 def changed(draw, change):
     def redraw(rng):
         points, labels = draw(rng)
@@ -85,6 +92,7 @@ TUNING = {
     "8 blobs in 5-D": blobs(8, 150, 5, 6),
     "5 blobs in 10-D": blobs(5, 100, 10, 7),
     "2 blobs in 50-D": blobs(2, 100, 50, 12),
+    "2 close blobs in 50-D": blobs(2, 100, 50, 8),
     "rounded": changed(blobs(4, 500, 2, 6), np.round),
     "resampled": resampled,
     "10% outliers": with_outliers(0.1, 60),

@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -14,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import pgm_ext
 from pgm_ext.cluster import LBG, GaussianMeanShift, GaussianMixture, TreeClustering
 
 X, Y = make_blobs(150, centers=[[0, 0], [30, 0], [0, 30]], cluster_std=2, random_state=0)
@@ -112,3 +114,52 @@ def test_a_refused_fit_leaves_the_model_as_it_was(model):
 def test_copies(model, twin):
     assert_array_equal(twin(model).fit_predict(X), twin(model.fit(X)).predict(X))
     assert type(twin(model)) is type(model)
+
+
+@pytest.mark.parametrize("twin", [lambda m: m, copy.deepcopy])
+def test_what_was_learned_cannot_be_changed_by_halves(model, twin):
+    model = twin(model.fit(X))
+    for name in {name for name in vars(model) if name.endswith("_")} - {
+        "labels_",
+        "n_features_in_",
+    }:
+        with pytest.raises(AttributeError, match=name):
+            setattr(model, name, getattr(model, name))
+    with pytest.raises(ValueError, match="read-only"):
+        model.cluster_centers_ += 5
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize("names", [["a", "b"], [7, 3], [0, 1]])
+def test_columns_are_matched_by_name(model, names, tmp_path):
+    frame = pd.DataFrame(X, columns=names)
+    pgm_ext.save(model.fit(frame), tmp_path / "model")
+    for fitted in (model, pgm_ext.load(tmp_path / "model")):
+        assert_array_equal(fitted.predict(frame[names[::-1]]), model.labels_)
+
+
+def test_other_columns_are_refused(model):
+    with pytest.raises(ValueError, match=r"\[7, 4\].*\[7, 3\]"):
+        model.fit(pd.DataFrame(X, columns=[7, 3])).predict(pd.DataFrame(X, columns=[7, 4]))
+
+
+def test_options_for_each_feature_are_matched_by_name():
+    frame, means = pd.DataFrame(X, columns=["a", "b"]), [[0, 0], [30, 0], [0, 30]]
+    shift = GaussianMeanShift(pd.Series({"b": 3, "a": 2})).fit(frame)
+    assert shift.bandwidth_.tolist() == [2, 3]
+    swapped = pd.DataFrame(means, columns=["a", "b"])[["b", "a"]]
+    assert_allclose(GaussianMixture(3, means_init=swapped).fit(frame).means_, means, atol=1)
+
+
+@pytest.mark.parametrize("weighted", [LBG(3), GaussianMeanShift(3), GaussianMeanShift()])
+def test_weights_follow_the_index(weighted):
+    frame, weights = pd.DataFrame(X), pd.Series(1.0 + Y)
+    expected = clone(weighted).fit(X, sample_weight=weights.to_numpy()).cluster_centers_
+    assert_array_equal(weighted.fit(frame, sample_weight=weights[::-1]).cluster_centers_, expected)
+
+
+def test_masks_in_lists_and_times_are_refused(model):
+    with pytest.raises(ValueError, match="X must be finite"):
+        model.fit(list(np.ma.masked_equal(X, 0)))
+    with pytest.raises(ValueError, match="times"):
+        model.fit(X.astype(int).astype("timedelta64[s]"))

@@ -7,8 +7,10 @@ from scipy import stats
 from sklearn import mixture
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 
 from pgm_ext.cluster import GaussianMixture
+from tests.cluster.planted import strips
 
 pytestmark = pytest.mark.kernel
 TYPES = ["full", "tied", "diag", "spherical"]
@@ -162,3 +164,27 @@ def test_annealing_finds_the_best_fit_of_s1(shared_data):
     data = np.loadtxt(shared_data / "clustering" / "s1.csv", delimiter=",", skiprows=1)[:, :2]
     fits = [GaussianMixture(15, annealing=True, random_state=seed).fit(data) for seed in range(3)]
     assert_allclose([fit.lower_bound_ for fit in fits], -25.9996, atol=2e-4)
+
+
+@pytest.mark.parametrize("n_strips", [2, 3, 5])
+@pytest.mark.parametrize(
+    "options", [{}, {"annealing": True}, {"method": "mean_field"}, {"covariance_type": "tied"}]
+)
+def test_parallel_strips_are_not_cut_across(n_strips, options):
+    points, truth = strips(np.random.default_rng(n_strips), n_strips)
+    labels = GaussianMixture(n_strips, random_state=0, **options).fit_predict(points)
+    assert adjusted_rand_score(truth, labels) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("seed", "repeats"),
+    [
+        (0, True),
+        (None, False),
+        (np.random.default_rng(0), False),
+        (np.random.RandomState(0), False),
+    ],
+)
+def test_only_an_integer_seed_repeats_its_sample(seed, repeats):
+    model = GaussianMixture(2, random_state=seed).fit(X)
+    assert np.array_equal(model.sample(5)[0], model.sample(5)[0]) == repeats

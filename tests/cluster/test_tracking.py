@@ -101,3 +101,19 @@ def test_the_crossing_sequence(shared_data, direction):
     frames = [imageio.imread(path) for path in sorted(folder.glob("img/*.jpg"))][::direction]
     truth = np.loadtxt(folder / "groundtruth_rect.txt")[::direction] - [1, 1, 0, 0]
     assert (centre_errors(follow(frames, truth[0]).boxes, truth) <= 20).mean() >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("ground", "target", "dtype"),
+    [(280, 301, np.float32), (-20, -5, float), (29_300, 29_400, np.uint16), (1e-4, 3e-4, float)],
+)
+def test_measurements_in_any_range(ground, target, dtype):
+    scene = np.full((50, 100), ground, dtype)
+    scene[15:35, 10:30] = target
+    tracker = follow([np.roll(scene, 2 * step, axis=1) for step in range(20)], (10, 15, 20, 20))
+    assert abs(tracker.box.x + tracker.box.width / 2 - 58) < 3
+
+
+def test_the_pixel_type_may_change_between_frames():
+    mixed = [frame / 255 if index % 2 else frame for index, frame in enumerate(FRAMES)]
+    assert_allclose(follow(mixed, TRUTH[0]).boxes, follow(FRAMES, TRUTH[0]).boxes)
