@@ -1,103 +1,48 @@
-"""Marginal likelihoods of sets of columns, and a Markov chain over orders of the columns.
+"""A Markov chain over orders of the columns, and expectations given an order.
 
-Node v's possible parent sets, its families, lie at starts[v]:starts[v + 1] in descending order of
-score, and include the empty set. A family is a mask: bit c stands for candidates[v, c].
+The networks that fit an order ≺ choose each node's parents independently, so
+
+    p(≺ | data) ∝ Π_v Z_v,    Z_v = Σ exp score(v | P) over the sets P that precede v.
+
+A Gibbs move redraws one node's place from p^β. As v passes u, Z_u gains or loses only the families
+that hold v, and Z_v those that hold u. So all n places cost 2k passes over one node's families, for
+k parents. Orders at neighbouring β are exchanged in alternate even and odd pairs.
+
+Node v's families lie at starts[v]:starts[v + 1] in descending order of score, and include the empty
+set. A family is a mask: bit c stands for candidates[v, c]. A second copy of the families is grouped
+by (node, parent), so that those that hold one parent are contiguous.
+
+Friedman and Koller, "Being Bayesian about network structure", 2003.
+Syed, Bouchard-Côté, Deligiannidis and Doucet, "Non-reversible parallel tempering".
 """
 
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, exp, lgamma, log
-from libc.stdint cimport int8_t, int16_t, int32_t, uint64_t
+from libc.math cimport INFINITY, exp, log
+from libc.stdint cimport uint64_t
 
 from draws cimport pick, uniform
 from interrupt cimport check_interrupt
-from vecmath cimport fill, softmax, total, vexp
+from vecmath cimport Bits, axpy, fill, softmax, total, vexp
 
-ctypedef fused code:
-    int8_t
-    int16_t
-
-
-cdef inline Py_ssize_t split_cells(
-    const int32_t* cells, Py_ssize_t n_cells, const code* column, int32_t n_states, int32_t* out,
-    int32_t* zeros, Py_ssize_t n_rows,
-) noexcept nogil:
-    """Split the rows' cells by a column; return the number of cells, which is at most n_rows."""
-    cdef Py_ssize_t row
-    cdef int32_t n_used = 0
-    for row in range(n_rows):
-        out[row] = cells[row] * n_states + column[row]
-    if n_cells * n_states <= n_rows:
-        return n_cells * n_states
-    for row in range(n_rows):
-        if not zeros[out[row]]:
-            n_used += 1
-            zeros[out[row]] = n_used
-        out[row] = zeros[out[row]] - 1
-    for row in range(n_rows):
-        zeros[cells[row] * n_states + column[row]] = 0
-    return n_used
+cdef double NEGLIGIBLE = 36  # nats below the largest term, at which a sum loses a term to rounding
+cdef double UNDERFLOW = 700  # nats below a node's best family, at which `ratios` are clipped
+cdef double MOST_SUBTRACTED = 0.9  # of a sum; beyond it, cancellation calls for summing afresh
 
 
-cdef inline double score_cells(
-    const int32_t* cells, Py_ssize_t n_cells, double prior, int32_t* zeros, Py_ssize_t n_rows
-) noexcept nogil:
-    """The sum of log Γ(count + prior) - log Γ(prior) over the cells."""
-    cdef Py_ssize_t row, cell
-    cdef double result = 0, empty = lgamma(prior)
-    for row in range(n_rows):
-        zeros[cells[row]] += 1
-    for cell in range(n_cells):
-        if zeros[cell]:
-            result += lgamma(zeros[cell] + prior) - empty
-            zeros[cell] = 0
-    return result
-
-
-def score_sets(
-    const code[:, ::1] columns,
-    const Py_ssize_t[::1] cardinalities,
-    const int32_t[:, ::1] sets,
-    double sample_size,
-    int32_t[::1] zeros,
-):
-    """Return the Dirichlet log marginal likelihood of each set of columns, up to a constant.
-
-    Sets are padded with -1, and one reuses the work for a prefix that it shares with the last.
-    `zeros` has an entry for each state of a column in each occupied cell of a prefix.
-    """
-    cdef Py_ssize_t s, depth, v, n_rows = columns.shape[1], width = sets.shape[1]
-    cdef int32_t[:, ::1] cells = np.zeros((width + 1, n_rows), np.int32)
-    cdef Py_ssize_t[::1] n_cells = np.ones(width + 1, np.intp)
-    cdef double[::1] result = np.empty(sets.shape[0])
-    cdef double prior
-    cdef bint known
-    with nogil:
-        for s in range(sets.shape[0]):
-            depth, prior, known = 0, sample_size, s > 0
-            while depth < width and sets[s, depth] >= 0:
-                v = sets[s, depth]
-                known = known and v == sets[s - 1, depth]
-                if not known:
-                    n_cells[depth + 1] = split_cells(
-                        &cells[depth, 0], n_cells[depth], &columns[v, 0], cardinalities[v],
-                        &cells[depth + 1, 0], &zeros[0], n_rows,
-                    )
-                prior /= cardinalities[v]
-                depth += 1
-            result[s] = score_cells(&cells[depth, 0], n_cells[depth], prior, &zeros[0], n_rows)
-            if s % (1 + 10_000_000 // n_rows) == 0:
-                check_interrupt()
-    return np.asarray(result)
+cdef inline Py_ssize_t lowest_bit(uint64_t mask) noexcept nogil:
+    """The place of the lowest set bit, read from the exponent of that power of 2."""
+    cdef Bits power
+    power.value = <double>(mask & (~mask + 1))
+    return <Py_ssize_t>(power.bits >> 52) - 1023
 
 
 @cython.auto_pickle(False)
 cdef class Orders:
     """Moves and expectations on orders, with scratch space and a random stream for one thread.
 
-    A family that scores `reach` or more below the best that an order allows is ignored, so a reach
-    of 0 scores an order by its best graph.
+    With `maximise`, Z_v is the largest term in place of the sum: an order scores as its best DAG.
     """
 
     cdef const Py_ssize_t[::1] starts
@@ -106,15 +51,19 @@ cdef class Orders:
     cdef const double[::1] scores
     cdef uint64_t[:, ::1] bits  # [parent, child]
     cdef double[::1] ratios  # of each family's probability to that of its node's best
-    cdef Py_ssize_t[::1] ends  # the first family that is out of each one's reach
+    cdef Py_ssize_t[::1] ends  # the first family that is negligible beside each one
+    cdef Py_ssize_t[::1] group_starts  # of the families of v that hold candidate c, at v * C + c
+    cdef uint64_t[::1] group_masks
+    cdef double[::1] group_ratios
     cdef double[::1] weights, changed, chances
     cdef Py_ssize_t n, first, last
-    cdef double reach, mass
+    cdef double mass
+    cdef bint maximise
     cdef uint64_t key, counter
 
-    def __init__(self, starts, candidates, masks, scores, double reach, uint64_t key):
+    def __init__(self, starts, candidates, masks, scores, bint maximise, uint64_t key):
         self.starts, self.candidates, self.masks, self.scores = starts, candidates, masks, scores
-        self.n, self.reach, self.key = len(candidates), reach, key
+        self.n, self.maximise, self.key = len(candidates), maximise, key
         bits = np.zeros((self.n, self.n), np.uint64)
         places = np.arange(candidates.shape[1], dtype=np.uint64)
         bits[candidates, np.arange(self.n)[:, None]] = np.uint64(1) << places
@@ -123,16 +72,43 @@ cdef class Orders:
         ratios, ends = np.empty(len(scores)), np.empty(len(scores), np.intp)
         for start, stop in zip(starts, starts[1:]):
             own = scores[start:stop]
-            ratios[start:stop] = np.exp(np.maximum(own - own[0], -700))
-            ends[start:stop] = start + np.searchsorted(-own, reach - own)
+            ratios[start:stop] = np.exp(np.maximum(own - own[0], -UNDERFLOW))
+            ends[start:stop] = start + np.searchsorted(-own, (0 if maximise else NEGLIGIBLE) - own)
         self.ratios, self.ends = ratios, np.maximum(ends, np.arange(len(scores)) + 1)
+        if not maximise:
+            self.group_by_parent()
+
+    cdef group_by_parent(self):
+        """Copy each family once for each of its parents, by a counting sort."""
+        cdef Py_ssize_t v, f, group, width = self.candidates.shape[1]
+        cdef Py_ssize_t[::1] places = np.zeros(self.n * width + 1, np.intp)
+        cdef uint64_t rest
+        for v in range(self.n):
+            for f in range(self.starts[v], self.starts[v + 1]):
+                rest = self.masks[f]
+                while rest:
+                    places[v * width + lowest_bit(rest) + 1] += 1
+                    rest &= rest - 1
+        self.group_starts = np.cumsum(places)
+        places = self.group_starts.copy()
+        self.group_masks = np.empty(places[self.n * width], np.uint64)
+        self.group_ratios = np.empty(places[self.n * width])
+        for v in range(self.n):
+            for f in range(self.starts[v], self.starts[v + 1]):
+                rest = self.masks[f]
+                while rest:
+                    group = v * width + lowest_bit(rest)
+                    self.group_masks[places[group]] = self.masks[f]
+                    self.group_ratios[places[group]] = self.ratios[f]
+                    places[group] += 1
+                    rest &= rest - 1
 
     cdef inline double draw(self) noexcept nogil:
         self.counter += 1
         return uniform(self.key, self.counter)
 
     cdef double weigh(self, Py_ssize_t v, uint64_t barred) noexcept nogil:
-        """Return v's log score without the `barred` parents.
+        """Return log Z_v without the `barred` parents.
 
         This leaves the relative `weights` of the families `first` to `last`, and their `mass`.
         """
@@ -157,6 +133,31 @@ cdef class Orders:
         self.first, self.last, self.mass = first, last, total(weights, last - first)
         return best + log(self.mass)
 
+    cdef double toggle(
+        self, Py_ssize_t v, uint64_t barred, uint64_t bit, double log_z
+    ) noexcept nogil:
+        """Return log Z_v without the parents `barred ^ bit`, given `log_z` without `barred`."""
+        cdef double gap = self.scores[self.starts[v]] - log_z
+        if self.maximise or gap > UNDERFLOW - 2 * NEGLIGIBLE:
+            return self.weigh(v, barred ^ bit)
+        cdef Py_ssize_t f, group = v * self.candidates.shape[1] + lowest_bit(bit)
+        cdef Py_ssize_t first = self.group_starts[group]
+        cdef Py_ssize_t size = self.group_starts[group + 1] - first
+        if not size:
+            return log_z
+        cdef const uint64_t* masks = &self.group_masks[first]
+        cdef const double* ratios = &self.group_ratios[first]
+        cdef double* weights = &self.weights[0]
+        cdef uint64_t others = barred & ~bit
+        cdef double weight, change
+        for f in range(size):
+            weight = ratios[f]
+            weights[f] = 0.0 if masks[f] & others else weight
+        change = total(weights, size) * exp(gap)
+        if barred & bit:
+            return log_z + log(1 + change)
+        return log_z + log(1 - change) if change < MOST_SUBTRACTED else self.weigh(v, barred ^ bit)
+
     cdef void bar(self, const Py_ssize_t* order, uint64_t* barred) noexcept nogil:
         """Find each node's candidates that come after it."""
         cdef Py_ssize_t i, j
@@ -168,7 +169,7 @@ cdef class Orders:
     cdef void relocate(
         self, Py_ssize_t v, double beta, Py_ssize_t* order, uint64_t* barred, double* logs
     ) noexcept nogil:
-        """Redraw v's place given the order of the rest. `logs` are the nodes' scores."""
+        """Redraw v's place given the order of the rest. `logs` holds each log Z_u."""
         cdef Py_ssize_t i, u, new, old = 0
         cdef uint64_t own = barred[v]
         cdef double others = 0, score
@@ -183,11 +184,11 @@ cdef class Orders:
             u = order[i]
             self.changed[u] = logs[u]
             if self.bits[v, u]:
-                self.changed[u] = self.weigh(u, barred[u] ^ self.bits[v, u])
+                self.changed[u] = self.toggle(u, barred[u], self.bits[v, u], logs[u])
                 others += logs[u] - self.changed[u] if i < old else self.changed[u] - logs[u]
             if self.bits[u, v]:
+                score = self.toggle(v, own, self.bits[u, v], score)
                 own ^= self.bits[u, v]
-                score = self.weigh(v, own)
             self.chances[i + 1] = beta * (score + others)
         softmax(&self.chances[0], &self.chances[0], self.n)
         new = pick(&self.chances[0], self.n, self.draw())
@@ -236,19 +237,19 @@ cdef class Orders:
         return np.asarray(visited), np.asarray(refusals)
 
     cdef void pair_parents(self, double[:, ::1] together) noexcept nogil:
-        """After `weigh`, find the chance that two candidates, or one, are among the parents."""
+        """After `weigh`, fill the lower triangle with the chance that i and j are both parents."""
         cdef Py_ssize_t f, i, j, size
         cdef Py_ssize_t members[64]
         cdef uint64_t rest
         fill(&together[0, 0], 0, together.shape[0] * together.shape[1])
         for f in range(self.last - self.first):
             if self.weights[f] > 0:
-                size, i, rest = 0, 0, self.masks[self.first + f]
+                size, rest = 0, self.masks[self.first + f]
                 while rest:
-                    members[size] = i
-                    size, i, rest = size + <Py_ssize_t>(rest & 1), i + 1, rest >> 1
+                    members[size] = lowest_bit(rest)
+                    size, rest = size + 1, rest & (rest - 1)
                 for i in range(size):
-                    for j in range(size):
+                    for j in range(i + 1):
                         together[members[i], members[j]] += self.weights[f] / self.mass
 
     def features(self, const Py_ssize_t[:, ::1] orders):
@@ -277,6 +278,20 @@ cdef class Orders:
                         blankets[u, v] += 1 - apart[u, v] * apart[v, u]
                 check_interrupt()
         return np.asarray(edges) / len(orders), np.asarray(blankets) / len(orders)
+
+    def family_probabilities(self, const Py_ssize_t[:, ::1] orders):
+        """Return the mean probability of each family, given each order."""
+        cdef Py_ssize_t s, v
+        cdef uint64_t[::1] barred = np.empty(self.n, np.uint64)
+        cdef double[::1] sums = np.zeros(self.scores.shape[0])
+        with nogil:
+            for s in range(orders.shape[0]):
+                self.bar(&orders[s, 0], &barred[0])
+                for v in range(self.n):
+                    self.weigh(v, barred[v])
+                    axpy(1 / self.mass, &self.weights[0], &sums[self.first], self.last - self.first)
+                check_interrupt()
+        return np.asarray(sums) / len(orders)
 
     def choose(self, const Py_ssize_t[:, ::1] orders):
         """Draw a family for each node, given each order; return their indices."""

@@ -3,6 +3,14 @@
 Rows hold state indices, and -1 for an empty cell. The states of all the columns are numbered
 together, column v's from offsets[v]. A tree is given by its `parents` (-1 for a root), an `order`
 with parents first, and tables[offsets[v] + state, parent's state], of which a root uses column 0.
+
+A row's likelihood is Π_v table_v[x_v, x_parent]. Empty cells are summed out from the leaves up:
+
+    below_v(x) = evidence_v(x) Π_children c Σ_y table_c[y, x] below_c(y).
+
+The sums over spanning trees are in `spanning.pxd`.
+
+Meilă and Jordan, "Learning with mixtures of trees", 2000.
 """
 
 import numpy as np

@@ -3,6 +3,10 @@
 # A bound limits how many nodes can stay unmatched: the reach. Matched nodes then have about as many
 # nodes beside them, and about as many below them, so most cells need not be worked out. Those that
 # are left out keep a cost that is too high, which no mapping within the bound relies on.
+#
+# The recursion is that of `edit_paths`, with each row cut to a band about its diagonal.
+#
+# Touzet, "A linear tree edit distance algorithm for similar ordered trees", 2005.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t

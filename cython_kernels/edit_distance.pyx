@@ -1,4 +1,17 @@
-"""Edit distances between trees, ordered or not, and the mappings that attain them."""
+"""Edit distances between trees, ordered or not, and the mappings that attain them.
+
+The ordered distance fills matched[x, y], the least cost of turning subtree x into subtree y with x
+matched to y. Both trees have a node 0 above their roots, so the distance is matched[0, 0]. The table
+is (n, m) over nodes in preorder, of int32 under unit costs and otherwise of doubles.
+
+    edit_trees      the layout of a tree
+    edit_paths      the recursion over forests, along one path
+    edit_strategy   which path to take for each pair of subtrees
+    edit_bounds     the same recursion within a band, under an upper bound
+    edit_unordered  the recursion for unordered trees
+
+This module picks among them, holds their memory, and traces the mapping back.
+"""
 
 cimport cython
 from libc.math cimport INFINITY

@@ -8,6 +8,10 @@
 #
 # A row holds d(F, G) for many G, and F grows by a node from row to row. The row without subtree x
 # is the one before the leaf of x's path, so a stack with one row for each open path is enough.
+#
+# Zhang and Shasha, "Simple fast algorithms for the editing distance between trees and related
+# problems", 1989.
+# Demaine, Mozes, Rossman and Weimann, "An optimal decomposition algorithm for tree edit distance".
 
 from libc.stdint cimport int32_t
 

@@ -2,6 +2,12 @@
 #
 # A path costs its own sweep, plus the best decompositions of the subtrees that hang from it.
 # Always taking the larger subtree's heavy path is cubic, so the cheapest choice is too.
+#
+#     work(v, w) = min over paths γ in v of sweep(γ, w) + Σ work(x, w) over the x that hang from γ,
+#
+# and likewise for paths in w. Each choice is one byte, in a table over pairs of nodes.
+#
+# Pawlik and Augsten, "RTED: a robust algorithm for the tree edit distance", 2011.
 
 from libc.stdint cimport int32_t, uint8_t
 

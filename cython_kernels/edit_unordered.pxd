@@ -2,6 +2,15 @@
 #
 # trees[x, y] is the distance between two subtrees, and forests[x, y] that between their children.
 # Either one side fits wholly within a child of the other, or children are paired one to one.
+#
+#     trees[x, y]   = min(forests[x, y] + relabel(x, y),
+#                         trees[x, c] + insert(y) - insert(c) for a child c of y, or vice versa)
+#     forests[x, y] = min(the cheapest assignment between the children, at the costs trees[·, ·],
+#                         the same nestings of forests)
+#
+# where insert(·) is the cost of a whole subtree. Both tables are over pairs of nodes in preorder.
+#
+# Zhang, "A constrained edit distance between unordered labeled trees", 1996.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t

@@ -2,7 +2,12 @@
 
 Nodes are numbered top first. Choice c of node i has the parent targets[i, c], or -1 for none. Each
 node keeps, per image, the scaled support for its parent's states and last for being a root, and
-adds one term to the log-likelihood: its log scales and, for a root, that last support.
+adds one term to the log-likelihood: its log scales and, for a root, that last support. With the
+parent's state s, or s = K for a root,
+
+    support_i(s) = Σ_x table[x, s] evidence_i(x) Π_children c support_c(x).
+
+`Walker` gives the shapes of the arrays.
 
 A move recomputes the nodes above it from their children. Nothing is divided out, so nothing drifts
 and zeros need no care. A node that its children leave with no state is a fault: it sends flat
@@ -19,7 +24,7 @@ from libc.string cimport memcpy
 from draws cimport uniform
 from vecmath cimport Bits, fill, total
 
-cdef double FAULT_COST = 1e6  # in nats, which no temperature in use will climb
+cdef double FAULT_COST = 1e6  # in nats, which no temperature in use will accept
 
 
 cdef inline double lift_scaled(

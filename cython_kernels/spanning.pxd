@@ -1,5 +1,14 @@
 # Sums over all spanning trees by star-mesh elimination, in logs. Weights are (n, n), row-major,
 # and only their lower triangle is read.
+#
+# Removing node k, of degree d_k = Σ_j w_kj, joins its neighbours: w_ij += w_ik w_jk / d_k. That is
+# a Schur complement of the Laplacian without a subtraction, so by the matrix-tree theorem
+#
+#     Z = Σ_trees Π w_ij = Π_k d_k,    P(ij is in the tree) = w_ij R_ij,
+#
+# where R is the effective resistance. It is built up as the nodes return: with p_j = w_kj / d_k,
+#
+#     R_ki = 1 / d_k + Σ_j p_j R_ij - ½ Σ_jl p_j p_l R_jl.
 
 from libc.math cimport INFINITY, exp, log
 from libc.stdint cimport uint64_t

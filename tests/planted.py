@@ -281,7 +281,7 @@ FAMILIES = {
         {
             "8 columns": {"n_columns": 8, "n_parents": 2},
             "3 parents": {"n_columns": 20, "n_parents": 3, "n": 3000},
-            "more columns than rows": {"n_columns": 24, "n": 20},
+            "more columns than rows": {"n_columns": 60, "n": 50},
         },
     ),
     "DynamicTree": Family(

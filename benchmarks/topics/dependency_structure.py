@@ -154,7 +154,7 @@ def joint_parents():
 
     for case in ((120, 2, 2, 0.25), (120, 3, 2, 0.2), (120, 2, 3, 0.1), (400, 2, 2, 0.1)):
         planted = planted_sums(1000, *case, seed=7)
-        with mock.patch("pgm_ext.structure.families.LARGEST_SET", 2):
+        with mock.patch("pgm_ext.structure.candidates.LARGEST_SET", 2):
             unscreened = trial(*planted)
         table.add(*map(str, case), *trial(*planted), *unscreened)
     return table

@@ -1,7 +1,5 @@
 """What every picture shares."""
 
-from typing import Any
-
 try:
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
@@ -9,9 +7,9 @@ except ImportError as error:
     raise ImportError("pgm_ext.plot needs matplotlib; install the extra pgm-ext[plot].") from error
 
 
-def axes_or_new(ax: Axes | None, **figure_options: Any) -> Axes:
+def axes_or_new(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
     """Return `ax`, or else the axes of a new figure."""
-    return ax or plt.subplots(layout="constrained", **figure_options)[1]
+    return ax or plt.subplots(layout="constrained", figsize=figsize)[1]
 
 
 def literal(name: object) -> str:

@@ -1,6 +1,7 @@
 """Pictures of the posterior probabilities of edges."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -10,12 +11,15 @@ from matplotlib.axes import Axes
 from pgm_ext._utils.checks import as_floats, check_entries, check_number
 from pgm_ext._utils.types import FloatArray, Variable
 from pgm_ext.plot._axes import axes_or_new, literal
+from pgm_ext.structure import BayesianTree, OrderMCMC
 
-_MOST_LABELS = 60
+EdgeProbabilities: TypeAlias = BayesianTree | OrderMCMC | pd.DataFrame
+
+_MOST_LABELS = 60  # that stay legible along one side
 _ROUNDING = 1e-9
 
 
-def plot_edge_matrix(probabilities: Any, ax: Axes | None = None) -> Axes:
+def plot_edge_matrix(probabilities: EdgeProbabilities, ax: Axes | None = None) -> Axes:
     """Draw edge probabilities as a matrix, with parents down the side.
 
     Parameters
@@ -39,11 +43,11 @@ def plot_edge_matrix(probabilities: Any, ax: Axes | None = None) -> Axes:
 
 
 def plot_edge_graph(
-    probabilities: Any,
+    probabilities: EdgeProbabilities,
     ax: Axes | None = None,
     *,
     threshold: float = 0.1,
-    positions: dict[Variable, Any] | None = None,
+    positions: Mapping[Variable, tuple[float, float]] | None = None,
 ) -> Axes:
     """Draw the probable edges as a graph, the surer the darker and wider.
 
@@ -93,7 +97,7 @@ def plot_edge_graph(
     return ax
 
 
-def _read(source: Any) -> tuple[list[Variable], FloatArray]:
+def _read(source: EdgeProbabilities) -> tuple[list[Variable], FloatArray]:
     """Return the names and the square array of a fitted learner or a frame."""
     frame = pd.DataFrame(source.edge_probabilities_ if hasattr(source, "fit") else source)
     if frame.empty or set(frame.index) != set(frame.columns):

@@ -1,11 +1,10 @@
 """Posteriors over forests: the links, the segments that they make, and the nodes' positions."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from pgm_ext._utils.checks import as_floats, check_choice, check_count, check_number, check_shape
@@ -77,7 +76,7 @@ def plot_segments(
     image: ArrayLike | None = None,
     *,
     layer: int = 0,
-    color: Any = "black",
+    color: ColorType = "black",
     ax: Axes | None = None,
 ) -> Axes:
     """Outline the trees of the forest of most probable parents, over an image.
@@ -107,9 +106,7 @@ def plot_segments(
     """
     layers = _checked(posterior, 2).network.layers
     layer = _check_layer(layer, len(layers))
-    _, *choices = posterior.forest_state().choices[layer:]
-    cut = np.full(layers[layer].n_nodes, layers[layer].n_candidates)
-    segments = root_labels(layers[layer:], [cut, *choices])
+    segments = segments_below(posterior, layer)
     picture = _colours(posterior.marginals) if image is None else _picture(image)
     check_shape(picture, "image", (*segments.shape, None)[: max(picture.ndim, 2)])
     ax = axes_or_new(ax)
@@ -172,6 +169,15 @@ def plot_positions(
     ax.set_aspect("equal")
     ax.yaxis.set_inverted(True)
     return ax
+
+
+def segments_below(posterior: ForestPosterior, layer: int) -> IntArray:
+    """Number each leaf by its tree, once the most probable forest is cut above `layer`."""
+    layers, (_, *choices) = (
+        posterior.network.layers[layer:],
+        posterior.forest_state().choices[layer:],
+    )
+    return root_labels(layers, [np.full(layers[0].n_nodes, layers[0].n_candidates), *choices])
 
 
 def _checked(posterior: object, n_axes: int) -> ForestPosterior:

@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from pgm_ext._utils.checks import check_count, check_shape
 from pgm_ext._utils.images import read_image
-from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.posterior import Posterior
-from pgm_ext.networks.forest_layers import root_labels
 from pgm_ext.plot._axes import axes_or_new, literal
+from pgm_ext.plot.forests import segments_below
 
 
 def plot_labelling(
@@ -37,7 +36,8 @@ def plot_labelling(
     picture, labels = read_image(image, "image").astype(float), posterior.marginals.argmax(axis=-1)
     check_shape(picture[..., 0], "image", labels.shape)
     picture = (picture - picture.min()) / (np.ptp(picture) or 1) * np.ones(3)
-    regions = _regions(posterior, check_count(height, "height"))
+    top = len(posterior.network.layers) - 1 - check_count(height, "height")
+    regions = segments_below(posterior, max(top, 0))
     tints = np.random.default_rng(0).random((regions.max() + 1, 3))
     names = posterior.network.domain.states(0)
     colours = colormaps["tab10" if len(names) <= 10 else "turbo"].resampled(max(len(names), 10))
@@ -60,10 +60,3 @@ def plot_labelling(
         frameon=False,
     )
     return ax
-
-
-def _regions(posterior: ForestPosterior, height: int) -> IntArray:
-    """Number the trees that are left when the forest is cut off at `height`."""
-    layers = posterior.network.layers[-height - 1 :]
-    choices = posterior.forest_state().choices[-height - 1 :]
-    return root_labels(layers, [np.full_like(choices[0], layers[0].n_candidates), *choices[1:]])

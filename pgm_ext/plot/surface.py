@@ -11,7 +11,7 @@ from pgm_ext.structure.search.result import SearchResult, Visited
 from pgm_ext.structure.search.space import Metric
 
 _EDIT_BUDGET = 5000  # structures times their nodes, whose square is about the distances' cost
-_FEWEST_POINTS = 12
+_FEWEST_POINTS = 12  # that still make a picture
 
 
 def plot_surface(
@@ -37,6 +37,10 @@ def plot_surface(
         The most structures to draw, taken evenly from the path and from the rest.
     ax
         The axes to draw on; by default a new figure's.
+
+    References
+    ----------
+    Torgerson, "Multidimensional scaling: I. Theory and method", 1952.
     """
     max_points, visited = check_count(max_points, "max_points", minimum=2), result.visited
     if metric is None:

@@ -1,20 +1,30 @@
 """Pictures of how an objective converged."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from pgm_ext._utils.checks import as_floats, check_number
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.posterior import Posterior
 from pgm_ext.plot._axes import axes_or_new, literal
 
-_MOST_MARKERS = 30
+_MOST_MARKERS = 30  # on a line, beyond which they blur into it
 
 
-def plot_traces(runs: Any, *, reference: float | None = None, ax: Axes | None = None) -> Axes:
+class _Fitted(Protocol):
+    @property
+    def trace_(self) -> ArrayLike: ...
+
+
+_Run: TypeAlias = Posterior | _Fitted | ArrayLike
+_Runs: TypeAlias = _Run | Sequence[_Run] | Mapping[str, _Run]
+
+
+def plot_traces(runs: _Runs, *, reference: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw the objective after each sweep of an engine, or each iteration of a fit.
 
     Parameters
@@ -44,28 +54,30 @@ def plot_traces(runs: Any, *, reference: float | None = None, ax: Axes | None = 
     return ax
 
 
-def _labelled(runs: Any) -> list[tuple[object, Any]]:
+def _labelled(runs: object) -> list[tuple[object, object]]:
     if isinstance(runs, Mapping) and not isinstance(runs, Posterior):
         labelled = list(runs.items())
     else:
-        several = isinstance(runs, list | tuple) and not any(map(np.isscalar, runs))
-        labelled = [(_name(run, i), run) for i, run in enumerate(runs if several else [runs])]
+        each = (
+            runs if isinstance(runs, list | tuple) and not any(map(np.isscalar, runs)) else [runs]
+        )
+        labelled = [(_name(run, number), run) for number, run in enumerate(each)]
     if not labelled:
         raise ValueError("runs is empty.")
     return labelled
 
 
-def _name(run: Any, number: int) -> str:
+def _name(run: object, number: int) -> str:
     if isinstance(run, Posterior):
         return run.method
     return type(run).__name__ if hasattr(run, "fit") else f"Run {number}"
 
 
-def _trace_of(run: Any, label: object) -> FloatArray:
+def _trace_of(run: object, label: object) -> FloatArray:
     if isinstance(run, Posterior):
         run = run.trace
     elif hasattr(run, "fit"):
         run = getattr(run, "trace_", None)
-    if run is None or not np.size(run):
+    if run is None or not np.asarray(run).size:
         raise ValueError(f"{label} has no trace: samplers and unfitted models keep none.")
     return as_floats(run, f"The trace of {label}", (None,), missing=True, log_zero=True)

@@ -19,10 +19,21 @@ def parse_bracket(text: str, *, label: Hashable = "label") -> nx.DiGraph:
     around it is ignored, and a line break inside it is one space, whatever the indentation. A
     backslash before a brace, a backslash or white space makes that character part of the label.
 
+    Parameters
+    ----------
+    text
+        The trees.
+    label
+        The node attribute that takes each label.
+
     Returns
     -------
     networkx.DiGraph
         Nodes 0, 1, ... in preorder, with their text in the attribute `label`.
+
+    References
+    ----------
+    The notation is that of Pawlik and Augsten's RTED and APTED programs.
 
     Examples
     --------
@@ -65,8 +76,14 @@ def format_bracket(
 ) -> str:
     """Write a tree or forest as `parse_bracket` reads it.
 
-    Labels are written with `str`, and left empty if `label` is None. An undirected tree needs
-    its `root`.
+    Parameters
+    ----------
+    tree
+        With edges from parent to child, or undirected.
+    label
+        The node attribute to write with `str`; None leaves the labels empty.
+    root
+        The root of an undirected tree.
 
     Examples
     --------

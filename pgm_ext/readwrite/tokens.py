@@ -117,3 +117,8 @@ def _is_weight(word: str) -> bool:
     except ValueError:
         return False
     return 0 < value < np.inf or (value == 0 and not _NONZERO.match(word))
+
+
+def variable_name(number: int) -> str:
+    """Return the name that pgmpy gives a UAI file's variable."""
+    return f"var_{number}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -16,18 +16,19 @@ from pgm_ext._utils.checks import as_floats, check_count, check_entries, check_m
 from pgm_ext._utils.frames import Codes, Schema, TableLike, as_row_weights, encode_table
 from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import FloatArray, Seed
+from pgm_ext._utils.types import FloatArray, Seed, Variable
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.learning.trees import conditional_tables, maximum_forests, tree_network
 from pgm_ext.networks.domain import Domain
-from pgm_ext.structure.learner import (
-    StructureLearner,
-    empirical_sample_size,
-    is_sparse,
-    pair_evidence,
-)
+from pgm_ext.structure.bdeu import empirical_sample_size, pair_evidence
+from pgm_ext.structure.learner import StructureLearner
 
-_WEIGHTS_PER_CHUNK = 2**17
+_PairWeights: TypeAlias = (
+    Mapping[tuple[Variable, Variable], float] | Mapping[frozenset[Variable], float]
+)
+EdgePrior: TypeAlias = _PairWeights | pd.DataFrame | ArrayLike | None
+
+_WEIGHTS_PER_CHUNK = 2**17  # a megabyte, which stays in cache
 _BYTES_PER_EDGE = 500  # in a networkx graph
 
 
@@ -84,6 +85,10 @@ class BayesianTree(StructureLearner[TreePosterior]):
     causal_graph_, adjacency_matrix_
         The most probable tree, directed away from the first column. Directions carry no meaning.
 
+    References
+    ----------
+    Meilă and Jaakkola, "Tractable Bayesian learning of tree belief networks", 2006.
+
     Examples
     --------
     >>> frame = pd.DataFrame({"a": [0, 0, 1, 1] * 5, "b": list("xxyy") * 5, "c": [0, 1] * 10})
@@ -92,13 +97,23 @@ class BayesianTree(StructureLearner[TreePosterior]):
     """
 
     def __init__(
-        self, equivalent_sample_size: float | None = None, *, edge_prior: Any = None
+        self, equivalent_sample_size: float | None = None, *, edge_prior: EdgePrior = None
     ) -> None:
         self.equivalent_sample_size = equivalent_sample_size
         self.edge_prior = edge_prior
 
     def fit(self, X: TableLike, y: None = None, *, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the posterior given complete rows, each counted `sample_weight` times."""
+        """Find the posterior, and return the estimator.
+
+        Parameters
+        ----------
+        X
+            Discrete columns without empty cells, as a frame or a two-dimensional array.
+        y
+            Ignored.
+        sample_weight
+            How many times each row counts.
+        """
         sample_size = self.equivalent_sample_size
         if sample_size is not None:
             sample_size = check_number(sample_size, "equivalent_sample_size", above=0)
@@ -108,8 +123,7 @@ class BayesianTree(StructureLearner[TreePosterior]):
         log_prior = _log_prior(self.edge_prior, schema)
         counts = counter.count(codes, as_row_weights(sample_weight, X))
         if sample_size is None:
-            sparse = is_sparse(schema.cardinalities, counter.sum_states(counts.diagonal())[0])
-            sample_size = empirical_sample_size(counter, counts) if sparse else 1.0
+            sample_size = empirical_sample_size(counter, counts)
         singles, log_factors = pair_evidence(counter, counts, sample_size)
         log_weights = log_prior + log_factors
         peak = log_weights.max() if len(singles) > 1 else 0.0
@@ -154,7 +168,12 @@ class BayesianTree(StructureLearner[TreePosterior]):
     def sample_trees(self, n_samples: int = 1, *, seed: Seed = None) -> list[nx.Graph]:
         """Return exact, independent draws from the posterior over trees, in O(n²) each.
 
-        Without a `seed`, each call draws afresh.
+        Parameters
+        ----------
+        n_samples
+            The number of trees.
+        seed
+            The source of randomness. Without one, each call draws afresh.
         """
         names, log_weights = self._schema.columns, self._fitted.log_weights
         n_samples = check_count(n_samples, "n_samples")
@@ -170,7 +189,13 @@ class BayesianTree(StructureLearner[TreePosterior]):
         return trees
 
     def score_samples(self, X: TableLike) -> FloatArray:
-        """Return each new row's predictive log-likelihood, averaged over all trees, in O(n³)."""
+        """Return each new row's predictive log-likelihood, averaged over all trees, in O(n³).
+
+        Parameters
+        ----------
+        X
+            Complete rows, with the columns and states that `fit` saw.
+        """
         codes = self._schema.encode(X)
         self._schema.require_complete(codes, "BayesianTree")
         counter, posterior = PairCounter(self._schema.cardinalities), self._fitted
@@ -204,7 +229,7 @@ def _log_predictive(posterior: TreePosterior, counter: PairCounter, codes: Codes
     return singles.sum(axis=1) + dependency_trees.eliminate_nodes(pairs).sum(axis=1)
 
 
-def _log_prior(prior: Any, schema: Schema) -> FloatArray:
+def _log_prior(prior: EdgePrior, schema: Schema) -> FloatArray:
     """Validate the prior on edges, and return its logs with -inf on the diagonal."""
     n, domain = len(schema.columns), Domain(schema.columns, schema.cardinalities)
     weights = np.ones((n, n))

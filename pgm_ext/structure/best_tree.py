@@ -25,8 +25,8 @@ def chow_liu(
 ) -> DiscreteBayesianNetwork:
     """Return the tree-shaped network of highest likelihood, with its CPDs.
 
-    It is the spanning tree of greatest mutual information (Chow and Liu, 1968). Every column is a
-    node, constant and independent ones included. The cost is O(rows × columns²).
+    It is the spanning tree of greatest mutual information. Every column is a node, constant and
+    independent ones included. The cost is O(rows × columns²).
 
     Parameters
     ----------
@@ -42,6 +42,10 @@ def chow_liu(
         Leave out the edges that gain less log-likelihood than their parameters cost.
     edge_penalty
         That cost, in nats per parameter; by default BIC's, log(rows) / 2. Implies `forest`.
+
+    References
+    ----------
+    Chow and Liu, "Approximating discrete probability distributions with dependence trees", 1968.
 
     Examples
     --------

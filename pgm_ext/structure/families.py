@@ -1,4 +1,7 @@
-"""The BDeu score of every parent set that order MCMC may choose, worked out once."""
+"""A table of scored families, worked out once for any search or sampler over networks.
+
+A family is a column with a set of parents. A network's score is the sum of its families' scores.
+"""
 
 import itertools
 import math
@@ -6,26 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from pgmpy.models import DiscreteBayesianNetwork
 
-from pgm_ext._kernels import dependency_orders
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.learning.pair_counts import PairCounter
-from pgm_ext.structure.interactions import LARGEST_SET, interacting_sets
-from pgm_ext.structure.learner import pair_evidence
+from pgm_ext.learning.trees import bayesian_network
+from pgm_ext.structure.bdeu import score_sets
+from pgm_ext.structure.candidates import closest_columns, n_subsets
 
-MAX_CANDIDATES = 64
-"""The bits in a family's mask."""
-
-REACH = 14.0
-"""A family this many nats below an alternative, a millionth as probable, is ignored."""
-
-# By default, the candidates are as many as keep the families, and families × rows, within these.
-_MOST_FAMILIES, _MOST_WORK = 1.5e6, 2e10
-_FEWEST_CANDIDATES = 10
-_SCREENING_PER_COUNT = 10  # multiplications for each row of each family: a third of scoring's time
+PRUNING_NATS = 14.0
+"""A family this many nats below one of its subsets, a millionth as probable, is dropped."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +34,7 @@ class Families:
     candidates
         (n, C): the columns that may be its parents.
     masks, scores
-        Each family as bits over those candidates, and its log BDeu score.
+        Each family as bits over those candidates, and its log score.
     """
 
     starts: IntArray
@@ -47,10 +42,18 @@ class Families:
     masks: NDArray[np.uint64]
     scores: FloatArray
 
-    def kernel(self, key: int, reach: float = REACH) -> dependency_orders.Orders:
-        """Return the compiled moves on orders, with a random stream of their own."""
-        arrays = self.starts, self.candidates, self.masks, self.scores
-        return dependency_orders.Orders(*arrays, reach, key)
+    @property
+    def n_parents(self) -> IntArray:
+        """The number of parents in each family."""
+        return np.bitwise_count(self.masks).astype(np.intp)
+
+    def reweighted(self, log_weights: FloatArray) -> tuple["Families", IntArray]:
+        """Add to each score, and drop the families given -inf; return the rest's indices too."""
+        n, kept = len(self.candidates), np.flatnonzero(log_weights > -np.inf)
+        columns, scores = np.arange(n).repeat(np.diff(self.starts))[kept], self.scores + log_weights
+        kept = kept[np.lexsort((-scores[kept], columns))]
+        starts = offsets_of(np.bincount(columns, minlength=n))
+        return Families(starts, self.candidates, self.masks[kept], scores[kept]), kept
 
     def parents(self, chosen: IntArray) -> list[list[int]]:
         """Return the parents in a family of each column."""
@@ -68,24 +71,15 @@ class Families:
         return (self.masks[chosen, None] >> places) & np.uint64(1) > 0
 
 
-def affordable_candidates(n_rows: int, n_columns: int, max_parents: int) -> int:
-    """Return the default number of candidate parents."""
-    budget = min(_MOST_FAMILIES, _MOST_WORK / n_rows) / n_columns
-    width = min(n_columns - 1, MAX_CANDIDATES)
-    while width > _FEWEST_CANDIDATES and _n_subsets(width, max_parents) > budget:
-        width -= 1
-    return width
-
-
 def score_families(
     schema: Schema, codes: Codes, max_parents: int, n_candidates: int, sample_size: float
 ) -> Families:
     """Score each column's sets of up to `max_parents` among its `n_candidates` closest columns."""
     n, most = codes.shape[1], min(max_parents, n_candidates)
-    n_families = n * _n_subsets(n_candidates, most)
+    n_families = n * n_subsets(n_candidates, most)
     advice = "Lower max_parents or n_candidates."
     check_memory(n_families * (80 + 24 * most), f"Scoring {n_families:,} families", advice=advice)
-    candidates = _closest_columns(schema, codes, most, n_candidates, sample_size)
+    candidates = closest_columns(schema, codes, most, n_candidates, sample_size)
     subsets = np.array(
         [
             subset + (n_candidates,) * (most + 1 - size)
@@ -99,78 +93,35 @@ def score_families(
     wholes[..., -1] = np.arange(n)[:, None]
     wholes.sort(axis=-1)
     sets = np.array([wholes, parents]).reshape(-1, most + 1)
-    whole, given = _score_sets(schema, codes, sets, sample_size).reshape(2, n, -1)
-    scores = whole - given
+    whole, given = score_sets(schema, codes, sets, sample_size).reshape(2, n, -1)
+    return _pruned(candidates, subsets, whole - given)
 
-    bits = np.r_[np.uint64(1) << np.arange(n_candidates, dtype=np.uint64), np.uint64(0)]
+
+def fitted_network(
+    schema: Schema, codes: Codes, parents: list[list[int]], sample_size: float
+) -> DiscreteBayesianNetwork:
+    """Return the network with each column's `parents`, and the posterior mean CPDs under BDeu."""
+    tables = []
+    for child, own in enumerate(parents):
+        shape = schema.cardinalities[[child, *own]].tolist()
+        check_memory(8 * math.prod(shape), f"The CPD of {schema.columns[child]!r}")
+        cells = np.ravel_multi_index(tuple(codes.T[[child, *own]]), shape)
+        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape[0], -1)
+        smoothed = counts + sample_size / counts.size
+        tables.append(smoothed / smoothed.sum(axis=0))
+    return bayesian_network(schema, parents, tables)
+
+
+def _pruned(candidates: IntArray, subsets: IntArray, scores: FloatArray) -> Families:
+    """Tabulate (n, m) scores of m `subsets` of the candidates, less those far below a subset."""
+    bits = np.r_[np.uint64(1) << np.arange(candidates.shape[1], dtype=np.uint64), np.uint64(0)]
     masks = bits[subsets].sum(axis=1)
-    useful = scores > _best_of_subsets(scores, masks, bits[subsets]) - REACH
+    useful = scores > _best_of_subsets(scores, masks, bits[subsets]) - PRUNING_NATS
     columns, kept = np.nonzero(useful)
     ranks = np.lexsort((-scores[useful], columns))
     return Families(
         offsets_of(useful.sum(axis=1)), candidates, masks[kept[ranks]], scores[useful][ranks]
     )
-
-
-def _n_subsets(n_items: int, most: int) -> int:
-    return sum(math.comb(n_items, size) for size in range(min(most, n_items) + 1))
-
-
-def _closest_columns(
-    schema: Schema, codes: Codes, max_parents: int, width: int, sample_size: float
-) -> IntArray:
-    """Return, in ascending order, the columns of highest Bayes factor, alone or in a family."""
-    n_rows, n = codes.shape
-    if width == n - 1:
-        return np.arange(width) + (np.arange(width) >= np.arange(n)[:, None])
-    counter = PairCounter.of(schema)
-    closeness = pair_evidence(counter, counter.count(codes), sample_size)[1]
-    work = _SCREENING_PER_COUNT * n_rows * n * _n_subsets(width, max_parents)
-    for size in range(3, min(max_parents + 1, LARGEST_SET) + 1):
-        sets = interacting_sets(codes, size, work)
-        if len(sets):
-            gains = _joint_gains(schema, codes, sets, sample_size)
-            found, places = np.nonzero(gains > 0)
-            children = sets[found, places]
-            np.maximum.at(closeness, (children[:, None], sets[found]), gains[found, places, None])
-    closeness[:, np.ptp(codes, axis=0) == 0] = np.finfo(float).min  # constants tell nothing
-    np.fill_diagonal(closeness, -np.inf)
-    return np.sort(np.argsort(-closeness, axis=1, kind="stable")[:, :width], axis=1)
-
-
-def _joint_gains(schema: Schema, codes: Codes, sets: IntArray, sample_size: float) -> FloatArray:
-    """Return how much better each column of a set scores given all the rest than given fewer."""
-    size = sets.shape[1]
-    masks, bits = np.arange(2**size), 1 << np.arange(size)
-    subsets = np.where(masks[:, None] & bits, sets[:, None], codes.shape[1]).astype(np.int32)
-    scores = _score_sets(schema, codes, np.sort(subsets).reshape(-1, size), sample_size)
-    scores = scores.reshape(len(sets), -1)
-    gains = np.empty(sets.shape)
-    for place, bit in enumerate(bits):
-        parents = masks[masks & bit == 0]  # the last holds all the rest
-        families = scores[:, parents | bit] - scores[:, parents]
-        gains[:, place] = families[:, -1] - families[:, :-1].max(axis=1)
-    return gains
-
-
-def _score_sets(
-    schema: Schema, codes: Codes, sets: NDArray[np.int32], sample_size: float
-) -> FloatArray:
-    """Return the log marginal likelihood of each set of columns; equal sets are counted once."""
-    (n_rows, n), sizes = codes.shape, schema.cardinalities
-    ranks = np.lexsort(sets.T[::-1].astype(np.min_scalar_type(n)))
-    sets = sets[ranks]
-    is_new = np.r_[True, (sets[1:] != sets[:-1]).any(axis=1)]
-    distinct = np.where(sets[is_new] == n, -1, sets[is_new])
-    most_states = int(sizes.max())
-    n_cells = min(most_states ** (sets.shape[1] - 1), n_rows) * most_states
-    check_memory(4 * n_cells, "Counting a family", advice="Lower max_parents.")
-    scores = dependency_orders.score_sets(
-        np.ascontiguousarray(codes.T), sizes, distinct, sample_size, np.zeros(n_cells, np.int32)
-    )
-    result = np.empty(len(sets))
-    result[ranks] = scores[np.cumsum(is_new) - 1]
-    return result
 
 
 def _best_of_subsets(

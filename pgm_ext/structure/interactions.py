@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from pgm_ext._utils.frames import Codes
 from pgm_ext._utils.types import IntArray
 
-Singles: TypeAlias = NDArray[np.float32]
+_Float32Array: TypeAlias = NDArray[np.float32]
 
 LARGEST_SET = 4
 """The most columns whose cumulant is known here."""
@@ -28,7 +28,7 @@ LARGEST_SET = 4
 _MOST_CONTRASTS = 3  # to a column; enough to show a sum modulo 10 in 1,000 rows
 _LARGEST_CONTRAST = 3.0  # so that rare states that coincide by chance do not stand out
 _DEPENDENT = 16.0  # rows × C², above which the pair needs no screen to be found
-_SETS_PER_CONTRAST = 4
+_SETS_PER_CONTRAST = 4  # the strongest, which go on to be scored exactly
 _FEWEST_ROWS, _MOST_CELLS = 256, 2**20  # in the subsample; the first shows an XOR with 20% noise
 # The multiplications allowed: a few seconds' worth, and a fraction of the chains' time, O(n²).
 _MOST_WORK, _WORK_PER_PAIR = 1e11, 2e5
@@ -68,7 +68,7 @@ def _contrasts(column: Codes, most: int, rng: np.random.Generator) -> NDArray[np
     return centred[states].T
 
 
-def _strongest_sets(z: Singles, column_of: IntArray, size: int) -> IntArray:
+def _strongest_sets(z: _Float32Array, column_of: IntArray, size: int) -> IntArray:
     """Return each contrast's sets of largest cumulant, if chance would seldom give one as large."""
     n, n_rows = z.shape
     covariances = z @ z.T / n_rows
@@ -97,11 +97,13 @@ def _strongest_sets(z: Singles, column_of: IntArray, size: int) -> IntArray:
     return sets
 
 
-def _cumulants(z: Singles, covariances: Singles, pivots: tuple[int, ...], rest: slice) -> Singles:
+def _cumulants(
+    z: _Float32Array, covariances: _Float32Array, pivots: tuple[int, ...], rest: slice
+) -> _Float32Array:
     """Return the cumulant of the one or two `pivots` with each pair in `rest`."""
     # Centring the pivots' product takes away C_ij C_kl.
     product = z[list(pivots)].prod(axis=0)
-    cumulants: Singles = (z[rest] * ((product - product.mean()) / len(product))) @ z[rest].T
+    cumulants: _Float32Array = (z[rest] * ((product - product.mean()) / len(product))) @ z[rest].T
     if len(pivots) == 2:
         crossed = np.outer(covariances[pivots[0], rest], covariances[pivots[1], rest])
         cumulants -= crossed + crossed.T

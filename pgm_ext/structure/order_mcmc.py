@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,27 +13,27 @@ from sklearn.exceptions import ConvergenceWarning
 from pgm_ext._utils.checks import check_count, check_memory, check_number
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Codes, Schema, TableLike, encode_table
-from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.learning.pair_counts import PairCounter
-from pgm_ext.learning.trees import bayesian_network
-from pgm_ext.structure.families import (
-    MAX_CANDIDATES,
-    Families,
-    affordable_candidates,
-    score_families,
+from pgm_ext.structure.bdeu import empirical_sample_size, is_sparse
+from pgm_ext.structure.candidates import MAX_CANDIDATES, affordable_candidates
+from pgm_ext.structure.families import Families, fitted_network, score_families
+from pgm_ext.structure.learner import StructureLearner
+from pgm_ext.structure.order_chains import (
+    FAMILIES_PER_COLUMN,
+    Chain,
+    best_families,
+    order_kernel,
+    subsample_families,
 )
-from pgm_ext.structure.learner import StructureLearner, empirical_sample_size, is_sparse
 
-# By default a chain makes as many sweeps as fit this much work, within these limits.
-_BUDGET, _FEWEST_SWEEPS, _MOST_SWEEPS = 1.2e8, 100, 5000
-_WORK_PER_SCORE = 20  # in families weighed
-_RETRY_FACTOR = 4
-_TUNING_ROUNDS = 4
-_POLISHING_BETAS = (1.0, 2.0, 4.0, 16.0, 256.0)
-_POLISHING_SWEEPS = 10
+# By default a chain makes as many sweeps as fit this much work, in families visited: a third of a
+# second. Updating one sum costs as much as `_WORK_PER_UPDATE` of them.
+_BUDGET, _WORK_PER_UPDATE = 4e8, 60
+_FEWEST_SWEEPS, _MOST_SWEEPS = 100, 5000
+_MOST_DOUBLINGS = 2  # of a default run whose chains disagree
 _BYTES_PER_CPD = 2000  # beside its entries, with its node and edges in a pgmpy network
 
 
@@ -66,19 +66,6 @@ class OrderPosterior:
     errors: FloatArray
 
 
-class _Draws(NamedTuple):
-    """Some chains' orders, the (n, n) means of each half-chain, and each chain's best families."""
-
-    orders: IntArray
-    edges: FloatArray
-    blankets: FloatArray
-    best: IntArray
-
-    def errors(self) -> FloatArray:
-        """Return the standard errors. A stuck chain's halves agree, so they count as one."""
-        return self.edges.std(axis=0, ddof=1) / math.sqrt(len(self.best))
-
-
 class OrderMCMC(StructureLearner[OrderPosterior]):
     """Posterior probabilities of edges and Markov blankets, over all Bayesian networks.
 
@@ -87,6 +74,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     uniform over networks: it favours those that fit many orders.
 
     Scoring takes O(rows × n × C**max_parents) for n columns with C candidate parents each.
+    Where a column has over 1,000 plausible parent sets (or `n_samples`, if that is more), each
+    chain sums a weighted subsample of its own, whose noise is part of `standard_errors_`.
 
     Parameters
     ----------
@@ -101,7 +90,7 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     n_samples, burn_in
         The sweeps that each chain keeps, and those before. A sweep redraws every column's place.
         By default 100 to 5,000 are kept, by the work in each, after a third as many; if the
-        chains then disagree, they run once more, longer and with more temperatures.
+        chains then disagree, they go on with more temperatures, to at most four times the length.
     n_chains
         The number of independent chains.
     n_temperatures
@@ -119,11 +108,17 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     markov_blanket_probabilities_
         A symmetric frame: the probability that two columns are adjacent or share a child.
     causal_graph_, adjacency_matrix_
-        The best-scoring network found.
+        The best-scoring network found. With N < n² rows, each edge costs log(n² / N) nats here, as
+        in the extended BIC: among so many pairs, some fit well by chance.
     equivalent_sample_size_
         The mass that was used.
     converged_
         Whether all the standard errors are within `tol`.
+
+    References
+    ----------
+    Friedman and Koller, "Being Bayesian about network structure", 2003.
+    Foygel and Drton, "Extended Bayesian information criteria for Gaussian graphical models", 2010.
 
     Examples
     --------
@@ -159,32 +154,33 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         self.n_jobs = n_jobs
 
     def fit(self, X: TableLike, y: None = None) -> Self:
-        """Sample the posterior given complete rows, and return the estimator."""
+        """Sample the posterior, and return the estimator.
+
+        Parameters
+        ----------
+        X
+            Discrete columns without empty cells, as a frame or a two-dimensional array.
+        y
+            Ignored.
+        """
         self._check_options()
         schema, codes = encode_table(X)
         schema.require_complete(codes, "OrderMCMC")
-        self._check_size(codes.shape[1], self.n_samples or _FEWEST_SWEEPS, self.n_temperatures)
+        self._check_size(codes.shape[1], self.n_samples or _FEWEST_SWEEPS)
         width = self._n_candidates(*codes.shape)
         sample_size = self._sample_size(schema, codes)
         families = score_families(schema, codes, self.max_parents, width, sample_size)
-        n_samples = self.n_samples or _affordable_sweeps(families, self.n_temperatures)
         rng = np.random.default_rng(self.seed)
-        draws = self._run(families, n_samples, self.n_temperatures, rng)
-        if self.n_samples is None and draws.errors().max() > self.tol:
-            n_samples *= _RETRY_FACTOR
-            draws = self._run(families, n_samples, 2 * self.n_temperatures - 1, rng)
+        chains = self._run(families, rng)
+        samples = [chain.visited for chain in chains]
+        penalised, indices = families.reweighted(-_edge_penalty(*codes.shape) * families.n_parents)
+        best = indices[best_families(penalised, samples, rng)]
+        edges, blankets = np.mean([chain.means for chain in chains], axis=(0, 1)).clip(0, 1)
+        orders, errors = np.concatenate(samples), _standard_errors(chains)
         self.parameters_ = OrderPosterior(
-            schema,
-            codes,
-            sample_size,
-            families,
-            draws.orders,
-            draws.best[families.scores[draws.best].sum(axis=1).argmax()],
-            draws.edges.mean(axis=0).clip(0, 1),
-            draws.blankets.mean(axis=0).clip(0, 1),
-            draws.errors(),
+            schema, codes, sample_size, families, orders, best, edges, blankets, errors
         )
-        self._warn_unconverged(n_samples)
+        self._warn_unconverged(len(samples[0]))
         return self
 
     @property
@@ -222,30 +218,44 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     ) -> list[DiscreteBayesianNetwork]:
         """Return networks drawn from the posterior, with their posterior mean CPDs.
 
-        Without a `seed`, each call draws afresh.
+        Parameters
+        ----------
+        n_samples
+            The number of networks.
+        seed
+            The source of randomness. Without one, each call draws afresh.
         """
         posterior, rng = self._fitted, np.random.default_rng(seed)
         n_samples = check_count(n_samples, "n_samples")
         n_cpds, what = n_samples * len(posterior.best), f"{n_samples:,} networks"
         check_memory(_BYTES_PER_CPD * n_cpds, what)
         orders = rng.choice(posterior.orders, n_samples)
-        draws = posterior.families.kernel(draw_key(rng)).choose(orders)
+        draws = order_kernel(posterior.families, rng).choose(orders)
         sizes = posterior.schema.cardinalities
         n_entries = sum(posterior.families.table_sizes(chosen, sizes).sum() for chosen in draws)
         check_memory(_BYTES_PER_CPD * n_cpds + 8 * n_entries, what)
         return [_network(posterior, chosen) for chosen in draws]
 
-    def _run(
-        self, families: Families, n_samples: int, n_rungs: int, rng: np.random.Generator
-    ) -> _Draws:
-        self._check_size(len(families.candidates), n_samples, n_rungs)
+    def _run(self, families: Families, rng: np.random.Generator) -> list[Chain]:
+        """Run the chains; at the default length, lengthen them while they disagree."""
+        size = max(FAMILIES_PER_COLUMN, self.n_samples or 0)
+        tables = subsample_families(families, size, self.n_chains, rng)
+        n_samples = self.n_samples or _affordable_sweeps(tables[0], self.n_temperatures)
         burn_in = n_samples // 3 if self.burn_in is None else self.burn_in
-        run_chain = partial(_run_chain, families, n_rungs, burn_in, n_samples)
-        chains = parallel_map(run_chain, rng.spawn(self.n_chains), self.n_jobs, "Order chains")
-        return _Draws(*map(np.concatenate, zip(*chains, strict=True)))
+        self._check_size(len(families.candidates), n_samples)
+        start = partial(_start_chain, self.n_temperatures, burn_in, n_samples)
+        starts = list(zip(tables, rng.spawn(self.n_chains), strict=True))
+        chains = parallel_map(start, starts, self.n_jobs, "Order chains")
+        double = partial(Chain.doubled, n_temperatures=2 * self.n_temperatures - 1)
+        for _ in range(0 if self.n_samples else _MOST_DOUBLINGS):
+            if _standard_errors(chains).max() <= self.tol:
+                break
+            self._check_size(len(families.candidates), 2 * len(chains[0].visited))
+            chains = parallel_map(double, chains, self.n_jobs, "Order chains")
+        return chains
 
-    def _check_size(self, n_columns: int, n_samples: int, n_rungs: int) -> None:
-        n_sweeps = max(n_samples, (self.burn_in or 0) // _TUNING_ROUNDS) + n_rungs
+    def _check_size(self, n_columns: int, n_samples: int) -> None:
+        n_sweeps = max(n_samples, self.burn_in or 0) + self.n_temperatures
         check_memory(
             16 * n_columns * self.n_chains * (n_sweeps + 4 * n_columns),
             f"{self.n_chains:,} chains of {n_sweeps:,} orders of {n_columns:,} columns",
@@ -297,51 +307,30 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
 
 
 def _affordable_sweeps(families: Families, n_temperatures: int) -> int:
+    """Return the default length. A sweep updates two sums for each candidate of each column."""
     n, width = families.candidates.shape
-    work = n_temperatures * (width + 2) * (len(families.scores) / 4 + _WORK_PER_SCORE * n)
-    return min(max(int(_BUDGET / work), _FEWEST_SWEEPS), _MOST_SWEEPS)
+    visits = 2 * (families.n_parents + 1).sum() + 2 * n * (width + 1) * _WORK_PER_UPDATE
+    return min(max(int(_BUDGET / (n_temperatures * visits)), _FEWEST_SWEEPS), _MOST_SWEEPS)
 
 
-def _run_chain(
-    families: Families, n_rungs: int, burn_in: int, n_samples: int, rng: np.random.Generator
-) -> _Draws:
-    kernel, n = families.kernel(draw_key(rng)), len(families.candidates)
-    orders = np.array([rng.permutation(n) for _ in range(n_rungs)])
-    betas = np.geomspace(1, 0.01, n_rungs)
-    for _ in range(_TUNING_ROUNDS):
-        betas = _respace(betas, kernel.sweep(orders, betas, -(-burn_in // _TUNING_ROUNDS))[1])
-    visited, _ = kernel.sweep(orders, betas, n_samples)
-    edges, blankets = np.stack([kernel.features(half) for half in np.array_split(visited, 2)], 1)
-    return _Draws(visited, edges, blankets, _best_families(families, visited, rng))
+def _start_chain(
+    n_temperatures: int, burn_in: int, n_samples: int, start: tuple[Families, np.random.Generator]
+) -> Chain:
+    return Chain.run(*start, n_temperatures, burn_in, n_samples)
 
 
-def _respace(betas: FloatArray, refusals: FloatArray) -> FloatArray:
-    """Move the inverse temperatures so that every exchange is refused equally often."""
-    barrier = np.r_[0, np.cumsum(refusals + 1e-3)]
-    return np.exp(np.interp(np.linspace(0, barrier[-1], len(betas)), barrier, np.log(betas)))
+def _standard_errors(chains: list[Chain]) -> FloatArray:
+    """Return each edge's standard error. A stuck chain's halves agree, so they count as one."""
+    halves = np.concatenate([chain.means[:, 0] for chain in chains])
+    errors: FloatArray = halves.std(axis=0, ddof=1) / math.sqrt(len(chains))
+    return errors
 
 
-def _best_families(families: Families, orders: IntArray, rng: np.random.Generator) -> IntArray:
-    """Cool the order that holds the best network, and return the best network seen, (1, n)."""
-    kernel = families.kernel(draw_key(rng), reach=0)
-
-    def best_of(orders: IntArray) -> IntArray:
-        return orders[[families.scores[kernel.choose(orders)].sum(axis=1).argmax()]]
-
-    seen = [best_of(orders)]
-    current = seen[0].copy()
-    seen += [kernel.sweep(current, np.array([b]), _POLISHING_SWEEPS)[0] for b in _POLISHING_BETAS]
-    return kernel.choose(best_of(np.concatenate(seen)))
+def _edge_penalty(n_rows: int, n_columns: int) -> float:
+    """Return the extended BIC's 2γ log n, at the least γ for which it is consistent."""
+    return max(0.0, math.log(n_columns**2 / n_rows))
 
 
 def _network(posterior: OrderPosterior, chosen: IntArray) -> DiscreteBayesianNetwork:
-    families, sizes = posterior.families.parents(chosen), posterior.schema.cardinalities
-    tables = []
-    for child, parents in enumerate(families):
-        shape = sizes[[child, *parents]].tolist()
-        check_memory(8 * math.prod(shape), f"The CPD of {posterior.schema.columns[child]!r}")
-        cells = np.ravel_multi_index(tuple(posterior.codes.T[[child, *parents]]), shape)
-        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape[0], -1)
-        smoothed = counts + posterior.sample_size / counts.size
-        tables.append(smoothed / smoothed.sum(axis=0))
-    return bayesian_network(posterior.schema, families, tables)
+    parents = posterior.families.parents(chosen)
+    return fitted_network(posterior.schema, posterior.codes, parents, posterior.sample_size)

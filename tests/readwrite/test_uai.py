@@ -173,7 +173,7 @@ def test_failed_write_leaves_the_old_file(file, monkeypatch):
         raise OSError("disk full")
 
     path = file(MARKOV)
-    monkeypatch.setattr(uai, "_lines", failing)
+    monkeypatch.setattr(uai.writer, "_lines", failing)
     with pytest.raises(OSError, match="disk full"):
         write_uai(read_uai(path), path)
     assert path.read_text() == MARKOV

@@ -12,9 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from pgm_ext import TooLargeError
 from pgm_ext._utils.frames import encode_table
 from pgm_ext.errors import ApproximationWarning
-from pgm_ext.structure import OrderMCMC
+from pgm_ext.structure import OrderMCMC, order_mcmc
 from pgm_ext.structure.families import score_families
 from pgm_ext.structure.interactions import interacting_sets
+from pgm_ext.structure.order_chains import subsample_families
 from tests.oracles import dependency as oracle
 from tests.structure.planted import planted_sums
 
@@ -128,3 +129,46 @@ def test_results_depend_on_the_seed_alone():
 def test_bad_options(name):
     with pytest.raises(ValueError, match=name):
         OrderMCMC(**{name: -1}).fit([[0, 1]])
+
+
+def flat_families(n_rows=12, n_columns=14):
+    rows = np.random.default_rng(0).integers(2, size=(n_rows, n_columns))
+    return rows, score_families(*encode_table(rows), 3, n_columns - 1, 1)
+
+
+def test_subsampled_families_keep_their_sums():
+    _, families = flat_families()
+    tables = subsample_families(families, 60, 200, np.random.default_rng(0))
+    assert np.diff(families.starts).min() > 200
+    assert all(np.diff(table.starts).max() == 60 for table in tables)
+
+    def sums(table):
+        """For each column, the mass of the families without its first three candidates."""
+        return np.add.reduceat(np.exp(table.scores) * (table.masks & 7 == 0), table.starts[:-1])
+
+    assert_allclose(np.mean(list(map(sums, tables)), axis=0), sums(families), rtol=0.03)
+
+
+def test_subsampling_leaves_the_edge_probabilities(monkeypatch):
+    rows, _ = flat_families()
+    whole = OrderMCMC(n_samples=400).fit(rows).edge_probabilities_
+    monkeypatch.setattr(order_mcmc, "FAMILIES_PER_COLUMN", 100)
+    monkeypatch.setattr(order_mcmc, "_MOST_SWEEPS", 400)
+    assert_allclose(OrderMCMC().fit(rows).edge_probabilities_, whole, atol=0.06)
+
+
+def test_chains_that_disagree_go_on_from_where_they_were(monkeypatch):
+    monkeypatch.setattr(order_mcmc, "_MOST_SWEEPS", 20)
+    rows = oracle.dependent_rows(50, [2] * 5, 0)
+    short = OrderMCMC(n_chains=1, tol=1).fit(rows).parameters_.orders
+    with pytest.warns(ConvergenceWarning, match="80 sweeps"):
+        long = OrderMCMC(n_chains=1, tol=1e-9).fit(rows).parameters_.orders
+    assert (long[:20] == short).all()
+
+
+def test_the_best_network_of_a_short_table_has_few_chance_edges():
+    rows, _ = flat_families(30, 25)
+    rows[:, 1] = rows[:, 0]
+    graph = OrderMCMC(n_samples=20, tol=1).fit(rows).causal_graph_.to_undirected()
+    assert graph.has_edge(0, 1)
+    assert graph.number_of_edges() <= 5

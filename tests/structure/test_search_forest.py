@@ -13,6 +13,7 @@ from pgm_ext.models import DynamicTree
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.structure.search import search_forest
 from pgm_ext.structure.search.forest_space import FlatForest, ForestDrawing, QMIForestSpace
+from pgm_ext.structure.search.space import PointDistance
 from tests.oracles.forests import random_model, standard_model
 from tests.oracles.search import best_log_joint, log_joint, parents_in
 
@@ -131,7 +132,7 @@ def test_qmi_proposes_the_parent_whose_leaves_agree():
     images = [[a, a, b, a] for a in (0, 1) for b in (0, 1)]
     networks = [model.given(image) for image in images]
     flat = FlatForest.of(networks, uniform=False)
-    space = QMIForestSpace(flat, ForestDrawing(networks[0]).ruler("parents"), None)
+    space = QMIForestSpace(flat, PointDistance(ForestDrawing(networks[0]), "parents"), None)
     point, rng = flat.point(np.array([0, 0, 0, 0, 0, 0, 1, 2])), np.random.default_rng(0)
     picks = np.bincount([space.propose(point, rng).parents[-1] for _ in range(4000)])
     assert picks[[0, 1, 3]] / picks[[0, 1, 3]].sum() == pytest.approx(

@@ -18,7 +18,8 @@ from pgm_ext.persistence.checks import (
 )
 from pgm_ext.persistence.codec import Layout, attributes, estimator, record
 from pgm_ext.structure.bayesian_tree import BayesianTree, TreePosterior
-from pgm_ext.structure.families import MAX_CANDIDATES, Families
+from pgm_ext.structure.candidates import MAX_CANDIDATES
+from pgm_ext.structure.families import Families
 from pgm_ext.structure.order_mcmc import OrderMCMC, OrderPosterior
 
 

@@ -4,19 +4,28 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.types import FloatArray
 
-Attributes: TypeAlias = dict[Any, Any]
+Attributes: TypeAlias = dict[Any, Any]  # a node's, which are the user's own
 NodeCost: TypeAlias = Callable[[Attributes], float] | float | None
 PairCost: TypeAlias = Callable[[Attributes, Attributes], float] | None
 NodeMatch: TypeAlias = Callable[[Attributes, Attributes], bool] | None
 
 _LARGEST_COST = 1e290  # so that no sum over a tree overflows
+
+
+class CostOptions(TypedDict, total=False):
+    """The keyword arguments that set costs."""
+
+    node_match: NodeMatch
+    node_subst_cost: PairCost
+    node_del_cost: NodeCost
+    node_ins_cost: NodeCost
 
 
 class CostTables(NamedTuple):
@@ -100,7 +109,7 @@ def _tabulate(cost: NodeCost, name: str, nodes: Sequence[Attributes]) -> FloatAr
     return np.array([0.0] + [1.0 if cost is None else cost] * len(nodes), dtype=float)
 
 
-def _checked(cost: Any, name: str, nodes: tuple[Attributes, ...]) -> float:
+def _checked(cost: object, name: str, nodes: tuple[Attributes, ...]) -> float:
     """Return a cost as a float. Only that of a pair of nodes may be infinite."""
     limit = math.inf if len(nodes) == 2 else _LARGEST_COST
     if isinstance(cost, (float, int, np.bool_, Real)) and 0 <= float(cost) <= limit:
@@ -112,13 +121,13 @@ def _checked(cost: Any, name: str, nodes: tuple[Attributes, ...]) -> float:
 
 @dataclass(frozen=True)
 class _ByEquality:
-    value: Any
+    value: object
 
     def __hash__(self) -> int:
         return 0
 
 
-def freeze(value: Any) -> Hashable:
+def freeze(value: object) -> Hashable:
     """Return a key that is equal for equal labels, hashable or not. NaN equals NaN."""
     if type(value) in (str, int):
         return value

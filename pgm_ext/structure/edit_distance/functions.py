@@ -3,14 +3,16 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
-from typing import Any
+from typing import TypeAlias, Unpack
 
 import networkx as nx
 
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.structure.edit_distance.costs import NodeCost, NodeMatch, PairCost
+from pgm_ext.structure.edit_distance.costs import CostOptions, NodeCost, NodeMatch, PairCost
 from pgm_ext.structure.edit_distance.metric import TreeMetric
 from pgm_ext.structure.edit_distance.script import EditScript, write_edits
+
+Roots: TypeAlias = Hashable | list[Hashable]
 
 _NAMES = ("the first tree", "the second tree")
 
@@ -21,7 +23,7 @@ def tree_edit_distance(
     label: Hashable = "label",
     ordered: bool = True,
     *,
-    root: Any = None,
+    root: Roots = None,
     upper_bound: float | None = None,
     node_match: NodeMatch = None,
     node_subst_cost: PairCost = None,
@@ -59,6 +61,13 @@ def tree_edit_distance(
     TooLargeError
         If the pair needs more than 2 GiB.
 
+    References
+    ----------
+    Zhang and Shasha, "Simple fast algorithms for the editing distance between trees and related
+    problems", 1989.
+    Pawlik and Augsten, "RTED: a robust algorithm for the tree edit distance", 2011.
+    Zhang, "A constrained edit distance between unordered labeled trees", 1996.
+
     Examples
     --------
     >>> from pgm_ext.readwrite.bracket import parse_bracket
@@ -85,13 +94,22 @@ def tree_edit_script(
     label: Hashable = "label",
     ordered: bool = True,
     *,
-    root: Any = None,
+    root: Roots = None,
     upper_bound: float | None = None,
-    **costs: Any,
+    **costs: Unpack[CostOptions],
 ) -> EditScript | None:
     """Return a cheapest sequence of edits that turns `a` into `b`, with its mapping of nodes.
 
-    The options and `costs` are those of `tree_edit_distance`. Above `upper_bound`, return None.
+    The method and its sources are those of `tree_edit_distance`.
+
+    Parameters
+    ----------
+    a, b, label, ordered, root
+        As in `tree_edit_distance`.
+    upper_bound
+        Return None if the distance is greater.
+    **costs
+        `node_match`, `node_subst_cost`, `node_del_cost` and `node_ins_cost`, as there.
 
     Examples
     --------
@@ -119,18 +137,30 @@ def pairwise_tree_edit_distance(
     *,
     label: Hashable = "label",
     ordered: bool = True,
-    root: Any = None,
+    root: Roots = None,
     upper_bound: float | None = None,
     n_jobs: int | None = None,
-    **costs: Any,
+    **costs: Unpack[CostOptions],
 ) -> FloatArray:
     """Return the distance from each of `trees` to each of `others`, or to each of `trees`.
 
     The array suits scikit-learn's ``metric="precomputed"``: fit on that of the training trees,
-    and predict from that of ``(new_trees, training_trees)``. Each tree is prepared once, and
-    `n_jobs` workers share the rows. The other options and `costs` are those of
-    `tree_edit_distance`; `root` may list a node for each tree, and distances above `upper_bound`
-    are inf.
+    and predict from that of ``(new_trees, training_trees)``.
+
+    Parameters
+    ----------
+    trees, others
+        The trees of the rows and of the columns. Each is prepared once.
+    label, ordered
+        As in `tree_edit_distance`, which gives the method and its sources.
+    root
+        For undirected trees: a node that they all have, or a list with one for each.
+    upper_bound
+        Greater distances are inf.
+    n_jobs
+        The workers that share the rows.
+    **costs
+        `node_match`, `node_subst_cost`, `node_del_cost` and `node_ins_cost`, as there.
 
     Examples
     --------
@@ -152,7 +182,7 @@ def pairwise_tree_edit_distance(
     return metric.pairwise(prepared[:n_rows], targets, upper_bound=upper_bound, n_jobs=n_jobs)
 
 
-def _each_root(root: Any, graphs: Sequence[nx.Graph]) -> list[Hashable | None]:
+def _each_root(root: Roots, graphs: Sequence[nx.Graph]) -> list[Hashable | None]:
     """Read `root` as a node of every undirected graph if it is one, or else as a node for each."""
     wanted = [isinstance(graph, nx.Graph) and not graph.is_directed() for graph in graphs]
     undirected = list(compress(graphs, wanted))

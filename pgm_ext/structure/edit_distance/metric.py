@@ -29,7 +29,7 @@ from pgm_ext.structure.edit_distance.costs import (
 PATIENCE = 64.0
 """The cells for each pair of nodes above which choosing paths repays its own cost."""
 
-_ROUNDING = 1e-12  # the share by which a sum of costs may pass `upper_bound`
+_ROUNDING = 1e-12  # the fraction by which a sum of costs may pass `upper_bound`
 
 _Packed: TypeAlias = NDArray[np.int32]
 
@@ -87,8 +87,12 @@ def _run_row(job: _Job, row: tuple[_Packed, int]) -> FloatArray:
 class TreeMetric:
     """An edit distance with fixed options, for trees that are compared many times.
 
-    The options are those of `tree_edit_distance`. A prepared tree is a snapshot, and means
-    something only to the metric that prepared it.
+    A prepared tree is a snapshot, and means something only to the metric that prepared it.
+
+    Parameters
+    ----------
+    label, ordered, node_match, node_subst_cost, node_del_cost, node_ins_cost
+        As in `tree_edit_distance`, which gives the method and its sources.
 
     Examples
     --------
@@ -122,7 +126,17 @@ class TreeMetric:
     def prepare(
         self, graph: nx.Graph, root: Hashable | None = None, name: str = "the tree"
     ) -> PreparedTree:
-        """Check and convert a tree or forest, which errors call `name`."""
+        """Check and convert a tree or forest.
+
+        Parameters
+        ----------
+        graph
+            With edges from parent to child, or undirected.
+        root
+            The root of an undirected tree.
+        name
+            What errors call it.
+        """
         nodes, parents, _ = preorder(graph, root, name)
         sizes = [1] * (len(nodes) + 1)
         for index in range(len(nodes), 0, -1):
@@ -152,7 +166,15 @@ class TreeMetric:
         *,
         upper_bound: float | None = None,
     ) -> FloatArray:
-        """Return the distance from `source` to each target; inf where above `upper_bound`."""
+        """Return the distance from `source` to each target.
+
+        Parameters
+        ----------
+        source, targets
+            From `prepare`.
+        upper_bound
+            Greater distances are inf.
+        """
         [packed], job = self._job([source], targets, upper_bound)
         return job.run(packed)
 
@@ -164,7 +186,17 @@ class TreeMetric:
         upper_bound: float | None = None,
         n_jobs: int | None = None,
     ) -> FloatArray:
-        """Return the distance from each source to each target, or to each source."""
+        """Return the distance from each source to each target, or to each source.
+
+        Parameters
+        ----------
+        sources, targets
+            From `prepare`.
+        upper_bound
+            Greater distances are inf.
+        n_jobs
+            The workers that share the rows.
+        """
         square = targets is None
         targets = sources if targets is None else targets
         n, m = len(sources), len(targets)

@@ -68,7 +68,13 @@ class EditScript:
         return len(self.operations)
 
     def apply(self, source: nx.Graph) -> nx.DiGraph:
-        """Return an edited copy of `source`, whose nodes have their names in the target."""
+        """Return an edited copy of `source`, whose nodes have their names in the target.
+
+        Parameters
+        ----------
+        source
+            The first of the trees that the script was made for.
+        """
         children, attributes = self._survivors(source)
         for edit in self.operations:
             if edit.kind == "relabel":
@@ -90,12 +96,12 @@ class EditScript:
         if strays := set(nodes) ^ {*deleted, *self.mapping}:
             raise ValueError(f"The script is for another tree: they differ in {strays.pop()!r}.")
         children: dict[Hashable, list[Hashable]] = {None: []}
-        heirs: dict[int, Hashable] = {-1: None}  # who takes each node's children
+        adopters: dict[int, Hashable] = {-1: None}  # who takes each node's children
         for index, (node, parent) in enumerate(zip(nodes, parents, strict=True)):
-            heirs[index] = self.mapping.get(node, heirs[parent])
+            adopters[index] = self.mapping.get(node, adopters[parent])
             if node not in deleted:
-                children[heirs[parent]].append(heirs[index])
-                children[heirs[index]] = []
+                children[adopters[parent]].append(adopters[index])
+                children[adopters[index]] = []
         return children, {new: source.nodes[old] for old, new in self.mapping.items()}
 
 

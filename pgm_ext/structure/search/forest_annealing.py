@@ -1,4 +1,8 @@
-"""Plain annealing on forests, whose moves run in the kernel."""
+"""Simulated annealing on forests, whose moves run in the kernel `forest_search`.
+
+A restart cools geometrically and ends greedily. It then reheats its best forest, less, and cools
+again.
+"""
 
 import math
 import time
@@ -15,16 +19,16 @@ from pgm_ext._utils.types import IntArray
 from pgm_ext.structure.search.forest_space import FlatForest
 from pgm_ext.structure.search.options import Options
 from pgm_ext.structure.search.result import SearchResult, Visited
-from pgm_ext.structure.search.space import Point, Ruler
+from pgm_ext.structure.search.space import Point, PointDistance
 
 _SWEEPS = 100  # moves in a restart, for each neighbour
-_FEWEST_MOVES = 200_000
+_FEWEST_MOVES = 200_000  # in a default budget, which small forests spend on restarts
 _MOST_RESTARTS = 48
 _STAGES = 24  # of a restart, after each of which its forest is kept
-_WARM, _COLD = 1.0, 0.03  # nats
-_FIRST_COOLING = 0.75  # its share of a restart; a second, milder one then refines the best forest
-_MILD = 0.25  # the second's first temperature, as a share of the first's
-_QUENCH = 0.9  # the share of a cooling after which no move goes downhill
+_INITIAL_TEMPERATURE, _FINAL_TEMPERATURE = 1.0, 0.03  # in nats, for one image
+_FIRST_COOLING = 0.75  # its fraction of a restart
+_REHEATING = 0.25  # the second cooling's initial temperature, over the first's
+_QUENCH = 0.9  # the fraction of a cooling after which no move goes downhill
 _WORK = 2_000_000  # table entries times moves in one call, between which Ctrl-C is heard
 
 
@@ -57,10 +61,10 @@ class _Cooling:
         if seconds <= 0 and start is None:
             return []
         walker = flat.walker(flat.draw_prior(rng) if start is None else start)
-        warm = self.options.temperature or self._warmth(n_moves)
+        initial = self.options.temperature or self._initial_temperature(n_moves)
         step = math.ceil(min(n_moves / _STAGES / 2, _WORK / (flat.tables[0].size + 30)))
         stages: list[_Stage] = []
-        done, refining = 0, False
+        done, reheated = 0, False
         while True:
             late = (time.time() - began) / seconds if seconds > 0 else 1
             progress = max(done / n_moves if n_moves else 1, late)
@@ -69,31 +73,33 @@ class _Cooling:
                 stages.append(_Stage(point, walker.score(), walker.best_score, done))
             if progress >= 1:
                 break
-            if progress >= _FIRST_COOLING and not refining:
-                refining = True
+            if progress >= _FIRST_COOLING and not reheated:
+                reheated = True
                 walker.go_to(walker.best())
             size = int(min(step, n_moves - done))
-            walker.anneal(size, _temperature(warm, progress), draw_key(rng))
+            walker.anneal(size, _temperature(initial, progress), draw_key(rng))
             done += size
         score = walker.go_to(walker.best())
         return [*stages, _Stage(flat.point(walker.best()), score, score, done)]
 
-    def _warmth(self, n_moves: float) -> float:
+    def _initial_temperature(self, n_moves: float) -> float:
         """Return a first temperature: higher for many images, lower if there is no time to cool."""
         sweeps = n_moves / max(self.flat.n_neighbours, 1)
-        return _WARM * math.sqrt(self.flat.evidence.shape[1] * min(1, (sweeps + 0.1) / _SWEEPS))
+        return _INITIAL_TEMPERATURE * math.sqrt(
+            self.flat.evidence.shape[1] * min(1, (sweeps + 0.1) / _SWEEPS)
+        )
 
 
-def _temperature(warm: float, progress: float) -> float:
-    """Return the temperature after a share of a restart."""
-    cold, share = min(_COLD, warm / 10), progress / _FIRST_COOLING
-    if share >= 1:
-        warm, share = warm * _MILD, (progress - _FIRST_COOLING) / (1 - _FIRST_COOLING)
-    return warm * math.pow(cold / warm, share / _QUENCH) if share < _QUENCH else 0.0
+def _temperature(initial: float, progress: float) -> float:
+    """Return the temperature after a fraction of a restart."""
+    final, fraction = min(_FINAL_TEMPERATURE, initial / 10), progress / _FIRST_COOLING
+    if fraction >= 1:
+        initial, fraction = initial * _REHEATING, (progress - _FIRST_COOLING) / (1 - _FIRST_COOLING)
+    return initial * math.pow(final / initial, fraction / _QUENCH) if fraction < _QUENCH else 0.0
 
 
 def anneal_forest(
-    flat: FlatForest, ruler: Ruler, start: IntArray | None, options: Options
+    flat: FlatForest, distance: PointDistance, start: IntArray | None, options: Options
 ) -> SearchResult:
     """Share the budget among restarts: the first from `start`, and the others from the prior."""
     cycle = _SWEEPS * max(flat.n_neighbours, 1)
@@ -104,18 +110,20 @@ def anneal_forest(
     rngs = options.generators(n_restarts)
     starts = [flat.draw_prior(rngs[0]) if start is None else start, *[None] * (n_restarts - 1)]
     # Each restart spends one evaluation on the forest that it starts from.
-    shares = [
+    allowances = [
         budget if budget == math.inf else (budget + number) // n_restarts - 1
         for number in range(n_restarts)
     ]
     n_rounds = math.ceil(n_restarts / effective_n_jobs(options.n_jobs))
     cooling = _Cooling(flat, options, options.seconds_left() / n_rounds)
-    restarts = list(map(_Restart, starts, shares, rngs))
+    restarts = list(map(_Restart, starts, allowances, rngs))
     runs = parallel_map(cooling, restarts, options.n_jobs, "Annealing")
-    return _joined([run for run in runs if run], flat.offset, ruler)
+    return _joined([run for run in runs if run], flat.offset, distance)
 
 
-def _joined(runs: Sequence[Sequence[_Stage]], offset: float, ruler: Ruler) -> SearchResult:
+def _joined(
+    runs: Sequence[Sequence[_Stage]], offset: float, distance: PointDistance
+) -> SearchResult:
     """Return the restarts as though they had run one after another."""
     stages = [stage for run in runs for stage in run]
     distinct = {stage.point.key: stage for stage in stages}
@@ -125,7 +133,7 @@ def _joined(runs: Sequence[Sequence[_Stage]], offset: float, ruler: Ruler) -> Se
     walks = ([stage.point.key for stage in run] for run in runs)
     walk = next(keys for keys in walks if best in keys)
     path = np.array([index[key] for key in walk[: walk.index(best) + 1]])
-    visited = Visited([stage.point for stage in distinct.values()], scores + offset, path, ruler)
+    visited = Visited([stage.point for stage in distinct.values()], scores + offset, path, distance)
     # Between stages the kernel sums changes, so its record may be off in the last digits.
     trace = np.maximum.accumulate([stage.best_score for stage in stages]).clip(max=scores.max())
     trace[-1] = scores.max()

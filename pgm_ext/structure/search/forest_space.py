@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from pgm_ext._kernels import forest_search
 from pgm_ext._utils.checks import check_memory
@@ -19,10 +19,10 @@ from pgm_ext.inference.forest.fixed import draw_down, gather_support
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer
 from pgm_ext.structure.search.qmi import normalised_qmi
-from pgm_ext.structure.search.space import Metric, Point, Ruler
+from pgm_ext.structure.search.space import Point, PointDistance
 
-_EVEN_SHARE = 0.1  # of proposals ignore the prior, which strong evidence can overrule
-_QMI_FLOOR = 0.02
+_UNIFORM_FRACTION = 0.1  # of proposals ignore the prior, which strong evidence can overrule
+_QMI_FLOOR = 0.02  # added to a normalised QMI, so that every move stays possible
 _SAFE_RANGE = 650.0  # nats that a product may span without leaving the range of a double
 
 
@@ -49,14 +49,14 @@ class FlatForest:
         targets, log_prior = _choices(by_depth, offsets_of(sizes))
         evidence = np.concatenate([np.stack([x.log_evidence.T for x in xs], 1) for xs in by_depth])
         tables = np.array([[layer.log_table.T for layer in layers] for layers in by_depth])
-        peaks, likeliest = evidence.max(axis=2, keepdims=True), log_prior.max(axis=1, keepdims=True)
-        if min(peaks.min(), likeliest.min()) == -np.inf:
+        peaks = evidence.max(axis=2, keepdims=True)
+        if min(peaks.min(), log_prior.max(axis=1).min()) == -np.inf:
             raise ImpossibleEvidenceError
         evidence -= peaks
         allowed = log_prior > -np.inf
-        weights = _shares(allowed.astype(float))
+        weights = _normalised(allowed.astype(float))
         if not uniform:
-            weights += (1 - _EVEN_SHARE) * (_shares(np.exp(log_prior - likeliest)) - weights)
+            weights += (1 - _UNIFORM_FRACTION) * (softmax(log_prior, axis=1) - weights)
         most_children = np.bincount(targets[allowed] + 1)[1:].max(initial=0)
         spread = tables.max(initial=0) - tables.min(initial=0) + math.log(2 * tables.shape[2])
         in_logs = bool((most_children + 1) * spread > _SAFE_RANGE)
@@ -78,7 +78,7 @@ class FlatForest:
         """The number of moves from any forest."""
         return int((self.n_choices - 1).sum())
 
-    def walker(self, choices: NDArray[Any]) -> forest_search.Walker:
+    def walker(self, choices: NDArray[np.integer]) -> forest_search.Walker:
         """Return a kernel that stands at `choices`. Its scores lack the `offset`."""
         arrays = self.targets, self.log_prior, self.weights, self.depths, self.evidence, self.tables
         return forest_search.Walker(*arrays, self.in_logs, choices.astype(np.int32))
@@ -93,7 +93,7 @@ class FlatForest:
         allowed = self.weights[np.arange(len(choices)), choices] > 0
         return np.where(allowed, choices, self.log_prior.argmax(axis=1))
 
-    def point(self, choices: NDArray[Any], log_prior: float | None = None) -> Point:
+    def point(self, choices: NDArray[np.integer], log_prior: float | None = None) -> Point:
         """Return a forest in its most compact form."""
         kind = np.min_scalar_type(self.targets.shape[1])
         key = choices.astype(kind, copy=False).tobytes()
@@ -102,9 +102,9 @@ class FlatForest:
         return Point(key, np.frombuffer(key, kind), log_prior)
 
 
-def _shares(weights: FloatArray) -> FloatArray:
-    shares: FloatArray = weights / weights.sum(axis=-1, keepdims=True)
-    return shares
+def _normalised(weights: FloatArray) -> FloatArray:
+    result: FloatArray = weights / weights.sum(axis=-1, keepdims=True)
+    return result
 
 
 def _choices(
@@ -120,7 +120,7 @@ def _choices(
     return targets, log_prior
 
 
-def choices_of(point: Point) -> NDArray[Any]:
+def choices_of(point: Point) -> NDArray[np.integer]:
     """Return the choice of every node of a forest."""
     assert point.parents is not None
     return point.parents
@@ -143,16 +143,12 @@ class ForestDrawing:
         state = draw_down(fixed, gather_support(fixed, choices, maximise=True), None)
         return self.network.to_digraph(state._replace(choices=tuple(choices)))
 
-    def ruler(self, metric: Metric) -> Ruler:
-        """Return a ruler under which nodes go by their names."""
-        return Ruler(self, metric, None, True)
-
 
 class ForestSpace:
     """A move gives one node another of its choices. Walk 0 sets out from `start`, if given."""
 
-    def __init__(self, flat: FlatForest, ruler: Ruler, start: IntArray | None) -> None:
-        self.flat, self.ruler, self.start = flat, ruler, start
+    def __init__(self, flat: FlatForest, distance: PointDistance, start: IntArray | None) -> None:
+        self.flat, self.distance, self.start = flat, distance, start
         self.n_nodes, self.n_neighbours = len(flat.depths), flat.n_neighbours
         log_count = np.log(flat.n_choices).sum()
         self.n_structures: float = round(math.exp(log_count)) if log_count < 25 else math.inf
@@ -198,8 +194,8 @@ class ForestSpace:
 class QMIForestSpace(ForestSpace):
     """Proposals favour parents whose leaves vary over the images as the node's own leaves do."""
 
-    def __init__(self, flat: FlatForest, ruler: Ruler, start: IntArray | None) -> None:
-        super().__init__(flat, ruler, start)
+    def __init__(self, flat: FlatForest, distance: PointDistance, start: IntArray | None) -> None:
+        super().__init__(flat, distance, start)
         self._sums = np.empty(0)
         self._summed: Point | None = None
         self._known: dict[int, FloatArray] = {}
@@ -208,21 +204,21 @@ class QMIForestSpace(ForestSpace):
         if point is not self._summed:
             self._summed, self._sums, self._known = point, self._leaf_sums(point), {}
         if node not in self._known:
-            self._known[node] = self.flat.weights[node] * (_QMI_FLOOR + self._likeness(point, node))
+            self._known[node] = self.flat.weights[node] * (_QMI_FLOOR + self._qmi(point, node))
         return self._known[node].copy()
 
     def _leaf_sums(self, point: Point) -> FloatArray:
         """Return (n, M, K): the normalised evidence of the leaves below each node, summed."""
         flat = self.flat
         parents = flat.targets[np.arange(self.n_nodes), choices_of(point)]
-        sums = _shares(np.exp(flat.evidence) if flat.in_logs else flat.evidence)
+        sums = _normalised(np.exp(flat.evidence) if flat.in_logs else flat.evidence)
         sums[flat.depths < flat.depths[-1]] = 0
         for depth in range(flat.depths[-1], 0, -1):
             children = (flat.depths == depth) & (parents >= 0)
             np.add.at(sums, parents[children], sums[children])
         return sums
 
-    def _likeness(self, point: Point, node: int) -> FloatArray:
+    def _qmi(self, point: Point, node: int) -> FloatArray:
         """Return the QMI with each candidate; the mean stands in where there are no leaves."""
         targets, own = self.flat.targets[node], self._sums[node]
         sums = self._sums[targets]

@@ -1,7 +1,7 @@
 """The two entries to the search."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal, cast
 
 import networkx as nx
 import numpy as np
@@ -22,10 +22,10 @@ from pgm_ext.structure.search.forest_space import (
 from pgm_ext.structure.search.loop import search
 from pgm_ext.structure.search.options import Options
 from pgm_ext.structure.search.result import SearchResult
-from pgm_ext.structure.search.space import Metric
+from pgm_ext.structure.search.space import Metric, PointDistance
 from pgm_ext.structure.search.tree_space import Moves, Score, tree_spaces
 
-_VARIATIONAL_SWEEPS = 30
+_VARIATIONAL_SWEEPS = 30  # a start needs the likeliest parents, not converged beliefs
 _RECORD_BYTES = 10**8  # that the forests kept under a default budget may fill
 
 
@@ -94,6 +94,11 @@ def search_forest(
     ImpossibleEvidenceError
         If no forest explains a network's evidence.
 
+    References
+    ----------
+    Williams and Adams, "DTs: dynamic trees", 1999.
+    Kirkpatrick, Gelatt and Vecchi, "Optimization by simulated annealing", 1983.
+
     Examples
     --------
     >>> from pgm_ext.models import DynamicTree
@@ -105,13 +110,13 @@ def search_forest(
     options = Options(method, seed, *limits, temperature, bandwidth, screening, n_jobs)
     check_choice(proposal, "proposal", ("prior", "uniform", "qmi"))
     networks = _as_networks(network)
-    ruler = ForestDrawing(networks[0]).ruler(metric)
+    distance = PointDistance(ForestDrawing(networks[0]), metric)
     flat = FlatForest.of(networks, uniform=proposal == "uniform")
     first = _first_choices(networks, flat, start)
     if method == "annealing" and proposal != "qmi" and not screening:
-        result = anneal_forest(flat, ruler, first, options)
+        result = anneal_forest(flat, distance, first, options)
     else:
-        space = (QMIForestSpace if proposal == "qmi" else ForestSpace)(flat, ruler, first)
+        space = (QMIForestSpace if proposal == "qmi" else ForestSpace)(flat, distance, first)
         usual = min(max(5000, 200 * space.n_neighbours), 50_000, _RECORD_BYTES // space.n_nodes)
         n_kept = min(max_evaluations or usual, space.n_structures)
         check_memory(n_kept * space.n_nodes, f"A record of {n_kept:,} forests")
@@ -175,7 +180,12 @@ def search_trees(
     metric
         The kernel's distance: by default "parents" with the default moves, and otherwise "edit".
     n_jobs
-        Workers that score the walks' trees, or a climb's neighbours. Results do not depend on it.
+        Workers for the walks' trees, or an ascent's neighbours. Results do not depend on it.
+
+    References
+    ----------
+    Kirkpatrick, Gelatt and Vecchi, "Optimization by simulated annealing", 1983.
+    Lourenço, Martin and Stützle, "Iterated local search", 2003.
 
     Examples
     --------
@@ -197,7 +207,7 @@ def search_trees(
 
 def _as_networks(network: LayeredForest | Sequence[LayeredForest]) -> list[LayeredForest]:
     several = isinstance(network, Iterable) and not isinstance(network, nx.Graph)
-    networks: list[Any] = list(network) if several else [network]
+    networks = list(network) if several else [cast(LayeredForest, network)]
     if not networks:
         raise ValueError("network is an empty list.")
     for number, each in enumerate(networks):
@@ -227,12 +237,13 @@ def _first_choices(
     if isinstance(start, ForestPosterior):
         if not _share_candidates(start.network, networks[0]):
             raise ValueError("start is the posterior of a network with other nodes or candidates.")
-        posteriors: list[Any] = [start]
+        posteriors = [start]
     else:
         check_choice(start, "start, unless it is a posterior,", ("variational", "prior"))
         if start == "prior":
             return None
         engines = StructuredMeanField, LoopyBeliefPropagation
-        posteriors = [e(networks[0], max_iter=_VARIATIONAL_SWEEPS, tol=0).infer() for e in engines]
+        runs = [e(networks[0], max_iter=_VARIATIONAL_SWEEPS, tol=0).infer() for e in engines]
+        posteriors = cast(list[ForestPosterior], runs)
     forests = [flat.permitted(np.concatenate(p.forest_state().choices)) for p in posteriors]
     return max(forests, key=lambda choices: flat.walker(choices).score())

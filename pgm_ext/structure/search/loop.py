@@ -1,4 +1,4 @@
-"""The search loop, for any space.
+"""Iterated local search, by steepest ascent or simulated annealing, on any space.
 
 A walk is a generator that yields the points whose scores it needs. The walks advance in step and
 share one record, so that no structure is scored twice, a round's scores can be worked out in
@@ -25,10 +25,13 @@ Requests: TypeAlias = Iterator[Sequence[Point]]
 _BATCH = 64  # neighbours asked for at once
 _POOL = 32  # proposals among which screening picks one
 _SWEEPS = 10  # proposals in a cycle of annealing, for each neighbour
-_WARMTH = 0.35  # a cycle's first temperature, as a share of the lower quartile of recent drops
-_COOLING = 0.05  # its last temperature, as a share of its first
-_NARROWEST = 0.2  # its last bandwidth
-_MOST_SMOOTHED_STEPS = 100  # of a climb, which may go round in circles as the surface shifts
+_INITIAL_TEMPERATURE = 0.35  # of a cycle, over the lower quartile of recent drops in score
+_COOLING = 0.05  # its last temperature, over its first
+_WIDEST, _NARROWEST = 1.0, 0.2  # its first and last bandwidths
+_ASCENT_BANDWIDTH = 0.4
+_RECENT_DROPS = 64
+_FROZEN = 4  # rejections in a row, for each neighbour, that end a cycle
+_MOST_SMOOTHED_STEPS = 100  # of an ascent, which may go round in circles as the surface shifts
 _MOST_PROBES = 1000  # evaluations that look for a possible move, within a quarter of the budget
 _PATIENCE = 20  # cycles in a row that meet little that is new, after which a walk gives up
 
@@ -42,7 +45,7 @@ def search(
     start has a possible neighbour.
     """
     budget = min(options.budget(default_budget), space.n_structures)
-    surface = Surface(space.ruler, space.n_nodes)
+    surface = Surface(space.distance, space.n_nodes)
     walks = [
         _Walk(space, surface, options, budget, rng)
         for rng in options.generators(options.n_restarts or 1)
@@ -63,7 +66,7 @@ def search(
             break
     scores = np.array(surface.scores)
     steps = np.array([surface.index[point.key] for point in path])
-    visited = Visited(surface.points, scores, steps, space.ruler.using("parents"))
+    visited = Visited(surface.points, scores, steps, space.distance.using("parents"))
     return SearchResult.of(visited, np.maximum.accumulate(scores), np.arange(len(scores)) + 1)
 
 
@@ -79,7 +82,7 @@ def _evaluate(space: Space, surface: Surface, options: Options, points: list[Poi
 
 
 class _Walk:
-    """Cycles of climbing or annealing, each from a shaken copy of the walk's best point."""
+    """Cycles of ascent or annealing, each from a perturbed copy of the walk's best point."""
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class _Walk:
         self.budget, self.rng = budget, rng
         self.smooths = options.method.startswith("kernel")
         self.path: list[Point] = []
-        self.drops: deque[float] = deque(maxlen=64)
+        self.drops: deque[float] = deque(maxlen=_RECENT_DROPS)
 
     def run(self, number: int, fallbacks: Sequence[Space]) -> Requests:
         """Yield the points to be scored, and go on once they have been."""
@@ -105,12 +108,12 @@ class _Walk:
             if fallbacks and self.surface[point] > -math.inf:
                 yield from self._choose_space([self.space, *fallbacks])
             fallbacks = ()
-            yield from self._anneal() if self.options.anneals else self._climb()
+            yield from self._anneal() if self.options.anneals else self._steepest_ascent()
             is_fresh = len(self.surface) - n_before > self.space.n_neighbours
             n_idle = 0 if is_fresh or self.surface.best >= n_before else n_idle + 1
             # The path goes back to its peak, so that it leads to whatever is found next.
             del self.path[1 + int(np.argmax([self.surface[step] for step in self.path])) :]
-            point = self._shaken(self.path[-1])
+            point = self._perturbed(self.path[-1])
 
     def _choose_space(self, spaces: Sequence[Space]) -> Requests:
         for space in spaces:
@@ -132,32 +135,34 @@ class _Walk:
                     return True
         return False
 
-    def _shaken(self, point: Point) -> Point:
+    def _perturbed(self, point: Point) -> Point:
         """Make from two moves to a few for every node, evenly on a log scale."""
         for _ in range(round(2 * (2 * self.space.n_nodes) ** self.rng.random())):
             point = self.space.propose(point, self.rng)
         return point
 
-    def _heights(self, points: Sequence[Point], bandwidth: float) -> list[float]:
+    def _objective(self, points: Sequence[Point], bandwidth: float) -> list[float]:
         if self.smooths:
             return self.surface.smoothed(points, bandwidth)
         return [self.surface[point] for point in points]
 
-    def _climb(self) -> Requests:
+    def _steepest_ascent(self) -> Requests:
         for _ in range(_MOST_SMOOTHED_STEPS) if self.smooths else itertools.count():
             points = [self.path[-1]]
             neighbours = iter(self.space.neighbours(points[0], self.rng))
             while batch := list(itertools.islice(neighbours, _BATCH)):
                 yield batch
                 points += batch
-            highest = np.argmax(self._heights(points, self.options.bandwidth or 0.4))
+            highest = np.argmax(
+                self._objective(points, self.options.bandwidth or _ASCENT_BANDWIDTH)
+            )
             if not highest:
                 return
             self.path.append(points[highest])
 
     def _anneal(self) -> Requests:
-        widest = self.options.bandwidth or 1.0
-        n_still = 0
+        widest = self.options.bandwidth or _WIDEST
+        n_rejected = 0
         for progress in self._schedule():
             here = self.path[-1]
             there = self._propose(here)
@@ -166,17 +171,17 @@ class _Walk:
             if 0 < (drop := self.surface[here] - self.surface[there]) < math.inf:
                 self.drops.append(drop)
             bandwidth = widest * min(1, _NARROWEST / widest) ** progress
-            before, after = self._heights([here, there], bandwidth)
+            before, after = self._objective([here, there], bandwidth)
             allowance = self._temperature() * _COOLING**progress * self.rng.exponential()
-            n_still += 1
+            n_rejected += 1
             if after >= before - allowance and there.key != here.key:
                 self.path.append(there)
-                n_still = 0
-            elif n_still > 4 * self.space.n_neighbours:
+                n_rejected = 0
+            elif n_rejected > _FROZEN * self.space.n_neighbours:
                 return
 
     def _schedule(self) -> Iterator[float]:
-        """Yield the share of a cycle that has passed, in steps, evaluations or seconds."""
+        """Yield the fraction of a cycle that has passed, in steps, evaluations or seconds."""
         n_steps = _SWEEPS * max(self.space.n_neighbours, 5)
         n_before, seconds = len(self.surface), self.options.seconds_left()
         for step in range(n_steps):
@@ -190,7 +195,7 @@ class _Walk:
     def _temperature(self) -> float:
         if self.options.temperature or not self.drops:
             return self.options.temperature or 0.0
-        return _WARMTH * sorted(self.drops)[len(self.drops) // 4]
+        return _INITIAL_TEMPERATURE * sorted(self.drops)[len(self.drops) // 4]
 
     def _propose(self, here: Point) -> Point:
         """Draw a neighbour; if it would cost an evaluation, screening may pick a better one."""
@@ -199,4 +204,4 @@ class _Walk:
             return there
         drawn = [there, *(self.space.propose(here, self.rng) for _ in range(_POOL - 1))]
         pool = list({point.key: point for point in drawn if point not in self.surface}.values())
-        return pool[np.argmax(self.surface.promise(pool))]
+        return pool[np.argmax(self.surface.upper_confidence_bound(pool))]

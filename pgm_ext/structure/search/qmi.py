@@ -45,6 +45,10 @@ def quadratic_mutual_information(
     normalize
         Divide by √(QMI(u, u) QMI(v, v)), for a value from 0 to 1; 0 if either is constant.
 
+    References
+    ----------
+    Principe, "Information Theoretic Learning: Renyi's Entropy and Kernel Perspectives", 2010.
+
     Examples
     --------
     >>> coin = [[1, 0], [0, 1]]

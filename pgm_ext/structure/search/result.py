@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.structure.search.space import Metric, Point, Ruler
+from pgm_ext.structure.search.space import Metric, Point, PointDistance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,20 +25,28 @@ class Visited:
     points: Sequence[Point]
     scores: FloatArray
     path: IntArray
-    ruler: Ruler
+    distance: PointDistance
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, index: int) -> nx.Graph:
-        return self.ruler.draw(self.points[index])
+        return self.distance.draw(self.points[index])
 
     def distances(
         self, indices: Sequence[int] | IntArray | None = None, metric: Metric = "edit"
     ) -> FloatArray:
-        """Return the square matrix of distances between some of the structures, or all."""
+        """Return the square matrix of distances between some of the structures, or all.
+
+        Parameters
+        ----------
+        indices
+            The structures; by default all.
+        metric
+            "edit", "parents" or a `TreeMetric`.
+        """
         points = self.points if indices is None else [self.points[index] for index in indices]
-        return self.ruler.using(metric).between(points, points)
+        return self.distance.using(metric).between(points, points)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

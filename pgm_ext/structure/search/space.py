@@ -14,7 +14,7 @@ from pgm_ext.structure.edit_distance import PreparedTree, TreeMetric
 
 Metric: TypeAlias = Literal["parents", "edit"] | TreeMetric
 
-_MOST_PREPARED = 5000
+_MOST_PREPARED = 5000  # trees cached for edit distances
 _BLOCK = 2**22  # parents compared at once
 
 
@@ -31,11 +31,11 @@ class Point:
     log_prior
         The part of the score that is known without an evaluation.
     detail
-        Whatever else the space needs to draw it.
+        Whatever else the space that made it needs to draw it; nothing else reads it.
     """
 
     key: Hashable
-    parents: NDArray[Any] | None
+    parents: NDArray[np.integer] | None
     log_prior: float = 0.0
     detail: Any = None
 
@@ -46,7 +46,7 @@ class Space(Protocol):
     n_nodes: int
     n_neighbours: int  # of a typical structure
     n_structures: float  # or an upper bound
-    ruler: "Ruler"
+    distance: "PointDistance"
 
     def first(self, walk: int, rng: np.random.Generator) -> Point:
         """Return the point from which a walk sets out."""
@@ -61,7 +61,7 @@ class Space(Protocol):
         """Return the true scores."""
 
 
-class Ruler:
+class PointDistance:
     """Distances between points: the number of re-parented nodes, or an edit distance.
 
     `draw` turns a point into a graph. The metric "edit" has unit costs, and compares nodes by their
@@ -69,7 +69,11 @@ class Ruler:
     """
 
     def __init__(
-        self, draw: Callable[[Point], nx.Graph], metric: Metric, label: Hashable, ordered: bool
+        self,
+        draw: Callable[[Point], nx.Graph],
+        metric: Metric,
+        label: Hashable = None,
+        ordered: bool = True,
     ) -> None:
         if not isinstance(metric, TreeMetric):
             check_choice(metric, "metric, unless it is a TreeMetric,", ("parents", "edit"))
@@ -80,9 +84,9 @@ class Ruler:
         )
         self._prepared: dict[Hashable, PreparedTree] = {}
 
-    def using(self, metric: Metric) -> "Ruler":
-        """Return a ruler for the same space with another metric."""
-        return Ruler(self.draw, metric, self.label, self.ordered)
+    def using(self, metric: Metric) -> "PointDistance":
+        """Return the distance in the same space under another metric."""
+        return PointDistance(self.draw, metric, self.label, self.ordered)
 
     def between(self, sources: Sequence[Point], targets: Sequence[Point]) -> FloatArray:
         """Return the distance from each source to each target."""
@@ -107,7 +111,7 @@ class Ruler:
         return self._prepared[point.key]
 
 
-def _stack(points: Sequence[Point]) -> NDArray[Any]:
+def _stack(points: Sequence[Point]) -> NDArray[np.integer]:
     rows = [point.parents for point in points if point.parents is not None]
     if len(rows) < len(points):
         raise ValueError('metric="parents" needs trees with the same nodes; use "edit".')

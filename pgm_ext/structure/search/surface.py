@@ -1,32 +1,39 @@
-"""The scores seen so far, and two guesses at the surface through them."""
+"""The scores seen so far, and two estimates of the surface through them.
+
+References
+----------
+Nadaraya, "On estimating regression", 1964.
+Srinivas, Krause, Kakade and Seeger, "Gaussian process optimization in the bandit setting: no regret
+and experimental design", 2010.
+"""
 
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.structure.search.space import Point, Ruler
+from pgm_ext.structure.search.space import Point, PointDistance
 
 _SMOOTHED = 100  # the latest points that smoothing averages over
 _FITTED = 150  # and that the regression is fitted to
-_RIDGE = 1e-3
-_OPTIMISM = 2.0  # standard deviations
+_RIDGE = 1e-3  # keeps the Gram matrix of near-equal structures invertible
+_EXPLORATION = 2.0  # standard deviations
 
 
 class Surface:
-    """Every evaluated point, in order. `reach` is the distance over which scores stay alike.
+    """Every evaluated point, in order. Scores stay alike over a distance of `length_scale`.
 
-    Both guesses are of the score less its prior, which is then added exactly.
+    Both estimates are of the score less its prior, which is then added exactly.
     """
 
-    def __init__(self, ruler: Ruler, reach: float) -> None:
-        self.ruler, self.reach = ruler, reach
+    def __init__(self, distance: PointDistance, length_scale: float) -> None:
+        self.distance, self.length_scale = distance, length_scale
         self.points: list[Point] = []
         self.scores: list[float] = []
         self.index: dict[Hashable, int] = {}
         self.best = 0
         self._possible: list[Point] = []
-        self._heights: list[float] = []
+        self._residuals: list[float] = []
         self._gram = np.empty((0, 0))
         self._n_fitted = 0
 
@@ -48,25 +55,25 @@ class Surface:
             self.best = len(self) - 1
         if score > -np.inf:
             self._possible.append(point)
-            self._heights.append(score - point.log_prior)
+            self._residuals.append(score - point.log_prior)
 
     def smoothed(self, points: Sequence[Point], bandwidth: float) -> list[float]:
-        """Average evaluated points with the latest others, under a Gaussian kernel.
+        """Return the Nadaraya-Watson average of evaluated points and the latest others.
 
         A score of -inf is neither smoothed nor spread.
         """
         if not self._possible:
             return [self[point] for point in points]
-        distances = self.ruler.between(points, self._possible[-_SMOOTHED:])
+        distances = self.distance.between(points, self._possible[-_SMOOTHED:])
         # A point weighs 1 in its own average, whether or not it is among the latest.
         weights = np.exp(-0.5 * (distances / bandwidth) ** 2) * (distances > 0)
         priors = np.array([point.log_prior for point in points])
         own = np.array([self[point] for point in points]) - priors
-        mean = (own + weights @ self._heights[-_SMOOTHED:]) / (1 + weights.sum(axis=1))
+        mean = (own + weights @ self._residuals[-_SMOOTHED:]) / (1 + weights.sum(axis=1))
         return list(priors + mean)
 
-    def promise(self, points: Sequence[Point]) -> FloatArray:
-        """Return a hopeful prediction for new points, by kernel (Gaussian process) regression.
+    def upper_confidence_bound(self, points: Sequence[Point]) -> FloatArray:
+        """Return μ + 2σ for new points, by Gaussian process regression.
 
         An average of nearby scores is much the same for all neighbours of one structure. A
         regression can tell them apart, as it credits each change with what it did elsewhere.
@@ -74,20 +81,20 @@ class Surface:
         priors = np.array([point.log_prior for point in points])
         if len(self._possible) < 2:
             return priors
-        known, heights = self._possible[-_FITTED:], np.array(self._heights[-_FITTED:])
-        heights -= heights.mean()
-        links = self._kernel(points, known)
+        known, residuals = self._possible[-_FITTED:], np.array(self._residuals[-_FITTED:])
+        residuals -= residuals.mean()
+        cross = self._kernel(points, known)
         gram = self._updated_gram(known) + _RIDGE * np.eye(len(known))
-        solved = np.linalg.solve(gram, np.column_stack([heights, links.T]))
+        solved = np.linalg.solve(gram, np.column_stack([residuals, cross.T]))
         # An edit distance need not give a positive definite kernel, hence the guards.
         variances = (
-            abs(heights @ solved[:, 0]) / len(known) * (1 - (links.T * solved[:, 1:]).sum(0))
+            abs(residuals @ solved[:, 0]) / len(known) * (1 - (cross.T * solved[:, 1:]).sum(0))
         )
-        promise: FloatArray = priors + links @ solved[:, 0] + _OPTIMISM * variances.clip(0) ** 0.5
-        return promise
+        bounds: FloatArray = priors + cross @ solved[:, 0] + _EXPLORATION * variances.clip(0) ** 0.5
+        return bounds
 
     def _kernel(self, sources: Sequence[Point], targets: Sequence[Point]) -> FloatArray:
-        return np.exp(-self.ruler.between(sources, targets) / self.reach)
+        return np.exp(-self.distance.between(sources, targets) / self.length_scale)
 
     def _updated_gram(self, known: Sequence[Point]) -> FloatArray:
         """Return the kernel among `known`, measuring only from those that are new."""

@@ -3,9 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -13,60 +12,14 @@ from numpy.typing import NDArray
 
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import showing_progress
-from pgm_ext._utils.rooted import preorder
 from pgm_ext.structure.edit_distance.costs import freeze
-from pgm_ext.structure.search.space import Metric, Point, Ruler, Space
+from pgm_ext.structure.search.snapshot import Snapshot, draw_snapshot
+from pgm_ext.structure.search.space import Metric, Point, PointDistance, Space
 
-Score: TypeAlias = Callable[[Any], float]
-Moves: TypeAlias = Callable[[Any, np.random.Generator], nx.Graph | Iterable[nx.Graph]]
+Score: TypeAlias = Callable[[nx.Graph], float]
+Moves: TypeAlias = Callable[[nx.Graph, np.random.Generator], nx.Graph | Iterable[nx.Graph]]
 
 _DRAWS_PER_NODE = 10  # that stand in for the neighbours, where moves gives one tree at a time
-
-
-@dataclass(frozen=True, eq=False)
-class _Snapshot:
-    """A forest and its attributes, with nodes numbered in preorder."""
-
-    names: list[Hashable]
-    parents: list[int]
-    nodes: list[tuple[Hashable, dict[Any, Any]]]  # in the graph's own order
-    links: list[dict[Any, Any]]  # the attributes of the edge to each node's parent
-    attributes: dict[Any, Any]
-    directed: bool
-
-    @classmethod
-    def of(cls, graph: nx.Graph, root: Hashable | None, name: str) -> "_Snapshot":
-        names, parents, _ = preorder(graph, root, name)
-        if not names:
-            raise ValueError(f"There are no nodes in {name}.")
-        if graph.is_multigraph():
-            raise TypeError(f"Expected a Graph or a DiGraph as {name}, not a multigraph.")
-        pairs = zip(names, parents, strict=True)
-        links = [dict(graph.adj[names[up]][node]) if up >= 0 else {} for node, up in pairs]
-        nodes = [(node, dict(data)) for node, data in graph.nodes(data=True)]
-        attributes = graph.graph | ({} if graph.is_directed() else {"root": names[0]})
-        return cls(names, parents, nodes, links, attributes, graph.is_directed())
-
-    def build(self, parents: Sequence[int], order: Iterable[int]) -> nx.Graph:
-        """Return a new graph, adding the edge above each node in the given order."""
-        graph = nx.DiGraph() if self.directed else nx.Graph()
-        graph.graph.update(self.attributes)
-        graph.add_nodes_from(self.nodes)
-        names, links = self.names, self.links
-        graph.add_edges_from(
-            (names[parents[node]], names[node], links[node]) for node in order if parents[node] >= 0
-        )
-        return graph
-
-    def rearranged(self, point: Point) -> nx.Graph:
-        """Draw a point whose detail has each node's parent, over its rank among its siblings."""
-        parents, ranks = point.detail
-        return self.build(parents.tolist(), ranks.argsort(kind="stable").tolist())
-
-
-def _draw_snapshot(point: Point) -> nx.Graph:
-    snapshot: _Snapshot = point.detail
-    return snapshot.build(snapshot.parents, range(len(snapshot.names)))
 
 
 def _checked_score(score: Score, draw: Callable[[Point], nx.Graph], point: Point) -> float:
@@ -86,10 +39,12 @@ class _TreeSpace:
 
     start: Point
 
-    def __init__(self, origin: _Snapshot, score: Score, ruler: Ruler, n_jobs: int | None) -> None:
-        self.ruler, self.n_jobs, self.n_nodes = ruler, n_jobs, len(origin.names)
+    def __init__(
+        self, origin: Snapshot, score: Score, distance: PointDistance, n_jobs: int | None
+    ) -> None:
+        self.distance, self.n_jobs, self.n_nodes = distance, n_jobs, len(origin.names)
         self.n_structures = math.inf
-        self._score = partial(_checked_score, score, ruler.draw)
+        self._score = partial(_checked_score, score, distance.draw)
 
     def first(self, walk: int, rng: np.random.Generator) -> Point:
         """Return the user's start, for every walk."""
@@ -105,9 +60,11 @@ class ReparentingSpace(_TreeSpace):
     """A move hangs a subtree from a node outside it and, if `ordered`, at any place there."""
 
     def __init__(
-        self, origin: _Snapshot, score: Score, metric: Metric, ordered: bool, n_jobs: int | None
+        self, origin: Snapshot, score: Score, metric: Metric, ordered: bool, n_jobs: int | None
     ) -> None:
-        super().__init__(origin, score, Ruler(origin.rearranged, metric, None, ordered), n_jobs)
+        super().__init__(
+            origin, score, PointDistance(origin.rearranged, metric, None, ordered), n_jobs
+        )
         self.ordered = ordered
         rows = np.array([origin.parents, [0] * self.n_nodes], dtype=np.int32)
         self._children = np.flatnonzero(rows[0] >= 0)
@@ -170,7 +127,7 @@ class RegraftingSpace(ReparentingSpace):
     """
 
     def __init__(
-        self, origin: _Snapshot, score: Score, metric: Metric, ordered: bool, n_jobs: int | None
+        self, origin: Snapshot, score: Score, metric: Metric, ordered: bool, n_jobs: int | None
     ) -> None:
         super().__init__(origin, score, metric, ordered, n_jobs)
         self.n_neighbours = len(self._children) * (len(self._children) - 1)
@@ -220,7 +177,7 @@ class UserMoveSpace(_TreeSpace):
 
     def __init__(
         self,
-        origin: _Snapshot,
+        origin: Snapshot,
         score: Score,
         metric: Metric,
         ordered: bool,
@@ -228,7 +185,9 @@ class UserMoveSpace(_TreeSpace):
         moves: Moves,
     ) -> None:
         label = "label" if all("label" in data for _, data in origin.nodes) else None
-        super().__init__(origin, score, Ruler(_draw_snapshot, metric, label, ordered), n_jobs)
+        super().__init__(
+            origin, score, PointDistance(draw_snapshot, metric, label, ordered), n_jobs
+        )
         self.moves, self.ordered = moves, ordered
         self.n_neighbours = _DRAWS_PER_NODE * self.n_nodes
         self._numbers = {name: number for number, name in enumerate(origin.names)}
@@ -251,15 +210,15 @@ class UserMoveSpace(_TreeSpace):
     def _options(self, point: Point, rng: np.random.Generator) -> list[Point]:
         if self._listed[0] is point:
             return self._listed[1]
-        given = self.moves(_draw_snapshot(point), rng)
-        read = partial(_Snapshot.of, root=None, name="a tree from moves")
+        given = self.moves(draw_snapshot(point), rng)
+        read = partial(Snapshot.of, root=None, name="a tree from moves")
         if isinstance(given, nx.Graph) or not isinstance(given, Iterable):
             return [self._point(read(given))]
         self._listed = point, [self._point(read(tree)) for tree in given]
         self.n_neighbours = max(self.n_neighbours, len(self._listed[1]))
         return self._listed[1]
 
-    def _point(self, tree: _Snapshot) -> Point:
+    def _point(self, tree: Snapshot) -> Point:
         """Key a tree by numbered facts: each node with its parent and all their attributes."""
         names, data = tree.names, dict(tree.nodes)
         facts = [
@@ -285,7 +244,7 @@ def tree_spaces(
     n_jobs: int | None,
 ) -> list[Space]:
     """Return the spaces that `search_trees` may walk, in order of preference."""
-    origin = _Snapshot.of(start, root, "start")
+    origin = Snapshot.of(start, root, "start")
     if moves is None:
         kinds = ReparentingSpace, RegraftingSpace
         return [kind(origin, score, metric or "parents", ordered, n_jobs) for kind in kinds]
