@@ -22,7 +22,7 @@ JOINT_BYTES, SAMPLE_BYTES = 32, 24
 TABLE_BYTES = 40
 """The memory per entry of factor tables, with what applying the evidence keeps beside them."""
 
-E_STEP_SHARE = 0.1
+E_STEP_SHARE = 0.05
 """The part of the budget for an exact `expect` on chains and forests, which EM calls in a loop."""
 
 BATCH_VARIABLES, BATCH_BYTES = 2**9, 2**27
@@ -65,10 +65,10 @@ def affords_lattice(side: int, n_squares: int, n_states: int, n_entries: int, wo
     """Say whether a lattice might be affordable that holds squares of a `side` at so many places.
 
     A sweep along it has `side` cliques of ``side + 1`` pixels for each place. The best orders found
-    for a lone square cost as much as ``side / 8`` places, or more.
+    for a lone square cost about ``side / 6`` places.
     """
-    least = (n_squares - 1 + side / 8) * side * float(n_states) ** (side + 1)
-    return least <= 2 * affordable_work(n_entries, work)
+    least = (n_squares - 1 + side / 6) * side * float(n_states) ** (side + 1)
+    return least <= affordable_work(n_entries, work)
 
 
 def affords_sampling(n_variables: int, time_limit: float | None) -> bool:

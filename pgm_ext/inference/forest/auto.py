@@ -13,6 +13,7 @@ from pgm_ext.inference.budget import (
     BATCH_VARIABLES,
     E_STEP_SHARE,
     Budget,
+    affordable_work,
     hopeful_work,
 )
 from pgm_ext.inference.diagnostics import Scrutiny
@@ -51,10 +52,11 @@ class AutoForest(PropagationPolicy[LayeredForest]):
 
     def exact_where_narrow(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use the factor tables, unless even the upper layers are too wide."""
-        if query.task is Task.EXPECT:
-            budget = budget.share(E_STEP_SHARE)
         layers = self.network.conditioned(query.evidence)
         hopeful = hopeful_work(n_entries(layers), budget.work)
+        if query.task is Task.EXPECT:  # it cannot wait for a search that may fail
+            budget = budget.share(E_STEP_SHARE)
+            hopeful = affordable_work(n_entries(layers), budget.work)
         if not all(eliminates_within(*top, hopeful) for top in _tops(layers)):
             return Declined.TIME
         return self.on_tables(query, budget)

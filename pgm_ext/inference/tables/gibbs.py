@@ -53,7 +53,7 @@ class _Schedule:
         if not passes.sample(states, 1, 0, beliefs, np.arange(graph.n_states)):
             raise ImpossibleEvidenceError
         self.conditionals, self.known = passes.conditionals, self.reduction.expand_beliefs(beliefs)
-        self.most_states = int(original.cardinalities.max())
+        self.slots, self.most_states = self.reduction.slots, int(original.cardinalities.max())
         self.partitions: list[Blocks] = []
         if ties.unsolved.any():
             self._partition(ties, n_partitions, rng)
@@ -118,7 +118,7 @@ class _BlockSampler(Sampler):
         if beta == 1 and self._key % _SWEEPS_PER_FLIP == 0:
             self._flip_clusters()
         passes = self._passes[self._key % len(self._passes)]
-        passes.sample(self._states, beta, self._key, sums, self._schedule.reduction.slots)
+        passes.sample(self._states, beta, self._key, sums, self._schedule.slots)
 
     def _flip_clusters(self) -> None:
         shared, n_states = self._schedule, self._schedule.most_states

@@ -1,6 +1,7 @@
 """The search for an elimination order with small cliques."""
 
 import itertools
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.networks.graph import FactorGraph
 
 _HOPELESS_WORK = 2.0**57
+_MOST_REMEMBERED_ENDS = 2**19
 _PROBE_SIZES = (2**12, 2**15)
 
 # The search may take this many of its own steps per clique entry, about a fifth of a query's time.
@@ -84,8 +86,16 @@ def find_elimination(
 
 def eliminates_within(cardinalities: IntArray, pairs: IntArray, work: float) -> bool:
     """Say whether min-fill stays within `work` on the graph of these (n, 2) links."""
-    offsets = np.arange(0, pairs.size + 1, 2)
-    graph = FactorGraph(cardinalities, pairs.ravel(), offsets, np.empty(0), np.zeros_like(offsets))
+    if pairs.size > _MOST_REMEMBERED_ENDS:
+        return _eliminates_within.__wrapped__(cardinalities.tobytes(), pairs.tobytes(), work)
+    return _eliminates_within(cardinalities.tobytes(), pairs.tobytes(), work)
+
+
+@lru_cache(maxsize=16)  # a loop over images asks about the same few graphs
+def _eliminates_within(cardinalities: bytes, pairs: bytes, work: float) -> bool:
+    sizes, ends = (np.frombuffer(data, np.intp).copy() for data in (cardinalities, pairs))
+    offsets = np.arange(0, len(ends) + 1, 2)
+    graph = FactorGraph(sizes, ends, offsets, np.empty(0), np.zeros_like(offsets))
     return bool(Eliminator(graph, None, True, 0, 0).run(min(work, _HOPELESS_WORK)))
 
 

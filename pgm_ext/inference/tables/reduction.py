@@ -1,7 +1,5 @@
 """The reduction of a factor graph by its evidence, with marginals that hold no padding."""
 
-from functools import cached_property
-
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -11,7 +9,7 @@ from pgm_ext.networks import reduction
 class Reduction(reduction.Reduction):
     """A reduction whose marginals are laid out by `state_offsets`, in either graph."""
 
-    @cached_property
+    @property
     def slots(self) -> IntArray:
         """The place of each remaining state among the original ones."""
         remains = (self.renamed >= 0).repeat(self._original.cardinalities)
