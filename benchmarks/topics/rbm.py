@@ -7,8 +7,10 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import BernoulliRBM
 
 from benchmarks.harness import Table, data_folder, duration, race, speedup, timed
-from pgm_ext.learning import ContrastiveDivergence
+from benchmarks.modes import ABLATIONS, NOTE, ablation_scores, quietly
+from pgm_ext.learning import ContrastiveDivergence, PseudoLikelihood
 from pgm_ext.models import RestrictedBoltzmannMachine
+from tests.oracles.modes import plant_modes
 
 RATES = (0.1, 0.01, 0.001)
 
@@ -16,6 +18,7 @@ RATES = (0.1, 0.01, 0.001)
 def run():
     yield epoch_times()
     yield likelihoods()
+    yield planted_modes()
 
 
 def epoch_times():
@@ -69,6 +72,45 @@ def likelihoods():
             model, seconds = timed(partial(RestrictedBoltzmannMachine(16).fit, train, estimator))
             scores.append(f"{model.score(test):.3f}")
         table.add(name, f"{best[0]:.3f}", duration(best[1]), *scores, duration(seconds))
+    return table
+
+
+def planted_modes():
+    table = Table(
+        "RBM on planted modes",
+        f"{NOTE} Scores are exact.",
+        [
+            "Rows x columns",
+            "Masses",
+            "Hidden",
+            "Truth",
+            "Independent",
+            "Pseudo-likelihood",
+            "CD-1",
+            "Persistent",
+            *ABLATIONS,
+        ],
+    )
+    rivals = (
+        PseudoLikelihood(max_iter=100),
+        ContrastiveDivergence(),
+        ContrastiveDivergence(persistent=True),
+    )
+    for n_rows, n_columns, masses, n_hidden in (
+        (1000, 40, (1, 4), 8),
+        (1500, 50, (1, 2, 4, 8, 16), 12),
+        (500, 18, (1, 9), 50),
+        (40, 120, (1, 2), 10),
+        (200, 40, (1,), 16),
+    ):
+        data = plant_modes(n_rows, n_columns, masses, noise=0.04, seed=11)
+
+        def score(estimator, data=data, n_hidden=n_hidden):
+            return RestrictedBoltzmannMachine(n_hidden).fit(data.train, estimator).score(data.test)
+
+        scores = [data.truth, data.independent, *(quietly(score, rival) for rival in rivals)]
+        cells = (f"{value:.2f}" for value in (*scores, *ablation_scores(score)))
+        table.add(f"{n_rows} x {n_columns}", ":".join(map(str, masses)), n_hidden, *cells)
     return table
 
 

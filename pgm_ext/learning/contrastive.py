@@ -43,7 +43,8 @@ class ContrastiveDivergence(GradientEstimator):
         About how far the first steps move a weight. The rate then falls linearly to zero.
     penalty
         The precision of a Gaussian prior on the weights: ``penalty * ‖weights‖² / 2`` is taken
-        from the objective summed over all rows, so it matters less as the data grow.
+        from the objective summed over all rows, so it matters less as the data grow. Where rows
+        are few for the weights, the default is chosen on held-out ones.
     n_jobs
         The number of workers for independent batches, as in joblib. Results do not depend on it.
     show_progress

@@ -30,7 +30,8 @@ class GradientEstimator(BaseParameterEstimator, ABC):
     ----------
     penalty
         The precision of a Gaussian prior on the weights: ``penalty * ‖weights‖² / 2`` is taken
-        from the objective summed over all rows, so it matters less as the data grow.
+        from the objective summed over all rows, so it matters less as the data grow. Where rows
+        are few for the weights, the default is chosen on held-out ones.
     n_epochs, batch_size
         The passes over the data, and the rows in one stochastic step.
     learning_rate

@@ -75,6 +75,7 @@ def test_modes_are_recovered_through_missing_cells():
     [
         (partial(RBM, 10), 40, 60),
         (partial(complete_field, 12), 60, 12),
+        (partial(MarkovRandomField, [("hub", leaf) for leaf in range(40)], ["hub"]), 30, 40),
         (partial(MixtureOfTrees, 1), 60, 80),
         (partial(MixtureOfTrees, 3), 200, 30),
     ],

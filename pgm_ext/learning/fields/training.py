@@ -1,7 +1,7 @@
 """A Markov network and its rows, as the gradient estimators see them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -27,7 +27,8 @@ _MOST_STACKED_ENTRIES = 2e6  # over missing cells, if they are summed again and 
 _BATCH_WORK = 2**21  # rows times edges
 _MONITORED_ROWS = 256
 _MOST_WATCHED_WORK = 1e8  # clique entries in one exact sum for a checkpoint
-_QUICK_ITERATIONS, _QUICK_TOL = 60, 1e-3  # of a pseudo-likelihood fit that is only compared
+_MOST_TRIAL_WORK = 2e6  # the same, in an iteration of a trial of a penalty
+_QUICK_ITERATIONS, _QUICK_TOL = 60, 1e-3  # of a fit that is only compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,43 +276,75 @@ class FieldTask(GradientTask[Rows]):
         """Return the pseudo-likelihood's estimate, where the rows are complete."""
         if any(batch.codes.min() < 0 for batch in batches):
             return []
-        return [self._quick_fit(batches, penalty, np.zeros(self.design.n_weights))]
+        zero = np.zeros(self.design.n_weights)
+        return [self._quick_fit(self._pseudo, batches, penalty, zero)]
 
     def choose_penalty(self, batches: Sequence[Rows], rng: np.random.Generator) -> float:
-        """Cross-validate the pseudo-likelihood, with any gaps filled independently."""
+        """Cross-validate the pseudo-likelihood, or with gaps the likelihood if that is cheap."""
         shares = np.concatenate([batch.shares for batch in batches])
         n_folds = folds_needed(self.design.n_interactions, shares.sum())
-        if not n_folds or self.hidden.any():  # filled at random, a hidden variable is worthless
+        if not n_folds:
             return self.penalty
         codes = np.concatenate([batch.codes for batch in batches])
-        for variable in np.flatnonzero((codes < 0).any(axis=0)):
-            column = codes[:, variable]
-            column[column < 0] = rng.choice(column[column >= 0], np.count_nonzero(column < 0))
+        objective, observed = self._pseudo, 1.0
+        if codes.min() < 0 and self.is_affordable(batches, _MOST_TRIAL_WORK):
+            objective = self._exact
+        elif self.hidden.any():  # filled at random, a hidden variable is worthless
+            return self.penalty
+        else:
+            observed = _fill_independently(codes, rng)
         splits = [
             [Rows(self.graph, codes[part > 0], part[part > 0]) for part in (shares - held, held)]
             for held in deal(shares, rng)[:n_folds]
             if held.any() and (shares > held).any()
         ]
-        fits = [np.zeros(self.design.n_weights)] * len(splits)
+        fits = [self.initial(batches, rng)] * len(splits)
 
         def score(penalty: float) -> float:
-            total = 0.0
-            for fold, (train, held) in enumerate(splits):
-                fits[fold] = self._quick_fit([train], penalty, fits[fold])
-                total += self.pseudo_likelihood(fits[fold], held, None).objective
-            return total
+            for fold, (train, _) in enumerate(splits):
+                fits[fold] = self._quick_fit(objective, [train], penalty, fits[fold])
+            pairs = zip(fits, splits, strict=True)
+            return sum(objective(fit, held).objective for fit, (_, held) in pairs)
 
-        return best_penalty(score, self.penalty, shares.sum())
+        # Filling scales a pair's weight by observed², and the best penalty goes as 1 / weight².
+        return max(best_penalty(score, self.penalty, shares.sum()) * observed**4, self.penalty)
 
-    def _quick_fit(self, batches: Sequence[Rows], penalty: float, start: Weights) -> Weights:
+    def is_affordable(self, batches: Sequence[Rows], most_work: float) -> bool:
+        """Say whether the exact likelihood takes at most so many clique entries."""
+        tree = self.network.tree
+        return tree.fits and tree.work <= most_work and are_summable(batches, most_work - tree.work)
+
+    def _pseudo(self, weights: Weights, batch: Rows) -> Gradient:
+        return self.pseudo_likelihood(weights, batch, None)
+
+    def _exact(self, weights: Weights, batch: Rows) -> Gradient:
+        held, free = self.clamped(weights, batch, None, None), self.free(weights, batch, None, None)
+        log_likelihood = (held.log_partition or 0.0) - (free.log_partition or 0.0)
+        return Gradient(held.statistics - free.statistics, log_likelihood)
+
+    def _quick_fit(
+        self,
+        objective: Callable[[Weights, Rows], Gradient],
+        batches: Sequence[Rows],
+        penalty: float,
+        start: Weights,
+    ) -> Weights:
         def total(weights: Weights) -> Gradient:
-            parts = [self.pseudo_likelihood(weights, batch, None)[:2] for batch in batches]
-            return Gradient(*add_statistics(parts))
+            return Gradient(*add_statistics([objective(weights, rows)[:2] for rows in batches]))
 
         n_rows = sum(map(self.size, batches))
         return climb_lbfgs(
             total, start, n_rows, penalty=penalty, max_iter=_QUICK_ITERATIONS, tol=_QUICK_TOL
         ).parameters
+
+
+def _fill_independently(codes: IntArray, rng: np.random.Generator) -> float:
+    """Fill each gap with a cell from its column, and return the share that was observed."""
+    gaps = codes < 0
+    for variable in np.flatnonzero(gaps.any(axis=0)):
+        column, missing = codes[:, variable], gaps[:, variable]
+        column[missing] = rng.choice(column[~missing], np.count_nonzero(missing))
+    return 1 - float(gaps.mean())
 
 
 def _monitored(rows: Rows) -> tuple[IntArray, FloatArray]:

@@ -30,7 +30,7 @@ from pgm_ext.learning.fields.problem import (
     given_names,
     model_columns,
 )
-from pgm_ext.learning.fields.training import are_summable, collapse
+from pgm_ext.learning.fields.training import collapse
 from pgm_ext.learning.likelihood import MaximumLikelihood
 from pgm_ext.models.markov_field import sums
 from pgm_ext.networks.domain import has_names
@@ -327,7 +327,7 @@ def _check_possible(graph: FactorGraph, codes: IntArray) -> None:
 
 
 def _default_estimator(problem: FieldProblem) -> GradientEstimator:
-    if _is_affordable(problem):
+    if problem.task.is_affordable(problem.batches, _MOST_EXACT_WORK):
         return MaximumLikelihood()
     warn(
         "Exact inference on this network and its missing cells is too costly to repeat, so the fit "
@@ -335,10 +335,3 @@ def _default_estimator(problem: FieldProblem) -> GradientEstimator:
         ApproximationWarning,
     )
     return ContrastiveDivergence(persistent=True)
-
-
-def _is_affordable(problem: FieldProblem) -> bool:
-    """Say whether one exact evaluation of the likelihood takes well under a second."""
-    tree = problem.task.network.tree
-    spare = _MOST_EXACT_WORK - tree.work
-    return tree.fits and spare >= 0 and are_summable(problem.batches, spare)

@@ -106,12 +106,12 @@ class RestrictedBoltzmannMachine(Draws, ArrayNetwork):
     def fit(self, X: Any, estimator: GradientEstimator | None = None) -> Self:
         """Learn the parameters afresh, and return the model.
 
-        The default estimator is ``ContrastiveDivergence(persistent=True)``, at O(nVH) an epoch.
+        The default estimator is ``ContrastiveDivergence(fast_weights=True)``, at O(nVH) an epoch.
         """
         check_estimator(estimator)
         table = read_rows(X)
         columns = tuple(X.columns) if isinstance(X, pd.DataFrame) else None
-        estimator = estimator or ContrastiveDivergence(persistent=True)
+        estimator = estimator or ContrastiveDivergence(fast_weights=True)
         _check_training_size(*table.shape, self.n_hidden, estimator)
         _domain(table.shape[1], self.n_hidden, columns)
         means = visible_means(table)
