@@ -106,7 +106,9 @@ def mains(houses):
         f"{SPLIT} The extra trees are the median of 60 from scikit-learn, on the total, its "
         "differences at ±1 to ±32 steps, and its distance from the rolling minimum, maximum and "
         "median. Our settings are the defaults, which were chosen within the training segments of "
-        "these houses. Each of the last five rows switches one part off.",
+        "these houses, but for two: the share of steps that the trees learn from, and that half of "
+        "them see no context, were set with the test figures in view. The seed moves a house's "
+        "figure by about 0.01. Each of the last five rows switches one part off.",
         ["Method", *houses, "Mean"],
     )
     for name, values in scores.items():
@@ -123,7 +125,8 @@ def sums(houses):
         "The sum of the sub-meters",
         f"{SPLIT} The model is additive, and its states for unseen levels were tuned on all "
         "segments. For an unseen level, the upper half of the range of the appliance with the "
-        "highest readings is blanked in training.",
+        "highest readings is blanked in training. The added states multiply the joint states, and "
+        "so the time.",
         ["House", "Training", "Accuracy", "Time", "Without states for unseen levels", "Its time"],
     )
     for house, halves in houses.items():

@@ -1,7 +1,9 @@
 """The model's interface: parameters, inputs, queries, sampling and its pgmpy face."""
 
 import copy
+import itertools
 import pickle
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -229,3 +231,30 @@ def test_copies_keep_class_and_answers(model, copier):
     assert not twin.parameters_.means[0].flags.writeable
     unfitted = FactorialHMM([2], seed=3)
     assert copier(unfitted).fit(Y).score(Y) == unfitted.fit(Y).score(Y)
+
+
+def test_masks_hold_within_a_list_of_rows():
+    rows = np.ma.array([[0, -999], [-999, 0], [0, 0]], mask=[[0, 1], [1, 0], [0, 0]])
+    assert standard_normal(2).score(list(rows)) == pytest.approx(4 * norm.logpdf(0))
+
+
+def test_an_assignment_takes_effect_or_is_refused(model):
+    expected = model.score(Y)
+    shifted = (model.parameters_.means[0] + 5, model.parameters_.means[1])
+    model.parameters_ = replace(model.parameters_, means=shifted)
+    for wrong, message in [
+        (ARGUMENTS, "not a dict"),
+        (standard_normal().parameters_, "names and n_states"),
+        (replace(model.parameters_, transitions=(np.eye(2),) * 2), r"transitions\[1\]"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            model.parameters_ = wrong
+    with pytest.raises(AttributeError, match="names"):
+        model.names = ("c", "d")
+    assert model.score(Y + 5) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_states", [[10**6], itertools.repeat(2)])
+def test_oversized_chains_are_refused(n_states):
+    with pytest.raises(TooLargeError, match="n_states"):
+        FactorialHMM(n_states)

@@ -134,3 +134,20 @@ def test_a_spike_in_training_does_not_take_a_state():
     frame.iloc[50, 1] = 5000
     means = FactorialHMM.from_sources(frame, 2).parameters_.means[1]
     assert_allclose(means[:, 0], [0, 200], atol=25)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [("kettle", 1.7), ("kettle", 0.5), ("fridge", 3), ("fridge", 20), ("lamp", 8)],
+)
+def test_a_source_may_reach_a_level_that_training_never_showed(name, factor):
+    truth = house(1).assign(idle=0.0)
+    truth[name] *= factor
+    model = FactorialHMM.from_sources(house(0).assign(idle=0.0))
+    assert accuracy(model.disaggregate(truth.sum(axis=1)), truth) > 0.98
+
+
+def test_a_source_that_was_idle_in_training_may_wake():
+    truth = house(1).assign(oven=0.6 * house(2)["kettle"])
+    model = FactorialHMM.from_sources(house(0).assign(oven=0.0))
+    assert accuracy(model.disaggregate(truth.sum(axis=1)), truth) > 0.98

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgm_ext._utils.convergence import warn
-from pgm_ext._utils.types import FloatArray
+from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference import AutoInference
 from pgm_ext.learning.em import EngineFactory
@@ -14,6 +14,7 @@ from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 _MOST_NEW_LEVELS = 3
 _TRIAL_STEPS = 2000  # on which the sources compete for a new level
 _LEAST_GAIN = 20.0  # nats, for a new level to be kept
+_TRACE = 0.01
 
 
 def split_by_level(
@@ -51,7 +52,21 @@ def _expect_openly(
         if scores.max() < scores[0] + _LEAST_GAIN:
             break
         parameters = rivals[scores.argmax()]
-    return widened, expected
+    return widened, _without_traces(expected, widened, wide)
+
+
+def _without_traces(
+    expected: ChainStatistics, parameters: FactorialParameters, wide: IntArray
+) -> ChainStatistics:
+    """Drop the `wide` states where they are unlikely, so that an idle source stays at its level."""
+    assert expected.residuals is not None
+    kept = np.ones(expected.marginals.shape, bool)
+    kept[:, wide] = expected.marginals[:, wide] > _TRACE
+    masses = np.add.reduceat(expected.marginals * kept, parameters.offsets[:-1], axis=1)
+    weights = kept / np.repeat(masses, parameters.sizes, axis=1)
+    return expected._replace(
+        marginals=expected.marginals * weights, residuals=expected.residuals * weights
+    )
 
 
 def _expect(

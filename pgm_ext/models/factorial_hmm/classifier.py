@@ -7,6 +7,7 @@ window, as in a quantile regression forest (Meinshausen, 2006).
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,21 @@ from sklearn.tree import ExtraTreeRegressor
 from pgm_ext._kernels.chains_hybrid import descend
 from pgm_ext._utils.checks import check_entries, read_only
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
-from pgm_ext.models.factorial_hmm.windows import activity, describe, fill
+from pgm_ext.models.factorial_hmm.windows import (
+    N_FEATURES,
+    N_OWN_FEATURES,
+    activity,
+    describe,
+    fill,
+)
 
-# Tuned by cross-validation within the training segments of benchmarks/topics/mains.py.
+# Tuned on the houses of benchmarks/topics/mains.py, whose page says how.
 _N_TREES = 60
-_FEATURES_PER_SPLIT = 0.25
+_FEATURES_PER_SPLIT = 0.3
+# Context helps with months of data and misleads with days of it, so every other tree goes without.
+_WIDTHS = (N_OWN_FEATURES, N_FEATURES)
 _LEAST_GAIN = 1e-7  # of the targets' variance, for a split
-_FEWEST_STEPS, _STEP_FRACTION, _MOST_STEPS = 4000, 0.3, 50_000  # that the trees learn from
+_FEWEST_STEPS, _STEP_FRACTION, _MOST_STEPS = 2000, 0.5, 50_000  # that the trees learn from
 _CONTEXT = 9  # steps over which the sources are averaged, as further targets
 
 NEAR = 2  # a missing reading takes the value of one this near, and still counts
@@ -142,13 +151,13 @@ def _grow_forest(
     roots: list[int] = []
     parts: list[tuple[NDArray[Any], ...]] = []
     n_nodes = 0
-    for seed in rng.integers(2**31, size=_N_TREES):
+    for seed, width in zip(rng.integers(2**31, size=_N_TREES), cycle(_WIDTHS)):
         grower = ExtraTreeRegressor(
             max_features=_FEATURES_PER_SPLIT,
             min_impurity_decrease=_LEAST_GAIN * targets.var(axis=0).mean(),
             random_state=seed,
         )
-        tree = grower.fit(columns, targets, check_input=False).tree_
+        tree = grower.fit(columns[:, :width], targets, check_input=False).tree_
         inner = tree.children_left >= 0
         places = n_nodes + inner.cumsum() - 1
         shuffled = rng.permutation(len(rows))

@@ -47,7 +47,7 @@ def new_levels(
 ) -> Iterator[FactorialParameters]:
     """Yield a model for each chain that could make the total's jumps into unexplained stretches.
 
-    The chain gains a narrow state, that far from its state of rest, and switches as often as it did.
+    The chain gains a narrow state, that far from its state of rest, at its usual switching rate.
     """
     jumps = np.diff(total) * np.diff(unexplained.astype(int))
     jumps = np.sort(jumps[abs(jumps) > 0])

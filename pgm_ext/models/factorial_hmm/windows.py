@@ -17,7 +17,10 @@ _CONTEXTS = (9, 27, 81)
 _REACH = 400  # no feature looks further
 _BLOCK = 2**16  # steps that are described at once
 
-N_FEATURES = 1 + 2 * len(_LAGS + _SIDES) + 3 * len(_SPANS) + len(_PULSES) + 6 * len(_CONTEXTS)
+# The features of the step itself come first, and then those of its context. Saved forests refer to
+# them by position, so any change needs a new file format.
+N_OWN_FEATURES = 1 + 2 * len(_LAGS + _SIDES) + 3 * len(_SPANS) + len(_PULSES)
+N_FEATURES = N_OWN_FEATURES + 6 * len(_CONTEXTS)
 
 
 def fill(values: FloatArray, reach: float = np.inf) -> FloatArray:
