@@ -25,6 +25,9 @@ TABLE_BYTES = 40
 E_STEP_SHARE = 0.05
 """The part of the budget for an exact `expect` on chains and forests, which EM calls in a loop."""
 
+CHAINS_SHARE = 0.2
+"""The part of the default budget for exact chains, beyond which a beam is 100 times as fast."""
+
 BATCH_VARIABLES, BATCH_BYTES = 2**9, 2**27
 """The largest forest that a model's loop over many images solves exactly."""
 

@@ -13,6 +13,7 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.array_policy import ArrayPolicy, Remainder
 from pgm_ext.inference.budget import (
+    CHAINS_SHARE,
     E_STEP_SHARE,
     Budget,
     affordable_work,
@@ -61,7 +62,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         if not 0 < len(hidden) < self.domain.shape[1] or network.parameters.state_variances:
             return Declined.UNSUITED
         solver = HiddenChains(network, self._exact.engine, evidence, hidden)
-        if not affords_forward_backward(solver.part, _allowed(query, budget).work):
+        if not affords_forward_backward(solver.part, self._allowed(query, budget).work):
             return Declined.TIME
         return exactly(query, solver, Declined.MEMORY)
 
@@ -70,7 +71,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         rival = forward_backward_work(self.network) - tabulating_work(len(self.domain))
         if rival < 0 or (query.evidence.states == FREE).all():
             return Declined.UNSUITED
-        chains, budget = FreeChains(self.network, query.evidence), _allowed(query, budget)
+        chains, budget = FreeChains(self.network, query.evidence), self._allowed(query, budget)
         if chains.work > rival:
             return Declined.UNSUITED
         if chains.work > affordable_work(chains.n_entries, budget.work):
@@ -79,7 +80,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
 
     def forward_backward(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Pass over all the joint states, observed or not."""
-        if not affords_forward_backward(self.network, _allowed(query, budget).work):
+        if not affords_forward_backward(self.network, self._allowed(query, budget).work):
             return Declined.TIME
         return exactly(query, self._exact, Declined.MEMORY)
 
@@ -117,6 +118,12 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         if doubt is None and error(best.marginals, evidence) >= LARGE_ERROR:
             best, doubt = replace(best, converged=False), Doubt.FAILED_CHECKS
         return Answer(query.put_to(_Known(solver, best)), solver.method, False, doubt)
+
+    def _allowed(self, query: Query[T], budget: Budget) -> Budget:
+        """Return the part of the budget that an exact method may take."""
+        if query.task is Task.EXPECT:
+            return budget.share(E_STEP_SHARE)
+        return budget.share(CHAINS_SHARE) if self.engine.time_limit is None else budget
 
     def _expect(self, evidence: Evidence, states: dict[str, Any]) -> Answer[Expectations]:
         """Resume each method from its own state: the best one changes as a model learns."""
@@ -191,10 +198,6 @@ class _Known(Solver[Any, Any]):
 
     def infer(self, evidence: Evidence) -> Posterior:
         return self._posterior
-
-
-def _allowed(query: Query[T], budget: Budget) -> Budget:
-    return budget.share(E_STEP_SHARE) if query.task is Task.EXPECT else budget
 
 
 def _bound_of(result: Posterior | Expectations) -> float:
