@@ -26,7 +26,7 @@ from draws cimport pick, uniform
 from interrupt cimport check_interrupt
 from vecmath cimport Bits, axpy, fill, softmax, total, vexp
 
-cdef double NEGLIGIBLE = 36  # nats below the largest term, at which a sum loses a term to rounding
+cdef double NEGLIGIBLE = 18  # nats below a sum, about 1e-8 of it, at which a term is left out
 cdef double UNDERFLOW = 700  # nats below a node's best family, at which `ratios` are clipped
 cdef double MOST_SUBTRACTED = 0.9  # of a sum; beyond it, cancellation calls for summing afresh
 
@@ -54,7 +54,7 @@ cdef class Orders:
     cdef Py_ssize_t[::1] ends  # the first family that is negligible beside each one
     cdef Py_ssize_t[::1] group_starts  # of the families of v that hold candidate c, at v * C + c
     cdef uint64_t[::1] group_masks
-    cdef double[::1] group_ratios
+    cdef double[::1] group_ratios, group_best  # the latter is each group's highest score
     cdef double[::1] weights, changed, chances
     cdef Py_ssize_t n, first, last
     cdef double mass
@@ -93,6 +93,7 @@ cdef class Orders:
         places = self.group_starts.copy()
         self.group_masks = np.empty(places[self.n * width], np.uint64)
         self.group_ratios = np.empty(places[self.n * width])
+        self.group_best = np.full(self.n * width, -INFINITY)
         for v in range(self.n):
             for f in range(self.starts[v], self.starts[v + 1]):
                 rest = self.masks[f]
@@ -100,6 +101,7 @@ cdef class Orders:
                     group = v * width + lowest_bit(rest)
                     self.group_masks[places[group]] = self.masks[f]
                     self.group_ratios[places[group]] = self.ratios[f]
+                    self.group_best[group] = max(self.group_best[group], self.scores[f])
                     places[group] += 1
                     rest &= rest - 1
 
@@ -138,13 +140,13 @@ cdef class Orders:
     ) noexcept nogil:
         """Return log Z_v without the parents `barred ^ bit`, given `log_z` without `barred`."""
         cdef double gap = self.scores[self.starts[v]] - log_z
+        cdef Py_ssize_t f, group = v * self.candidates.shape[1] + lowest_bit(bit)
+        if not self.maximise and self.group_best[group] < log_z - NEGLIGIBLE:
+            return log_z
         if self.maximise or gap > UNDERFLOW - 2 * NEGLIGIBLE:
             return self.weigh(v, barred ^ bit)
-        cdef Py_ssize_t f, group = v * self.candidates.shape[1] + lowest_bit(bit)
         cdef Py_ssize_t first = self.group_starts[group]
         cdef Py_ssize_t size = self.group_starts[group + 1] - first
-        if not size:
-            return log_z
         cdef const uint64_t* masks = &self.group_masks[first]
         cdef const double* ratios = &self.group_ratios[first]
         cdef double* weights = &self.weights[0]
@@ -153,7 +155,10 @@ cdef class Orders:
         for f in range(size):
             weight = ratios[f]
             weights[f] = 0.0 if masks[f] & others else weight
-        change = total(weights, size) * exp(gap)
+        change = total(weights, size)
+        if change == 0:
+            return log_z
+        change *= exp(gap)
         if barred & bit:
             return log_z + log(1 + change)
         return log_z + log(1 - change) if change < MOST_SUBTRACTED else self.weigh(v, barred ^ bit)
@@ -205,13 +210,13 @@ cdef class Orders:
     def sweep(self, Py_ssize_t[:, ::1] orders, const double[::1] betas, Py_ssize_t n_sweeps):
         """Relocate every node of each order in place, then offer neighbouring orders an exchange.
 
-        Return the first order after each sweep, and each exchange's mean chance of refusal.
+        Return the first order after each sweep, and each exchange's mean probability of rejection.
         """
         cdef Py_ssize_t sweep, rung, v, n_rungs = orders.shape[0]
         cdef Py_ssize_t[:, ::1] visited = np.empty((n_sweeps, self.n), np.intp)
         cdef uint64_t[::1] barred = np.empty(self.n, np.uint64)
         cdef double[::1] logs = np.empty(self.n), totals = np.empty(n_rungs)
-        cdef double[::1] refusals = np.zeros(n_rungs - 1)
+        cdef double[::1] rejections = np.zeros(n_rungs - 1)
         cdef double gain
         with nogil:
             for sweep in range(n_sweeps):
@@ -224,7 +229,7 @@ cdef class Orders:
                     totals[rung] = total(&logs[0], self.n)
                 for rung in range(n_rungs - 1):
                     gain = (betas[rung] - betas[rung + 1]) * (totals[rung + 1] - totals[rung])
-                    refusals[rung] += (1 - exp(min(gain, 0.0))) / n_sweeps
+                    rejections[rung] += (1 - exp(min(gain, 0.0))) / n_sweeps
                     if rung % 2 == sweep % 2 and self.draw() < exp(min(gain, 0.0)):
                         for v in range(self.n):
                             orders[rung, v], orders[rung + 1, v] = (
@@ -234,7 +239,7 @@ cdef class Orders:
                     visited[sweep, v] = orders[0, v]
                 if sweep % (1 + 1000 // (self.n * self.n)) == 0:
                     check_interrupt()
-        return np.asarray(visited), np.asarray(refusals)
+        return np.asarray(visited), np.asarray(rejections)
 
     cdef void pair_parents(self, double[:, ::1] together) noexcept nogil:
         """After `weigh`, fill the lower triangle with the chance that i and j are both parents."""

@@ -1,8 +1,8 @@
 """Edit distances between trees, ordered or not, and the mappings that attain them.
 
 The ordered distance fills matched[x, y], the least cost of turning subtree x into subtree y with x
-matched to y. Both trees have a node 0 above their roots, so the distance is matched[0, 0]. The table
-is (n, m) over nodes in preorder, of int32 under unit costs and otherwise of doubles.
+matched to y. Both trees have a node 0 above their roots, so the distance is matched[0, 0]. The
+table is (n, m) over nodes in preorder, of int32 under unit costs and otherwise of doubles.
 
     edit_trees      the layout of a tree
     edit_paths      the recursion over forests, along one path

@@ -234,12 +234,13 @@ def _log_prior(prior: EdgePrior, schema: Schema) -> FloatArray:
     n, domain = len(schema.columns), Domain(schema.columns, schema.cardinalities)
     weights = np.ones((n, n))
     if isinstance(prior, Mapping):
-        for pair, weight in prior.items():
+        given: dict[object, float] = dict(prior.items())
+        for pair, weight in given.items():
             if not (isinstance(pair, tuple | frozenset) and len(pair) == 2):
                 raise ValueError(f"The keys of edge_prior must be pairs of columns, not {pair!r}.")
             u, v = map(domain.index, pair)
             weights[u, v] = weights[v, u] = check_number(weight, f"edge_prior[{pair}]", minimum=0)
-            if isinstance(pair, tuple) and prior.get(pair[::-1], weight) != weight:
+            if isinstance(pair, tuple) and given.get(pair[::-1], weight) != weight:
                 raise ValueError(f"edge_prior gives {pair} and {pair[::-1]} different weights.")
     elif isinstance(prior, pd.DataFrame):
         if not (prior.index.is_unique and prior.columns.is_unique):

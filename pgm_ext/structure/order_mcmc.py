@@ -173,7 +173,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         rng = np.random.default_rng(self.seed)
         chains = self._run(families, rng)
         samples = [chain.visited for chain in chains]
-        penalised, indices = families.reweighted(-_edge_penalty(*codes.shape) * families.n_parents)
+        penalties = _edge_penalty(*codes.shape) * families.n_parents.astype(np.float64)
+        penalised, indices = families.reweighted(-penalties)
         best = indices[best_families(penalised, samples, rng)]
         edges, blankets = np.mean([chain.means for chain in chains], axis=(0, 1)).clip(0, 1)
         orders, errors = np.concatenate(samples), _standard_errors(chains)

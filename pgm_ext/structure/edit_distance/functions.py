@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
-from typing import TypeAlias, Unpack
+from typing import TypeAlias, Unpack, cast
 
 import networkx as nx
 
@@ -189,4 +189,5 @@ def _each_root(root: Roots, graphs: Sequence[nx.Graph]) -> list[Hashable | None]
     shared = bool(undirected) and all(root in graph for graph in undirected)
     if not shared and isinstance(root, list | tuple) and len(root) == len(graphs):
         return list(root)
-    return [root if wants or not undirected else None for wants in wanted]
+    node = cast(Hashable, root)
+    return [node if wants or not undirected else None for wants in wanted]
