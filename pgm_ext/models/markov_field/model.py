@@ -176,7 +176,7 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         problem = FieldProblem(self, data, sample_weight)
         estimator = estimator or _default_estimator(problem)
         fit = estimator.run(problem.task, problem.batches, self.seed)
-        vars(self)["parameters_"] = problem.parameters(fit.parameters)
+        self.__dict__["parameters_"] = problem.parameters(fit.parameters)
         self._restart_draws()
         self.factors = self.parameters_.to_factors()
         self.estimator_, self.trace_ = estimator, fit.trace
@@ -188,7 +188,7 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         """The tables as they were fitted."""
         if "parameters_" not in vars(self):
             raise NotFittedError("This MarkovRandomField is not fitted; call fit first.")
-        return vars(self)["parameters_"]  # type: ignore[no-any-return]
+        return vars(self)["parameters_"]
 
     @property
     def weights_(self) -> dict[Hashable, float]:

@@ -112,7 +112,7 @@ class RestrictedBoltzmannMachine(Draws, ArrayNetwork):
         table = read_rows(X)
         columns = tuple(X.columns) if isinstance(X, pd.DataFrame) else None
         estimator = estimator or ContrastiveDivergence(fast_weights=True)
-        _check_training_size(*table.shape, self.n_hidden, estimator)
+        _check_training_size(len(table), table.shape[1], self.n_hidden, estimator)
         _domain(table.shape[1], self.n_hidden, columns)
         means = visible_means(table)
         # Sampling noise dwarfs the rounding of single precision, which is twice as fast.
@@ -127,7 +127,7 @@ class RestrictedBoltzmannMachine(Draws, ArrayNetwork):
     def _hold(self, machine: Machine, base: Reals, columns: tuple[Variable, ...] | None) -> None:
         arrays = (machine.weights, machine.visible_bias, machine.hidden_bias, base)
         weights, visible_bias, hidden_bias, base = map(read_only, arrays)
-        domain = _domain(*weights.shape, columns)
+        domain = _domain(len(weights), len(hidden_bias), columns)
         self.__dict__ = (
             self.__getstate__()
             | {  # without the graph and factors of an earlier fit

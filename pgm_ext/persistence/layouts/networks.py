@@ -176,7 +176,7 @@ def _field(state_names: Any, seed: Any, **fields: Any) -> MarkovRandomField:
     model = MarkovRandomField(state_names=state_names, seed=seed)
     if "parameters_" in fields:
         check_type(fields["parameters_"], "parameters_", FieldParameters)
-        vars(model)["parameters_"] = fields.pop("parameters_")
+        model.__dict__["parameters_"] = fields.pop("parameters_")
     return _fill_markov_network(model, fields, f"cliques templates {_FIELD_LEARNED}")
 
 
