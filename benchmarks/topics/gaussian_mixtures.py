@@ -1,14 +1,17 @@
 """Gaussian mixtures beside scikit-learn's."""
 
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 from sklearn import mixture
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.harness import Table, data_folder, duration, race, speedup, timed
-from pgm_ext.cluster import GaussianMixture
+from pgm_ext.cluster import GaussianMixture, mixture_search
+from tests.cluster.planted import strips
 
 TWENTY = {"max_iter": 20, "tol": 0, "random_state": 0}
 
@@ -68,6 +71,22 @@ def annealing():
         yield name, f"{scores.max():.4f}", (scores > best - 1e-3).sum(), duration(times.mean())
 
 
+def strips_found(cls, n_strips):
+    n_found = 0
+    for seed in range(100, 120):
+        points, truth = strips(np.random.default_rng(seed), n_strips)
+        labels = cls(n_strips, random_state=seed).fit_predict(points)
+        n_found += adjusted_rand_score(truth, labels) > 0.95
+    return n_found
+
+
+def parallel_strips(n_strips):
+    with patch.object(mixture_search, "LEAST_ELONGATION", np.inf):
+        plain = strips_found(GaussianMixture, n_strips)
+    peer = strips_found(mixture.GaussianMixture, n_strips)
+    return n_strips, strips_found(GaussianMixture, n_strips), plain, peer
+
+
 def run():
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         rows = [
@@ -89,4 +108,10 @@ def run():
         "Fifteen full components, from ten seeds.",
         ["Start", "Best mean log-likelihood", "Seeds within 0.001 of the best", "Time of a fit"],
         list(annealing()),
+    )
+    yield Table(
+        "Parallel strips",
+        "Of 20 draws of strips at any angle, those that a default fit recovers.",
+        ["Strips", "pgm_ext", "From plain k-means only", "scikit-learn"],
+        [parallel_strips(n_strips) for n_strips in (2, 3, 5)],
     )

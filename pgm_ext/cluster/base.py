@@ -25,7 +25,7 @@ class Clusterer(BaseEstimator):
 
     def _learn(self, **attributes: object) -> None:
         """Set fitted attributes, in place of those of an earlier fit."""
-        vars(self).update({name: _locked(name, value) for name, value in attributes.items()})
+        self.__dict__.update({name: _locked(name, value) for name, value in attributes.items()})
 
 
 def _locked(name: str, value: object) -> object:

@@ -198,7 +198,7 @@ def _separating_bandwidth(peaks: Peaks) -> float:
 
 
 def _number_clusters(
-    modes: FloatArray, masses: FloatArray, groups: IntArray
+    modes: FloatArray, masses: FloatArray | IntArray, groups: IntArray
 ) -> tuple[IntArray, IntArray]:
     """Number groups of modes by mass; return each mode's number and each group's heaviest mode."""
     order = rank_by_mass(modes, masses.round(9))

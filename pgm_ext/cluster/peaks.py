@@ -15,13 +15,13 @@ from sklearn.neighbors import NearestNeighbors
 
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import middle_of, nearest
-from pgm_ext.cluster.bandwidth import automatic_bandwidth
+from pgm_ext.cluster.bandwidth import N_PROBES, automatic_bandwidth
 from pgm_ext.cluster.density import kernel_counts, spatial_order
 from pgm_ext.cluster.sampling import FEW_POINTS, representatives
 
 N_NEIGHBOURS = 15
 TWIN_DISTANCE = 0.01  # of that to the last neighbour: closer points are one observation
-LEAST_FEATURES_TO_PROJECT = 6
+MANY_FEATURES = 6  # from here on wider kernels only blur, and principal components take their place
 
 # Fitted to tell true peaks from false ones in the `TUNING` sets of tests/cluster/planted.py.
 SCALES = (1.0, 1.5, 2.5)  # of the automatic bandwidth; the wider ones see sparser clusters
@@ -57,19 +57,18 @@ def find_peaks(data: FloatArray, weights: FloatArray, width: float | None = None
     points, weights = points[order] - origin, weights[order]
     if len(points) == 1:
         return Peaks(origin, points, weights, 1.0, np.zeros(1, np.intp))
-    options = _at_each_scale(points, weights, width)
+    bandwidth, summits = _search_scales(points, weights, width)
     if (components := _leading_components(points)) is not None:
-        order, finest = spatial_order(components), options[0][0]
-        groups = _richest(_at_each_scale(components[order], weights[order], width))[1]
-        counts = pd.Series(kernel_counts(points, weights, finest, points))
-        summits = counts.groupby(groups[np.argsort(order)]).transform("idxmax")
-        options.append((finest, summits.to_numpy(np.intp)))
-    return Peaks(origin, points, weights, *_richest(options))
+        order = spatial_order(components)
+        groups = _search_scales(components[order], weights[order], width)[1][np.argsort(order)]
+        if _n_peaks(groups) > _n_peaks(summits):
+            counts = pd.Series(kernel_counts(points, weights, bandwidth, points))
+            summits = counts.groupby(groups).transform("idxmax").to_numpy(np.intp)
+    return Peaks(origin, points, weights, bandwidth, summits)
 
 
-def _richest(options: list[tuple[float, IntArray]]) -> tuple[float, IntArray]:
-    """Return the first of the bandwidths and summits that have the most peaks."""
-    return max(options, key=lambda option: len(np.unique(option[1])))
+def _n_peaks(summits: IntArray) -> int:
+    return len(np.unique(summits))
 
 
 def _leading_components(points: FloatArray) -> FloatArray | None:
@@ -77,7 +76,7 @@ def _leading_components(points: FloatArray) -> FloatArray | None:
 
     The threshold on singular values is that of Gavish and Donoho (2014).
     """
-    if min(points.shape) < LEAST_FEATURES_TO_PROJECT:
+    if min(points.shape) < MANY_FEATURES:
         return None
     left, values, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
     aspect = min(points.shape) / max(points.shape)
@@ -85,19 +84,19 @@ def _leading_components(points: FloatArray) -> FloatArray | None:
     return left[:, kept] * values[kept] if kept.any() else None
 
 
-def _at_each_scale(
+def _search_scales(
     points: FloatArray, weights: FloatArray, width: float | None
-) -> list[tuple[float, IntArray]]:
-    """Return bandwidths from the finest up, each with the summit of every point."""
+) -> tuple[float, IntArray]:
+    """Return the finest bandwidth, and the points' summits at the first scale that has the most."""
     distances, neighbours = _neighbours(points)
     own = weights if len(points) > FEW_POINTS else weights.clip(max=1)
     finest, caution = automatic_bandwidth(points, weights, own, distances), _dispersion(distances)
     if width is not None:
         finest, caution = max(finest, LEAST_KERNEL_WIDTH * width), caution * INFORMED_CAUTION
-    return [
-        (finest * scale, _summits(points, weights, finest * scale, distances, neighbours, caution))
-        for scale in SCALES
-    ]
+    caution *= _kernel_noise(points, weights, finest)
+    scales = SCALES if points.shape[1] < MANY_FEATURES else SCALES[:1]
+    views = [_summits(points, weights, finest * s, distances, neighbours, caution) for s in scales]
+    return finest, max(views, key=_n_peaks)
 
 
 def _summits(
@@ -199,6 +198,19 @@ def _merge_peaks(
             summits[low] = high
             extent[high] += extent[low]
     return np.array([summit(point) for point in range(len(summits))], dtype=np.intp)
+
+
+def _kernel_noise(points: FloatArray, weights: FloatArray, bandwidth: float) -> float:
+    """Gauge the noise of heights against that in a plane; it falls with the data's own dimension.
+
+    A count Σ K has the variance Σ K², which is the count at bandwidth / √2: in a plane, half of it.
+    """
+    probes = slice(None, None, 1 + len(points) // N_PROBES)
+    variances, counts = (
+        (kernel_counts(points, weights, h, points[probes]) - weights[probes]).clip(1e-6)
+        for h in (bandwidth / np.sqrt(2), bandwidth)
+    )
+    return min(1.0, float(np.sqrt(2 * np.median(variances / counts))))
 
 
 def _dispersion(distances: FloatArray) -> float:

@@ -90,6 +90,7 @@ TUNING = {
     "sheared": sheared,
     "3 blobs in 1-D": blobs(3, 150, 1, 5),
     "8 blobs in 5-D": blobs(8, 150, 5, 6),
+    "30 blobs in 7-D": blobs(30, 60, 7, 6),
     "5 blobs in 10-D": blobs(5, 100, 10, 7),
     "2 blobs in 50-D": blobs(2, 100, 50, 12),
     "2 close blobs in 50-D": blobs(2, 100, 50, 8),

@@ -77,6 +77,8 @@ def _check_mean_shift(model: GaussianMeanShift, n_features: int) -> None:
     _check_coordinates(fitted, (n_features, n_features))
     n_modes = _check_points(fitted.modes, "modes", n_features)
     check_indices(fitted.clusters, "clusters", (n_modes,), len(model.cluster_centers_))
+    if len(np.unique(fitted.clusters)) < len(model.cluster_centers_):
+        raise ValueError("modes must hold one for each of cluster_centers_.")
     check_weights(fitted.weights, "weights", (_check_points(fitted.points, "points", n_features),))
     check_number(fitted.weights.max(), "The largest weight", above=0, maximum=1)
     check_entries(fitted.points, abs(fitted.points) < 1e100, "points", "under 1e100 in size")
@@ -84,7 +86,8 @@ def _check_mean_shift(model: GaussianMeanShift, n_features: int) -> None:
 
 def _mean_shift_parameters(**fields: Any) -> MeanShiftParameters:
     """Build the parameters; in a file without `clusters`, every mode is one."""
-    return MeanShiftParameters(**{"clusters": np.arange(len(fields["modes"]))} | fields)
+    fields.setdefault("clusters", np.arange(len(fields["modes"])))
+    return MeanShiftParameters(**fields)
 
 
 def _check_mixture(model: GaussianMixture, n_features: int) -> None:
