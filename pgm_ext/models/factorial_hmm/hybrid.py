@@ -22,6 +22,7 @@ _LINK_POWER = 0.4  # below 1, as the classifier has seen the jump too
 _MARGINAL_POWER = 0.58
 _LEVEL_ERROR = 0.05  # of a move's height
 
+_BLOCK = 2048  # steps whose votes are held at once
 _BINS_PER_UNIT = 16  # of arsinh(jump / noise)
 _LARGEST_JUMP = 1e12  # in units of the noise
 _LEAST_PROBABILITY = 1e-12
@@ -36,18 +37,22 @@ def split_by_shape(parameters: FactorialParameters, total: FloatArray) -> FloatA
     exemplars = classifier.recall(filled)
     jumps, inputs = _bin_jumps(filled, heard, classifier.noise)
 
+    blocks = [slice(first, first + _BLOCK) for first in range(0, len(total), _BLOCK)]
     sources = np.empty((len(total), len(classifier.states)))
     for m, (readings, states) in enumerate(
         zip(classifier.readings, classifier.states, strict=True)
     ):
         start = np.maximum(parameters.start[m], _LEAST_PROBABILITY)
-        counts = _count_votes(states[exemplars], len(start)) * heard[:, None]
+        counts = np.vstack([_count_votes(states[exemplars[:, b]], len(start)) for b in blocks])
+        counts[~heard] = 0
         evidence = np.where(heard[:, None], counts + _PRIOR_VOTES * start, 1)
         if not heard[0]:
             evidence[0] = start
         marginals = smooth(evidence, _links(parameters, m, jumps, classifier.noise), inputs)
-        votes = np.sort(np.where(states < 0, np.inf, readings)[exemplars.T])
-        sources[:, m] = _median(marginals, counts, votes, parameters.means[m][:, 0])
+        values, levels = np.where(states < 0, np.inf, readings), parameters.means[m][:, 0]
+        for b in blocks:
+            votes = np.sort(values[exemplars[:, b].T])
+            sources[b, m] = _median(marginals[b], counts[b], votes, levels)
     sources = _bound(classifier, sources, total)
     usual = parameters.start[-1] @ parameters.means[-1][:, 0]
     remainder = np.where(np.isnan(total), usual, total - sources.sum(axis=1))

@@ -190,7 +190,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
             state_variances=parameters.state_variances is not None,
             seed=seed,
         )
-        vars(model)["parameters_"] = parameters  # already validated
+        object.__setattr__(model, "parameters_", parameters)  # they need no second validation
         return model
 
     def fit(
@@ -222,7 +222,8 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
             fit = fit_afresh(
                 y, estimator, self.names, self.n_states, self.state_variances, self.seed
             )
-        vars(self)["parameters_"] = replace(fit.parameters, step=step, classifier=classifier)
+        parameters = replace(fit.parameters, step=step, classifier=classifier)
+        object.__setattr__(self, "parameters_", parameters)
         self.trace_ = fit.trace
         self.converged_ = fit.convergence.converged
         return self
