@@ -3,12 +3,22 @@
 import itertools
 import warnings
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.harness import Table, duration, race, timed
-from benchmarks.topics.uai import grid, pairwise
-from pgm_ext.inference import AutoInference, BeamSearch, ExactInference, LoopyBeliefPropagation
+from benchmarks.harness import Table, data_folder, duration, race, timed
+from benchmarks.topics.uai import grid, load, pairwise, reference, total_variation
+from pgm_ext.inference import (
+    AutoInference,
+    BeamSearch,
+    ExactInference,
+    LoopyBeliefPropagation,
+    budget,
+)
+from pgm_ext.inference.tables import parts
+from pgm_ext.inference.tables.approximate import Approximation
+from pgm_ext.inference.tables.auto import AutoTables
 from pgm_ext.models import DynamicTree, GridMRF
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.tables import FactorTables
@@ -46,7 +56,6 @@ def table_cases():
     yield "checks pass: a weak 14×14 lattice", pairwise(grid(14, 14), 0.2), None, SHORT
     strong = pairwise(grid(14, 14), 2)
     yield "checks fail: a strong one", strong, None, SHORT
-    yield "little time to sample: 18×100", pairwise(grid(18, 100), 1.2), None, {"time_limit": 2}
     pairs = np.array(list(itertools.combinations(range(7), 2)))
     logs = np.where(np.eye(7), -np.inf, np.random.default_rng(0).normal(size=(len(pairs), 7, 7)))
     different = FactorTables.from_groups(Domain(range(7), np.full(7, 7)), [pairs], [logs])
@@ -137,7 +146,8 @@ def methods():
 def overhead():
     table = Table(
         "The cost of choosing and checking",
-        "Every marginal of networks too wide for exact inference, beside belief propagation alone.",
+        "Every marginal of networks too wide for exact inference, beside belief propagation alone. "
+        "Times are of a repeated call, which remembers that its evidence leaves the image wide.",
         ["Network", "Converged", "AutoInference", "LoopyBeliefPropagation"],
     )
     cases = {
@@ -165,6 +175,29 @@ def overhead():
     return table
 
 
+def join_graph():
+    table = Table(
+        "The join graph",
+        "The mean total variation on UAI 2014 instances, with exact inference switched off and the "
+        "work of two seconds.",
+        ["Instance", "With the join graph", "Without"],
+    )
+    with (
+        patch.object(budget, "DEFAULT_SECONDS", 2),
+        patch.object(AutoTables, "methods", lambda policy: [policy.by_parts]),
+        patch.object(parts, "_exact_solver", lambda tree, _: tree if tree.work < 1e4 else None),
+    ):
+        for name in ("Promedus_11", "linkage_11", "linkage_17"):
+            path = data_folder("uai") / f"{name}.uai"
+            found = [infer(AutoInference, *load(path))]
+            with patch.object(Approximation, "_join_graph", lambda *_: None):
+                found.append(infer(AutoInference, *load(path)))
+            errors = (total_variation(each.marginals, reference(path)[0]) for each in found)
+            table.add(name, *(f"{value:.4f}" for value in errors))
+    return table
+
+
 def run():
     yield methods()
+    yield join_graph()
     yield overhead()

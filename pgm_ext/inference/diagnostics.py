@@ -76,6 +76,8 @@ class Scrutiny(ABC):
         self, tolerance: float, rng: np.random.Generator, budget: Budget, sweep_work: float = 0
     ) -> float:
         """Estimate the mean error, as closely as it takes to compare it with `tolerance`."""
+        if not self.n_free:
+            return 0.0
         local = patch_error(self.patches(rng))
         if local >= max(tolerance, LARGE_ERROR):
             return local

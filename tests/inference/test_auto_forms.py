@@ -195,3 +195,9 @@ def test_log_z_agrees_with_the_samples_beside_it(monkeypatch):
     with pytest.warns(ApproximationWarning), pytest.warns(ConvergenceWarning):
         posterior = AutoInference(model).infer(clues)
     assert posterior.log_partition == pytest.approx(0, abs=1e-6)
+
+
+def test_a_grid_with_no_free_pixel_has_nothing_to_check():
+    grid = GridMRF(np.tile([0, -np.inf], (3, 3, 1)), 1.0)
+    with pytest.warns(ApproximationWarning):
+        assert AutoInference(grid, memory_limit=1).log_partition() == pytest.approx(12)
