@@ -12,7 +12,8 @@ from pgm_ext.models.factorial_hmm.unseen import new_levels, widen
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
 _MOST_NEW_LEVELS = 3
-_TRIAL_STEPS = 2000  # on which the sources compete for a new level
+# The sources compete for a new level on an excerpt, which is shorter if joint states are many.
+_FEWEST_STEPS, _MOST_STEPS, _TRIAL_WORK = 200, 2000, 10**7
 _LEAST_GAIN = 20.0  # nats, for a new level to be kept
 _TRACE = 0.01
 
@@ -44,8 +45,9 @@ def _expect_openly(
         unexplained = expected.marginals[:, wide].sum(axis=1) > 0.5
         if not n_left or not unexplained.any():
             break
-        first = _TRIAL_STEPS * np.bincount(np.flatnonzero(unexplained) // _TRIAL_STEPS).argmax()
-        steps = slice(first, first + _TRIAL_STEPS)
+        length = min(max(_TRIAL_WORK // widened.n_joint_states, _FEWEST_STEPS), _MOST_STEPS)
+        first = length * np.bincount(np.flatnonzero(unexplained) // length).argmax()
+        steps = slice(first, first + length)
         rivals = [parameters, *new_levels(parameters, total[steps], unexplained[steps])]
         networks = (CoupledChains(widen(rival), total[steps, None]) for rival in rivals)
         scores = np.array([engine(network).expect().log_partition or 0 for network in networks])
