@@ -19,7 +19,7 @@ from pgm_ext.inference.regions.graph import RegionGraph, as_tables
 from pgm_ext.inference.regions.layout import Family, Regions, flatten
 from pgm_ext.inference.regions.recipes import first_supersets
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.networks.domain import Domain, state_order
+from pgm_ext.networks.domain import Domain, factor_order
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
 
@@ -186,6 +186,6 @@ def _aligned(domain: Domain, factor: DiscreteFactor, scope: list[int]) -> FloatA
     name, values = f"the belief over {factor.variables}", to_numpy(factor.values)
     values = as_floats(values, name, tuple(domain.cardinalities[scope].tolist()))
     for axis, (variable, position) in enumerate(zip(factor.variables, scope, strict=True)):
-        order = state_order(variable, factor.state_names[variable], domain.states(position))
+        order = factor_order(factor, variable, domain.states(position))
         values = values.take(order, axis=axis)
     return as_probabilities(values.ravel(), name)

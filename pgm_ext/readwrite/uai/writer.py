@@ -9,7 +9,7 @@ from pgmpy.utils.compat_fns import to_numpy
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.types import FloatArray, Variable
 from pgm_ext.errors import ApproximationWarning
-from pgm_ext.networks.domain import state_order
+from pgm_ext.networks.domain import factor_order
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
@@ -65,7 +65,7 @@ def _values(model: object, tables: FactorTables) -> FloatArray:
             given = factor.state_names.get(variable) or range(values.shape[axis])
             known = tables.domain.states(tables.domain.index(variable))
             if tuple(given) != known:
-                values = values.take(state_order(variable, given, known), axis=axis)
+                values = values.take(factor_order(factor, variable, known), axis=axis)
         aligned.append(values)
     return np.concatenate(aligned, axis=None, dtype=float)
 
