@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard cython_kernels/*)
+KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*/*.p*)
+BUILD_INPUTS := pyproject.toml setup.py $(KERNELS)
 
 .PHONY: demo test lint variants notebooks docs sanitize benchmarks
 
@@ -16,9 +17,9 @@ lint: .venv/installed .venv/group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint cython_kernels/*.p*
+	PATH="$(CURDIR)/$(BIN):$$PATH" cython-lint $(KERNELS)
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
-		$(patsubst cython_kernels/%.pyx,pgm_ext._kernels.%,$(wildcard cython_kernels/*.pyx))
+		$(subst /,.,$(basename $(wildcard pgm_ext/_kernels/*.pyi)))
 
 variants: .venv/installed .venv/group-test
 	set -e; \

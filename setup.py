@@ -27,6 +27,12 @@ else:  # GCC or Clang. Never -ffast-math: it flushes subnormals and turns NaNs i
 # On Arm the baseline includes NEON. A universal macOS build gets the baseline alone.
 VARIANTS = {"baseline": []} | (X86_VARIANTS if PLATFORM.endswith(("x86_64", "amd64")) else {})
 
+# cython_kernels/grid/sweeps.pyx becomes the module pgm_ext._kernels.grid_sweeps.
+SOURCES = {
+    "_".join(path.with_suffix("").parts[1:]): path
+    for path in sorted(Path("cython_kernels").rglob("*.pyx"))
+}
+
 CHECKED = bool(os.environ.get("PGM_EXT_CHECKED"))
 
 # Set here because a directive in a .pyx header does not reach inline functions in a .pxd.
@@ -43,23 +49,23 @@ DIRECTIVES = {
 BUILD = Path("build", hashlib.sha1(repr((FLAGS, VARIANTS, DIRECTIVES)).encode()).hexdigest()[:8])
 
 
-def extensions(source):
-    """Translate `source` to C once, and yield an extension for each variant."""
+def extensions(name):
+    """Translate a module to C once, and yield an extension for each variant."""
     [translated] = cythonize(
-        Extension(f"pgm_ext._kernels.{source.stem}", [str(source)]),
+        Extension(f"pgm_ext._kernels.{name}", [str(SOURCES[name])]),
         build_dir=str(BUILD),
         include_path=["cython_kernels"],
         compiler_directives=DIRECTIVES,
     )
     # The module that detects the CPU has to run on every CPU.
-    variants = ["baseline"] if source.stem == "cpu" else chosen("PGM_EXT_SIMD", VARIANTS)
+    variants = ["baseline"] if name == "cpu" else chosen("PGM_EXT_SIMD", VARIANTS)
     for variant in variants:
         for folder in (BUILD / variant, Path("pgm_ext/_kernels", variant)):
             folder.mkdir(parents=True, exist_ok=True)
         # A copy of the C file gives each variant its own object file.
-        copy = shutil.copy2(translated.sources[0], BUILD / variant)
+        copy = shutil.copy2(translated.sources[0], BUILD / variant / f"{name}.c")
         yield Extension(
-            f"pgm_ext._kernels.{variant}.{source.stem}",
+            f"pgm_ext._kernels.{variant}.{name}",
             [str(copy)],
             extra_compile_args=FLAGS + VARIANTS[variant],
         )
@@ -70,12 +76,12 @@ def chosen(setting, names):
     return os.environ[setting].split(",") if os.environ.get(setting) else list(names)
 
 
-modules = chosen("PGM_EXT_KERNELS", sorted(p.stem for p in Path("cython_kernels").glob("*.pyx")))
+modules = chosen("PGM_EXT_KERNELS", SOURCES)
 build_options = {"parallel": os.cpu_count()}
 if "editable_wheel" in sys.argv or "--inplace" in sys.argv:
     build_options["build_lib"] = str(BUILD / "lib")  # kept, so that rebuilds are incremental
 
 setup(
-    ext_modules=[e for name in modules for e in extensions(Path("cython_kernels", f"{name}.pyx"))],
+    ext_modules=[e for name in modules for e in extensions(name)],
     options={"build_ext": build_options},
 )

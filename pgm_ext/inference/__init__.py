@@ -1,7 +1,7 @@
 """Engines, which answer queries on any discrete pgmpy model and on this package's networks."""
 
 # Each of these registers its form's solvers with the engines.
-from pgm_ext.inference import chains, forest, grid, regions, tables  # noqa: F401
+from pgm_ext.inference import chains, forest, grid, tables  # noqa: F401
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.beam import BeamSearch
@@ -15,14 +15,14 @@ from pgm_ext.inference.engines.variational import (
     StructuredMeanField,
 )
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.posterior import Posterior
-from pgm_ext.inference.regions.free_energy import (
+from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
+from pgm_ext.inference.tables.regions.free_energy import (
     bethe_free_energy,
     kikuchi_free_energy,
     mean_field_free_energy,
 )
-from pgm_ext.inference.regions.graph import RegionGraph
-from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
+from pgm_ext.inference.tables.regions.graph import RegionGraph
 
 __all__ = [
     "CCCP",

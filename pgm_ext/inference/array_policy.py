@@ -14,7 +14,7 @@ from pgm_ext.inference.budget import Budget, affords_sampling, most_entries
 from pgm_ext.inference.diagnostics import LARGE_ERROR, Scrutiny
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Doubt, Query, T, Task
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.inference.tables.auto import AutoTables

@@ -17,7 +17,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.auto import AutoInference
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 

@@ -20,7 +20,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.budget import SAMPLE_BYTES
 from pgm_ext.inference.engines.gibbs import Gibbs
-from pgm_ext.inference.posterior import Posterior, inner_products
+from pgm_ext.inference.results import Posterior, inner_products
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 

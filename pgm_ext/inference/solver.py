@@ -12,7 +12,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.budget import JOINT_BYTES
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import Form
 

@@ -14,7 +14,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import VariationalEngine
-from pgm_ext.inference.posterior import Posterior, modes_of
+from pgm_ext.inference.results import Posterior, modes_of
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 

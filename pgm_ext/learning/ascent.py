@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from pgm_ext._kernels import learning
+from pgm_ext._kernels import learning_steps
 from pgm_ext._utils.convergence import Convergence, warn
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import track
@@ -168,7 +168,7 @@ def climb_stochastic(
             kinds.add(result.kind)
             n_steps += 1
             rate = schedule.learning_rate * (1 - (epoch + index / len(steps)) / schedule.n_epochs)
-            learning.ascend(
+            learning_steps.ascend(
                 weights,
                 shifted if fast_weights else None,
                 squares,

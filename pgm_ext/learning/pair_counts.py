@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from pgm_ext._kernels import dependency_trees
+from pgm_ext._kernels import trees_dependency
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
@@ -125,7 +125,7 @@ class PairCounter:
     def _tally(self, codes: Codes, weights: FloatArray) -> FloatArray:
         counts = np.zeros((self.n_states, self.n_states))
         columns = np.ascontiguousarray(codes.T, np.int16)
-        dependency_trees.tally_pairs(columns, self.offsets, np.ascontiguousarray(weights), counts)
+        trees_dependency.tally_pairs(columns, self.offsets, np.ascontiguousarray(weights), counts)
         upper = counts[np.ix_(self._kept, self._kept)]
         return _bordered(upper + np.triu(upper, 1).T, upper.diagonal(), weights.sum())
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pgm_ext._utils.checks import check_count, check_shape
 from pgm_ext._utils.images import read_image
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.plot._axes import axes_or_new, literal
 from pgm_ext.plot.forests import segments_below
 

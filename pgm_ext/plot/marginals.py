@@ -7,7 +7,7 @@ from scipy.special import entr
 
 from pgm_ext._utils.checks import as_probabilities, check_choice, check_count
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.plot._axes import axes_or_new
 
 

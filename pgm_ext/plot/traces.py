@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from pgm_ext._utils.checks import as_floats, check_number
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.plot._axes import axes_or_new, literal
 
 _MOST_MARKERS = 30  # on a line, beyond which they blur into it

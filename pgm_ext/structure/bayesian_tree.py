@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pgmpy.models import DiscreteBayesianNetwork
 from scipy.sparse.csgraph import connected_components
 
-from pgm_ext._kernels import dependency_trees
+from pgm_ext._kernels import trees_dependency
 from pgm_ext._utils.checks import as_floats, check_count, check_entries, check_memory, check_number
 from pgm_ext._utils.frames import Codes, Schema, TableLike, as_row_weights, encode_table
 from pgm_ext._utils.numerics import draw_key, safe_log
@@ -130,7 +130,7 @@ class BayesianTree(StructureLearner[TreePosterior]):
         log_weights -= peak
 
         stars, degrees = _eliminate(log_weights)
-        probabilities = np.exp(log_weights + dependency_trees.log_resistances(stars, degrees))
+        probabilities = np.exp(log_weights + trees_dependency.log_resistances(stars, degrees))
         log_ratio = degrees.sum() + (len(singles) - 1) * peak - _eliminate(log_prior)[1].sum()
         self.parameters_ = TreePosterior(
             schema,
@@ -179,7 +179,7 @@ class BayesianTree(StructureLearner[TreePosterior]):
         n_samples = check_count(n_samples, "n_samples")
         check_memory(_BYTES_PER_EDGE * n_samples * len(names), f"{n_samples:,} trees")
         key = draw_key(np.random.default_rng(seed))
-        draws = dependency_trees.draw_spanning_trees(
+        draws = trees_dependency.draw_spanning_trees(
             log_weights, *_eliminate(log_weights), n_samples, key
         )
         trees = [nx.Graph() for _ in draws]
@@ -215,7 +215,7 @@ class BayesianTree(StructureLearner[TreePosterior]):
 def _eliminate(log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each node's edges and log degree on its removal. The degrees sum to log Z."""
     stars = np.array(log_weights[None], order="C")
-    return stars[0], dependency_trees.eliminate_nodes(stars)[0]
+    return stars[0], trees_dependency.eliminate_nodes(stars)[0]
 
 
 def _log_predictive(posterior: TreePosterior, counter: PairCounter, codes: Codes) -> FloatArray:
@@ -226,7 +226,7 @@ def _log_predictive(posterior: TreePosterior, counter: PairCounter, codes: Codes
     singles = np.log(own[states] / total)
     pairs = np.log(posterior.counts[states[:, :, None], states[:, None]] / total, order="C")
     pairs += posterior.log_weights - singles[:, :, None] - singles[:, None]
-    return singles.sum(axis=1) + dependency_trees.eliminate_nodes(pairs).sum(axis=1)
+    return singles.sum(axis=1) + trees_dependency.eliminate_nodes(pairs).sum(axis=1)
 
 
 def _log_prior(prior: EdgePrior, schema: Schema) -> FloatArray:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from pgm_ext._kernels import dependency_families
+from pgm_ext._kernels import trees_families
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -37,7 +37,7 @@ def score_sets(
     most_states = int(sizes.max())
     n_cells = min(most_states ** (sets.shape[1] - 1), n_rows) * most_states
     check_memory(4 * n_cells, "Counting a family", advice="Lower max_parents.")
-    scores = dependency_families.score_sets(
+    scores = trees_families.score_sets(
         np.ascontiguousarray(codes.T), sizes, distinct, sample_size, np.zeros(n_cells, np.int32)
     )
     result = np.empty(len(sets))

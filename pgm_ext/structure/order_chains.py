@@ -16,7 +16,7 @@ from typing import Self
 
 import numpy as np
 
-from pgm_ext._kernels.dependency_orders import Orders
+from pgm_ext._kernels.trees_orders import Orders
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.structure.families import Families

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError
-from pgm_ext._kernels.elimination import Eliminator, anneal_order
+from pgm_ext._kernels.tables_elimination import Eliminator, anneal_order
 from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation, budget
 from pgm_ext.inference.tables.block_sampling import sample_blocks
 from pgm_ext.inference.tables.climbing import climb_cutsets

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from pgm_ext._kernels import fields
+from pgm_ext._kernels import learning_fields
 from pgm_ext.learning.fields.design import empty_graph
 
 pytestmark = pytest.mark.kernel
@@ -27,7 +27,7 @@ def test_merging_cells_keeps_the_objective(n_rows):
             scores = sum(t.reshape(SIZES[s])[tuple(index[v] for v in s)] for s, t in factors)
             expected += shares[row] * (scores[rows[row, variable]] - logsumexp(scores))
 
-    cells, merged = fields.distinct_cells(graph, rows, shares)
-    found = fields.pseudo_likelihood(graph, logs, rows, cells, merged, np.zeros(len(logs)))
+    cells, merged = learning_fields.distinct_cells(graph, rows, shares)
+    found = learning_fields.pseudo_likelihood(graph, logs, rows, cells, merged, np.zeros(len(logs)))
     assert found == pytest.approx(expected, rel=1e-10)
     assert len(cells) <= 6 + 48 + 24 + 24 + 2

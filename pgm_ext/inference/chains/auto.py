@@ -29,7 +29,7 @@ from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import StructuredMeanField
 from pgm_ext.inference.policy import Answer, Declined, Doubt, Method, Query, T, Task, exactly
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.sweeps import SweepSolver
 from pgm_ext.networks.chains import CoupledChains

@@ -17,7 +17,7 @@ from pgm_ext.inference.chains.passes import (
 )
 from pgm_ext.inference.chains.window import Window
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence

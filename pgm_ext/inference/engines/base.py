@@ -14,7 +14,7 @@ from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import IntArray, Seed, State, Variable
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form

@@ -27,7 +27,7 @@ from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.forest.propagation import PropagationRun
 from pgm_ext.inference.forest.scrutiny import ForestScrutiny
 from pgm_ext.inference.policy import Answer, Declined, Method, Query, T, Task
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.ordering import eliminates_within
 from pgm_ext.networks.evidence import Evidence

@@ -10,7 +10,7 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.forest.feasible import repaired
 from pgm_ext.inference.forest.fixed import climb
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.sweeps import Run, SweepSolver, VariationalEngineT
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest

@@ -10,7 +10,7 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.budget import TABLE_BYTES
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.inference.tables.exact import ExactTables
 from pgm_ext.networks.evidence import Evidence

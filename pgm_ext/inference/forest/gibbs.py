@@ -9,7 +9,7 @@ from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.forest import fixed
 from pgm_ext.inference.forest.feasible import possible_state
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest

@@ -30,7 +30,7 @@ from pgm_ext.inference.forest.gaussians import Positions, Scatter
 from pgm_ext.inference.forest.messages import Propagation, Ring, Saved, fastest_sum
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.forest.variational import MeanFieldRun, StructuredRun
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.inference.sweeps import FactorisedSolver, Run
 from pgm_ext.networks.evidence import Evidence

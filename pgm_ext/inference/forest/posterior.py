@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestState, root_labels
 

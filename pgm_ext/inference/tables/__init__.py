@@ -6,6 +6,7 @@ from pgm_ext.inference.tables import (  # noqa: F401
     gibbs,
     mean_field,
     propagation,
+    regions,
     reweighted,
     structured,
 )

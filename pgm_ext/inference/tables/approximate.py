@@ -14,13 +14,13 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.diagnostics import LARGE_ERROR
-from pgm_ext.inference.regions.recipes import choose_regions
-from pgm_ext.inference.regions.runs import RegionMessages
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.block_sampling import sample_blocks
 from pgm_ext.inference.tables.climbing import climb_cutsets
 from pgm_ext.inference.tables.propagation import Messages, max_product
 from pgm_ext.inference.tables.reduction import Reduction
+from pgm_ext.inference.tables.regions.recipes import choose_regions
+from pgm_ext.inference.tables.regions.runs import RegionMessages
 from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error
 from pgm_ext.inference.tables.scrutiny import TableScrutiny
 from pgm_ext.inference.tables.tempering import sweep_work, temper

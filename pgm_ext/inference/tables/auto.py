@@ -13,7 +13,7 @@ from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Doubt, Method, Query, T, exactly
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.approximate import Algorithm
 from pgm_ext.inference.tables.exact import ExactTables, pick_beliefs, read_query, with_query

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pgm_ext._kernels.elimination import Eliminator
+from pgm_ext._kernels.tables_elimination import Eliminator
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.budget import Budget, replanning_work

@@ -10,7 +10,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_ext._kernels.junction_tree import Passes
+from pgm_ext._kernels.tables_junction_tree import Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError

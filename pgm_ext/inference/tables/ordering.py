@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_ext._kernels.elimination import Eliminator, anneal_order, cut_segments
+from pgm_ext._kernels.tables_elimination import Eliminator, anneal_order, cut_segments
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.networks.graph import FactorGraph

@@ -6,8 +6,8 @@ import numpy as np
 
 from pgm_ext._kernels import tables_blocks, tables_sweeps
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext.inference.acceleration import Extrapolation
 from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
-from pgm_ext.inference.extrapolation import Extrapolation
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.propagation import Messages, max_product

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pgm_ext._kernels.tempering import N_RUNGS, Replicas
+from pgm_ext._kernels.tables_tempering import N_RUNGS, Replicas
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.budget import Budget

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from pgm_ext._kernels import fields
+from pgm_ext._kernels import learning_fields
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.learning.jumps import Proposal, States
@@ -32,18 +32,20 @@ class FieldPath:
     def advance(self, states: States, before: float, beta: float, key: int) -> FloatArray:
         """Reweigh the states, and sweep them."""
         logs = self.logs if beta == 1 else beta * self.softened
-        gain = fields.log_weights(self.graph, logs - before * self.softened, states)
-        fields.sweep(self.graph, logs, states, None, 1, key)
+        gain = learning_fields.log_weights(self.graph, logs - before * self.softened, states)
+        learning_fields.sweep(self.graph, logs, states, None, 1, key)
         return gain
 
     def sweep(self, states: States, n_sweeps: int, key: int) -> None:
         """Redraw each variable in turn."""
-        fields.sweep(self.graph, self.logs, states, None, n_sweeps, key)
+        learning_fields.sweep(self.graph, self.logs, states, None, n_sweeps, key)
 
     def proposal(self, anchors: States, rng: np.random.Generator) -> Proposal:
         """Return the mixture of the variables' conditionals at each anchor."""
         check_memory(24 * len(anchors) * self.graph.n_states, "Jumps on this network")
-        return _FieldProposal(self, fields.log_conditionals(self.graph, self.softened, anchors))
+        return _FieldProposal(
+            self, learning_fields.log_conditionals(self.graph, self.softened, anchors)
+        )
 
 
 class _FieldProposal(Proposal):
@@ -53,7 +55,7 @@ class _FieldProposal(Proposal):
 
     def draw_from(self, components: IntArray, rng: np.random.Generator) -> States:
         uniforms = rng.random((len(components), self.path.graph.n_variables))
-        return fields.draw_products(self.path.graph, self.chances, components, uniforms)
+        return learning_fields.draw_products(self.path.graph, self.chances, components, uniforms)
 
     def log_components(self, states: States) -> FloatArray:
         places = (states + self.path.graph.state_offsets[:-1]).ravel()
@@ -62,4 +64,4 @@ class _FieldProposal(Proposal):
         return sparse.csr_array((np.ones(len(places)), places, starts), shape) @ self.by_state
 
     def log_weights(self, states: States) -> FloatArray:
-        return fields.log_weights(self.path.graph, self.path.logs, states)
+        return learning_fields.log_weights(self.path.graph, self.path.logs, states)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pgm_ext._kernels import fields
+from pgm_ext._kernels import learning_fields
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import ExactInference
@@ -76,7 +76,7 @@ class Stack:
     @classmethod
     def of(cls, graph: FactorGraph, codes: IntArray, items: IntArray, share: float) -> Self:
         """Stack the (row, focus) `items`, as `Stacker` describes them."""
-        variables, owners, scopes, scope_offsets, places, table_offsets = fields.Stacker(
+        variables, owners, scopes, scope_offsets, places, table_offsets = learning_fields.Stacker(
             graph
         ).stack(codes, items)
         stacked = FactorGraph(
@@ -115,7 +115,7 @@ def split_items(
     if not len(items):
         return []
     items = items[np.argsort(shares[items[:, 0]], kind="stable")]
-    sizes, weights = fields.Stacker(graph).measure(codes, items), shares[items[:, 0]]
+    sizes, weights = learning_fields.Stacker(graph).measure(codes, items), shares[items[:, 0]]
     if held:
         advice = "ContrastiveDivergence needs no such tables."
         check_memory(_BYTES_PER_ENTRY * sizes.sum(), "Summing out the missing cells", advice=advice)

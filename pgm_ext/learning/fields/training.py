@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm_ext._kernels import fields
+from pgm_ext._kernels import learning_fields
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.annealing import LogPartition, annealed_log_partition, rough_log_partition
@@ -43,13 +43,13 @@ class Rows:
     def counts(self) -> FloatArray:
         """How often each table entry is wholly observed."""
         counts = np.zeros(len(self.graph.log_values))
-        fields.count(self.graph, self.codes, self.shares, counts)
+        learning_fields.count(self.graph, self.codes, self.shares, counts)
         return counts
 
     @cached_property
     def cells(self) -> tuple[IntArray, FloatArray]:
         """The distinct cells that are observed with all their neighbours, and their shares."""
-        cells, shares = fields.distinct_cells(self.graph, self.codes, self.shares)
+        cells, shares = learning_fields.distinct_cells(self.graph, self.codes, self.shares)
         order = np.argsort(cells[:, 0], kind="stable")  # so that each row is fetched once
         return cells[order], shares[order]
 
@@ -64,7 +64,9 @@ class Rows:
 
         Beside each stack is the mask, 0 or -inf, that holds those observed cells to their states.
         """
-        stacks = self._stacks(np.argwhere(fields.exposed_cells(self.graph, self.codes)).copy())
+        stacks = self._stacks(
+            np.argwhere(learning_fields.exposed_cells(self.graph, self.codes)).copy()
+        )
         return [(stack, _clamping(stack, self.codes)) for stack in stacks]
 
     def _stacks(self, items: IntArray) -> list[Stack]:
@@ -99,7 +101,7 @@ def split_rows(rows: Rows) -> list[Rows]:
 
 def are_summable(batches: Sequence[Rows], most_work: float) -> bool:
     """Say whether exact sums over the missing cells take at most so many clique entries."""
-    stacker = fields.Stacker(batches[0].graph)
+    stacker = learning_fields.Stacker(batches[0].graph)
     sizes = (stacker.measure(rows.codes, incomplete_rows(rows.codes)).sum() for rows in batches)
     if sum(sizes) > _MOST_STACKED_ENTRIES:
         return False
@@ -186,7 +188,9 @@ class FieldTask(GradientTask[Rows]):
         """Condition each observed cell on the other observed cells, summing out the missing."""
         logs = self.design.log_values(weights)
         gradient = np.zeros(len(logs))
-        objective = fields.pseudo_likelihood(self.graph, logs, batch.codes, *batch.cells, gradient)
+        objective = learning_fields.pseudo_likelihood(
+            self.graph, logs, batch.codes, *batch.cells, gradient
+        )
         for stack, mask in batch.exposed:
             values = logs[stack.places]
             held, free = (stack.network.expect(v, None) for v in (values + mask, values))
@@ -230,10 +234,12 @@ class FieldTask(GradientTask[Rows]):
         assert isinstance(batch, Minibatch)
         logs, rows = self.design.log_values(weights), batch.drawn[batch.chosen]
         if batch.codes.min() < 0:
-            fields.sweep(self.graph, logs, rows, batch.codes, run.n_sweeps + 1, run.key + 2**63)
+            learning_fields.sweep(
+                self.graph, logs, rows, batch.codes, run.n_sweeps + 1, run.key + 2**63
+            )
             batch.drawn[batch.chosen] = rows
         gradient = np.zeros(len(logs))
-        fields.count(self.graph, rows, batch.shares, gradient)
+        learning_fields.count(self.graph, rows, batch.shares, gradient)
         chains = rows if run.chains is None else run.chains
         imbalance = 0.0
         if run.jump:
@@ -241,9 +247,9 @@ class FieldTask(GradientTask[Rows]):
             proposal = FieldPath(self.graph, logs).proposal(rows[:MOST_ANCHORS], rng)
             imbalance = proposal.jump(chains, rng)
         logs = logs if run.weights is weights else self.design.log_values(run.weights)
-        fields.sweep(self.graph, logs, chains, None, run.n_sweeps, run.key)
+        learning_fields.sweep(self.graph, logs, chains, None, run.n_sweeps, run.key)
         shares = np.full(len(chains), -self.size(batch) / len(chains))
-        fields.count(self.graph, chains, shares, gradient)
+        learning_fields.count(self.graph, chains, shares, gradient)
         return Gradient(self.design.pull_back(gradient), 0.0, "estimate", chains, imbalance)
 
     def monitor(self, weights: Weights, batches: Sequence[Rows]) -> float:
@@ -251,8 +257,10 @@ class FieldTask(GradientTask[Rows]):
         assert self._pool is not None
         logs, (chosen, shares) = self.design.log_values(weights), _monitored(self._pool)
         rows = self._pool.drawn[chosen]
-        cells = fields.distinct_cells(self.graph, rows, shares)
-        return fields.pseudo_likelihood(self.graph, logs, rows, *cells, np.zeros(len(logs)))
+        cells = learning_fields.distinct_cells(self.graph, rows, shares)
+        return learning_fields.pseudo_likelihood(
+            self.graph, logs, rows, *cells, np.zeros(len(logs))
+        )
 
     def likelihood(
         self, weights: Weights, batches: Sequence[Rows], rng: np.random.Generator, careful: bool

@@ -13,7 +13,7 @@ from pgm_ext._utils.checks import check_count, check_memory, check_number, read_
 from pgm_ext._utils.images import read_image
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.inference.engines.variational import StructuredMeanField
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.learning.estimator import GradientEstimator, check_estimator
 from pgm_ext.learning.marginal_loss import MarginalLoss
 from pgm_ext.models.deformable_crf import inputs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._kernels import crf_edges
+from pgm_ext._kernels import forest_crf
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.models.deformable_crf.pyramid import COLOUR, Level
 from pgm_ext.networks.forest_layers import Candidates
@@ -88,7 +88,7 @@ def _steps(keys: IntArray, strides: list[int]) -> IntArray:
 
 def _splat(cells: Candidates, ones: FloatArray, values: FloatArray, n_cells: int) -> FloatArray:
     sums = np.zeros((len(values), n_cells))
-    crf_edges.contract(cells[None], ones, None, values, to_above=sums)
+    forest_crf.contract(cells[None], ones, None, values, to_above=sums)
     return sums
 
 
@@ -96,6 +96,6 @@ def _shares(neighbours: Candidates, sums: FloatArray) -> FloatArray:
     """Blur the (K, m) sums, and normalise each cell's."""
     rows = np.zeros((sums.shape[1] + 1, len(sums)))
     rows[:-1] = sums.T
-    shares = crf_edges.blur(np.ascontiguousarray(neighbours), rows)[:-1].T.copy()
+    shares = forest_crf.blur(np.ascontiguousarray(neighbours), rows)[:-1].T.copy()
     shares *= 1 / shares.sum(axis=0)
     return shares

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._kernels import crf_edges, forest_sweeps
+from pgm_ext._kernels import forest_crf, forest_sweeps
 from pgm_ext._utils.checks import read_only
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.forest_layers import Candidates, nearest_candidates
@@ -31,11 +31,11 @@ class Layout(NamedTuple):
     def contract(
         self, shares: FloatArray, above: FloatArray | None, below: FloatArray | None, **to: Any
     ) -> None:
-        """Run `crf_edges.contract` over all four candidates, or the first if `shares` has one."""
+        """Run `forest_crf.contract` over all four candidates, or the first if `shares` has one."""
         if len(shares) == 1:
-            crf_edges.contract(self.candidates[:1], shares, above, below, **to)
+            forest_crf.contract(self.candidates[:1], shares, above, below, **to)
         else:
-            crf_edges.contract_grid(self.shape, shares, above, below, **to)
+            forest_crf.contract_grid(self.shape, shares, above, below, **to)
 
 
 class Level(NamedTuple):
@@ -106,7 +106,7 @@ def _pool(level: Level, *, softly: bool) -> Level:
     if not softly:
         return squares
     logs = level.layout.barriers.copy()
-    crf_edges.add_affinities(
+    forest_crf.add_affinities(
         level.layout.candidates, squares.as_parents(), level.nodes, _POOLING, logs
     )
     shares = forest_sweeps.softmax(logs)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._kernels import crf_edges
+from pgm_ext._kernels import forest_crf
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.models.deformable_crf.coefficients import Coefficients
 from pgm_ext.models.deformable_crf.context import Context
@@ -66,7 +66,7 @@ class Scene:
         for height, parents in enumerate(self.parents):
             level, shares = self.levels[height], np.ascontiguousarray(choices[height])
             row = result.affinities[height]
-            row[:6] = crf_edges.sum_features(level.layout.candidates, parents, level.nodes, shares)
+            row[:6] = forest_crf.sum_features(level.layout.candidates, parents, level.nodes, shares)
             row[6] = np.vdot(shares[:-1], self.distances[height]) if height else 0.0
             row[7] = shares[-1].sum()
 
@@ -75,7 +75,7 @@ class Scene:
         result.calibration[:] = np.column_stack([leaves @ self.logs.T, leaves.sum(axis=1)])
         result.trust[:] = np.trace(result.calibration)
         by_cell = np.zeros(votes.shape[1:])
-        crf_edges.contract(cells, self.levels[0].layout.ones, None, leaves, to_above=by_cell)
+        forest_crf.contract(cells, self.levels[0].layout.ones, None, leaves, to_above=by_cell)
         result.class_votes[:] = np.einsum("vkm,km->vk", votes, by_cell)
         result.votes[:] = result.class_votes.sum(axis=1)
         return result
@@ -88,7 +88,7 @@ class Scene:
         logs[:-1], logs[-1] = layout.barriers, weights[7]
         if height:
             logs[:-1] += weights[6] * self.distances[height]
-        crf_edges.add_affinities(layout.candidates, self.parents[height], nodes, weights, logs)
+        forest_crf.add_affinities(layout.candidates, self.parents[height], nodes, weights, logs)
         return logs
 
     def _log_evidence(self, height: int, coefficients: Coefficients) -> FloatArray:
@@ -101,7 +101,7 @@ class Scene:
         weights = coefficients.class_votes + coefficients.votes[:, None]
         by_cell = np.einsum("vk,vkm->km", weights, votes, order="C")
         by_cell += coefficients.calibration[:, -1:]
-        crf_edges.contract(cells, self.levels[0].layout.ones, by_cell, None, to_below=evidence)
+        forest_crf.contract(cells, self.levels[0].layout.ones, by_cell, None, to_below=evidence)
         return evidence
 
 
@@ -115,5 +115,5 @@ def _log_tables(coefficients: Coefficients) -> FloatArray:
 def _distances(level: Level, roots: FloatArray, roots_above: FloatArray) -> FloatArray:
     """Return the squared Hellinger distance along each edge, from the probabilities' roots."""
     overlaps = np.zeros(level.layout.candidates.shape)
-    crf_edges.contract_grid(level.layout.shape, None, roots_above, roots, to_weights=overlaps)
+    forest_crf.contract_grid(level.layout.shape, None, roots_above, roots, to_weights=overlaps)
     return 1 - overlaps

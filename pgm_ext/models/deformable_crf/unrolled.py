@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_ext._kernels import crf_edges, forest_sweeps
+from pgm_ext._kernels import forest_crf, forest_sweeps
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics
 
@@ -85,7 +85,7 @@ class Unrolled:
         for depth in range(len(self.layers) - 1, 0, -1):
             above = self.layers[depth - 1].log_evidence.copy()
             shape = self.layers[depth].shape
-            crf_edges.contract_grid(shape, choices[depth], None, lifts[-1].logs, to_above=above)
+            forest_crf.contract_grid(shape, choices[depth], None, lifts[-1].logs, to_above=above)
             lifts.append(_lift(self._tables[depth - 1], above))
         return _Ascent(choices, lifts[::-1])
 
@@ -99,8 +99,8 @@ class Unrolled:
                 beliefs, ratios = map(self._writable, lift)
                 ratios[:-1], ratios[-1] = 0, chosen[-1]
                 if above is not None:
-                    crf_edges.contract_grid(layer.shape, chosen, above, None, to_below=ratios)
-                crf_edges.lower(table, beliefs, ratios)
+                    forest_crf.contract_grid(layer.shape, chosen, above, None, to_below=ratios)
+                forest_crf.lower(table, beliefs, ratios)
                 descent.beliefs.append(beliefs)
                 descent.ratios.append(ratios)
         return descent
@@ -109,13 +109,13 @@ class Unrolled:
 def _choose(layer: ForestLayer, lift: _Lift, above: FloatArray) -> FloatArray:
     logits = layer.log_prior.copy()
     logits[-1] += lift.logs[-1]
-    crf_edges.contract_grid(layer.shape, None, above, lift.logs, to_weights=logits)
+    forest_crf.contract_grid(layer.shape, None, above, lift.logs, to_weights=logits)
     return forest_sweeps.softmax(logits)
 
 
 def _lift(table: FloatArray, support: FloatArray) -> _Lift:
     """Take over `support`, which comes as logs."""
-    return _Lift(support, crf_edges.lift(table, support))
+    return _Lift(support, forest_crf.lift(table, support))
 
 
 class _Reversal:
@@ -162,12 +162,12 @@ class _Reversal:
             by_above = np.zeros(above.shape)
             if depth < len(descent.beliefs):
                 by_parents = self._undo_lower(depth, ascent, descent, slopes, by_beliefs)
-                crf_edges.contract_grid(shape, shares, above, by_parents, by_shares, by_above)
+                forest_crf.contract_grid(shape, shares, above, by_parents, by_shares, by_above)
                 by_shares[-1] += by_parents[-1]
             if by_chosen is not None:
                 by_logits, by_lifted = _undo_softmax(shares, by_shares), slopes.lifted[depth]
                 lifted = ascent.lifts[depth].logs
-                crf_edges.contract_grid(shape, by_logits, above, lifted, None, by_above, by_lifted)
+                forest_crf.contract_grid(shape, by_logits, above, lifted, None, by_above, by_lifted)
                 by_lifted[-1] += by_logits[-1]
                 self.by_priors[depth] += by_logits
             by_beliefs = by_above
@@ -196,7 +196,7 @@ class _Reversal:
             self._undo_lift(depth - 1, ascent, slopes)
             by_above = slopes.support[depth - 1]
             self.by_evidence[depth - 1] += by_above
-            crf_edges.contract_grid(
+            forest_crf.contract_grid(
                 layer.shape,
                 ascent.choices[depth],
                 by_above,

@@ -21,6 +21,7 @@ from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.forest.auto import plan_forest
 from pgm_ext.inference.forest.fixed import draw_prior
+from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import (
     EngineFactory,
     ExpectationMaximization,
@@ -36,7 +37,7 @@ from pgm_ext.models.dynamic_tree.parameters import (
     check_parameters,
     regular_parameters,
 )
-from pgm_ext.models.dynamic_tree.training import Score, Training
+from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, repeat_layers

@@ -20,6 +20,7 @@ from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import StructuredMeanField
 from pgm_ext.inference.forest.fixed import draw_prior
 from pgm_ext.inference.forest.positions import OBSTACLE
+from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import (
     EngineFactory,
     ExpectationMaximization,
@@ -39,7 +40,7 @@ from pgm_ext.models.dynamic_tree.geometry import (
 from pgm_ext.models.dynamic_tree.leaves import find_labels, read_leaves
 from pgm_ext.models.dynamic_tree.model import DynamicTree, Sample
 from pgm_ext.models.dynamic_tree.position_training import Batch, PositionTraining, pair_batches
-from pgm_ext.models.dynamic_tree.training import Score, Training
+from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.forest_layers import ForestState, repeat_layers
 from pgm_ext.networks.forest_positions import PositionedForest
 

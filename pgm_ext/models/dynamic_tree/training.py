@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._utils.types import FloatArray, IntArray, Kind, Seed
+from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.feasible import has_zeros
@@ -184,21 +184,3 @@ def _normalised(counts: FloatArray, old: FloatArray) -> FloatArray:
     shares = np.divide(counts, totals, old.copy(), where=totals > 0)
     shares = np.maximum(shares, np.minimum(old, _FLOOR))
     return shares / shares.sum(axis=-1, keepdims=True)
-
-
-class Score(float):
-    """A mean log-likelihood in nats, whose `kind` is "exact", "lower_bound" or "estimate"."""
-
-    kind: Kind | None
-
-    def __new__(cls, value: float, kind: Kind | None = None) -> Self:
-        """Label `value`."""
-        score = super().__new__(cls, value)
-        score.kind = kind
-        return score
-
-    def __repr__(self) -> str:
-        return f"Score({float(self)!r}, kind={self.kind!r})"
-
-    def __str__(self) -> str:
-        return str(float(self))

@@ -14,7 +14,7 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.delegate import DelegatingSolver, Plan
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.posterior import Posterior
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Solver
 from pgm_ext.learning.trees import NO_PARENT
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters, as_rows, normalize

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._kernels import dependency_trees
+from pgm_ext._kernels import trees_dependency
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import draw_key, offsets_of, safe_log
@@ -34,9 +34,9 @@ class MixtureParameters:
     orders: IntArray
     tables: FloatArray
 
-    def kernel(self, log_evidence: FloatArray | None = None) -> dependency_trees.Trees:
+    def kernel(self, log_evidence: FloatArray | None = None) -> trees_dependency.Trees:
         """Return the trees in compiled form, with a log weight on each state of an empty cell."""
-        return dependency_trees.Trees(
+        return trees_dependency.Trees(
             offsets_of(self.schema.cardinalities),
             self.parents,
             self.orders,
@@ -69,7 +69,7 @@ class MixtureParameters:
     def draw(self, n_rows: int, rng: np.random.Generator) -> Codes:
         """Return random rows."""
         components = rng.choice(len(self.weights), n_rows, p=self.weights)
-        return dependency_trees.draw_rows(
+        return trees_dependency.draw_rows(
             offsets_of(self.schema.cardinalities),
             self.parents,
             self.orders,

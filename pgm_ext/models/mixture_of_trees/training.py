@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import xlogy
 
-from pgm_ext._kernels import dependency_trees
+from pgm_ext._kernels import trees_dependency
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import MISSING, Codes, Schema
 from pgm_ext._utils.types import FloatArray
@@ -178,7 +178,7 @@ class MixtureTask:
 
     def _add_moments(
         self,
-        trees: dependency_trees.Trees,
+        trees: trees_dependency.Trees,
         codes: Codes,
         shares: FloatArray,
         weights: FloatArray,

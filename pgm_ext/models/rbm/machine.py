@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from pgm_ext._kernels import learning
+from pgm_ext._kernels import learning_steps
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -63,13 +63,13 @@ class Machine:
     def hidden_chances(self, visible: Reals) -> Reals:
         """Return P(h_j = 1 | v) for each row."""
         chances = visible @ self.weights
-        learning.to_chances(chances, self.hidden_bias)
+        learning_steps.to_chances(chances, self.hidden_bias)
         return chances
 
     def draw_hidden(self, visible: Reals, key: int) -> Reals:
         """Return a draw from P(h | v) for each row."""
         states = visible @ self.weights
-        learning.to_states(states, self.hidden_bias, key)
+        learning_steps.to_states(states, self.hidden_bias, key)
         return states
 
     def log_weights(self, visible: Reals) -> FloatArray:
@@ -78,7 +78,7 @@ class Machine:
         step = max(_BLOCK_INPUTS // len(self.hidden_bias), 1)
         for first in range(0, len(visible), step):
             inputs = visible[first : first + step] @ self.weights
-            logs[first : first + step] += learning.softplus_sums(inputs, self.hidden_bias)
+            logs[first : first + step] += learning_steps.softplus_sums(inputs, self.hidden_bias)
         return logs
 
     def mean_field(self, rows: Reals) -> Reals:
@@ -144,7 +144,9 @@ class Enumeration:
         inputs = low @ weights[:n_low]
         logs = np.add.outer(high @ bias[n_low:], low @ bias[:n_low])
         for block, bits in zip(logs, track(high, "States"), strict=True):
-            block += learning.softplus_sums(inputs, machine.hidden_bias + bits @ weights[n_low:])
+            block += learning_steps.softplus_sums(
+                inputs, machine.hidden_bias + bits @ weights[n_low:]
+            )
         peak = logs.max()
         logs -= peak
         masses = np.exp(logs, out=logs).ravel()
@@ -202,14 +204,14 @@ class MachinePath:
         """Reweigh the visible states, and redraw both layers."""
         machine, shift = self.machine, self.machine.visible_bias - self.base
         hidden = states @ machine.weights
-        gain = learning.softplus_sums(hidden, machine.hidden_bias, beta)
-        gain -= learning.softplus_sums(hidden, machine.hidden_bias, before)
+        gain = learning_steps.softplus_sums(hidden, machine.hidden_bias, beta)
+        gain -= learning_steps.softplus_sums(hidden, machine.hidden_bias, before)
         gain += (beta - before) * (states @ shift)
         hidden *= beta
-        learning.to_states(hidden, beta * machine.hidden_bias, key)
+        learning_steps.to_states(hidden, beta * machine.hidden_bias, key)
         hidden *= beta
         np.matmul(hidden, machine.weights.T, out=states)
-        learning.to_states(states, self.base + beta * shift, key + 2**63)
+        learning_steps.to_states(states, self.base + beta * shift, key + 2**63)
         return gain
 
     def scatter(self, n_chains: int, rng: np.random.Generator) -> Reals:
@@ -239,12 +241,12 @@ class MachineProposal(Proposal):
     def __init__(self, machine: Machine, hidden: Reals) -> None:
         self.machine, self.n_components = machine, len(hidden)
         self.inputs = hidden @ machine.weights.T
-        self.log_normalisers = learning.softplus_sums(self.inputs, machine.visible_bias)
+        self.log_normalisers = learning_steps.softplus_sums(self.inputs, machine.visible_bias)
 
     def draw_from(self, components: IntArray, rng: np.random.Generator) -> Reals:
         """Draw the visible units."""
         states = self.inputs[components]
-        learning.to_states(states, self.machine.visible_bias, draw_key(rng))
+        learning_steps.to_states(states, self.machine.visible_bias, draw_key(rng))
         return states
 
     def log_components(self, states: Reals) -> FloatArray:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import entr, expit, logit
 
-from pgm_ext._kernels import learning
+from pgm_ext._kernels import learning_steps
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.annealing import LogPartition, annealed_log_partition, rough_log_partition
@@ -139,7 +139,7 @@ class MachineTask(GradientTask[Rows]):
         gradient, imbalance = np.empty(len(weights), dtype), 0.0
         if run.jump:
             imbalance, resume = self._jump(weights, batch, chains, resume, run.key), True
-        learning.contrast(
+        learning_steps.contrast(
             weights,
             run.weights,
             self.centres,
@@ -283,9 +283,9 @@ def _log_conditionals(machine: Machine, batch: Rows, shift: int) -> FloatArray:
     flips = 1 - 2 * rows[order, units]
     inputs = rows @ machine.weights
     gain = flips * machine.visible_bias[units]
-    gain = gain - learning.softplus_sums(inputs, machine.hidden_bias)
+    gain = gain - learning_steps.softplus_sums(inputs, machine.hidden_bias)
     inputs += flips[:, None] * machine.weights[units]
-    gain += learning.softplus_sums(inputs, machine.hidden_bias)
+    gain += learning_steps.softplus_sums(inputs, machine.hidden_bias)
     logs = -np.logaddexp(0, gain)
     return logs if batch.gaps is None else logs * ~batch.gaps[batch.chosen, units]
 
@@ -307,11 +307,13 @@ def _flip_each(machine: Machine, rows: FloatArray) -> tuple[float, Moments]:
     flips, inputs, bias = 1 - 2 * rows, rows @ machine.weights, machine.hidden_bias
     flipped = flips[:, :, None] * machine.weights + inputs[:, None]
     flat = flipped.reshape(-1, len(bias))
-    gains = learning.softplus_sums(flat, bias).reshape(rows.shape) + flips * machine.visible_bias
-    gains -= learning.softplus_sums(inputs, bias)[:, None]
+    gains = (
+        learning_steps.softplus_sums(flat, bias).reshape(rows.shape) + flips * machine.visible_bias
+    )
+    gains -= learning_steps.softplus_sums(inputs, bias)[:, None]
     slopes = -expit(gains)
-    learning.to_chances(flat, bias)
-    learning.to_chances(inputs, bias)
+    learning_steps.to_chances(flat, bias)
+    learning_steps.to_chances(inputs, bias)
     hidden = np.einsum("nv,nvh->nh", slopes, flipped) - slopes.sum(axis=1)[:, None] * inputs
     pairs = rows.T @ hidden + np.einsum("nv,nvh->vh", slopes * flips, flipped)
     moments = Moments(pairs, (slopes * flips).sum(axis=0), hidden.sum(axis=0))

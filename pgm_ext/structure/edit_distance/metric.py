@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from pgm_ext._kernels import edit_distance
+from pgm_ext._kernels import trees_edit_distance
 from pgm_ext._utils.checks import check_choice, check_memory, check_number
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.parallel import parallel_map
@@ -72,7 +72,7 @@ class _Job:
 
     def run(self, source: _Packed, partners: _Packed | None = None) -> FloatArray:
         options = self.tables, self.ordered, self.bound, PATIENCE, _check_size
-        return edit_distance.distances(source, self.targets, self.starts, *options, partners)
+        return trees_edit_distance.distances(source, self.targets, self.starts, *options, partners)
 
 
 def _check_size(n_bytes: int, n: int, m: int) -> None:

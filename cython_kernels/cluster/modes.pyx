@@ -1,0 +1,486 @@
+# cython: auto_pickle=False
+"""Gaussian mean shift, in coordinates where the kernel is a standard normal."""
+
+import numpy as np
+
+from libc.math cimport INFINITY, floor, log, pow, sqrt
+from libc.stdint cimport int64_t, uint64_t
+
+from cluster.density_blocks cimport (
+    BLOCK, add_pulls, advance, bound_boxes, cholesky, leap, solve, squared_distances
+)
+from cluster.density_grid cimport Grid, read_shift, spread
+from common.interrupt cimport check_interrupt
+from common.vecmath cimport dot, fill, total, vexp
+
+cdef enum:
+    MAX_RADIUS = 4  # of a trap
+    CORNERS = 8  # the cells that a trap can touch, since at most three axes are hashed
+    MAX_CELL_DIMS = 5
+    N_GLANCES = 3  # at the sketch, from the first points of a path
+    LEAST_SKETCH_MASS = 8  # in sampled points
+    MAX_NEWTON_STEPS = 40
+    SINGLE_RANGE = 64  # from the origin, within which single precision is enough
+    WORK_BETWEEN_CHECKS = 200000
+
+cdef enum:  # a cell's state, where it is not a mode's index; it counts visits down from UNSEEN
+    MIXED = -1
+    UNSEEN = -2
+
+cdef double CREEPING = 1e-2  # the length of a step that may start a leap
+
+BLOCK_SIZE = BLOCK
+
+
+cdef inline uint64_t cell_key(const double* point, Py_ssize_t n_dims, double side) noexcept nogil:
+    """Hash the cube that holds `point`."""
+    cdef uint64_t key = 1
+    cdef Py_ssize_t axis
+    for axis in range(n_dims):
+        key += <uint64_t><int64_t>floor(min(max(point[axis] / side, -1e18), 1e18))
+        key *= 0x9E3779B97F4A7C15ULL
+        key ^= key >> 32
+    return key
+
+
+cdef class Density:
+    """A weighted kernel density, with the scratch space of one thread.
+
+    `leaves` is (n_leaves, n_dims + 1, BLOCK): coordinates, then log weights. `leaf_boxes` and
+    `branch_boxes` are (n_blocks, 2 * n_dims + 1, BLOCK): lower corners, upper corners, then log
+    total weights. Padding has a log weight of -inf. Boxes that hold less than `tol**2` of the
+    density at a point are left out there.
+    """
+
+    cdef const double[:, :, ::1] leaves, leaf_boxes, branch_boxes
+    cdef const float[:, :, ::1] single_leaves
+    cdef float[:, ::1] single_sums
+    cdef float[::1] single_point
+    cdef double[:, ::1] sums, matrix
+    cdef double[::1] shift
+    cdef Py_ssize_t[::1] near
+    cdef Py_ssize_t n_dims, work
+    cdef double tol, cutoff, least_grid_mass
+    cdef double log_density  # at the last point, which is a fair guess for the next
+    cdef Grid grid
+    cdef readonly object grid_arrays
+
+    def __init__(self, leaves, leaf_boxes, branch_boxes, double tol):
+        self.leaves, self.leaf_boxes, self.branch_boxes = leaves, leaf_boxes, branch_boxes
+        self.n_dims, self.tol, self.cutoff = leaves.shape[1] - 1, tol, 2 * log(min(tol, 1e-2))
+        self.single_leaves = None
+        self.sums = np.empty((self.n_dims + 1, BLOCK))
+        self.shift = np.empty(self.n_dims)
+        self.near = np.empty(leaves.shape[0] + 1, dtype=np.intp)
+
+    def use_single_precision(self):
+        """Keep a rounded copy of the points, from which long steps are then summed."""
+        self.single_leaves = np.clip(self.leaves, -1e6, 1e6).astype(np.float32)
+        self.single_sums = np.empty((self.n_dims + 1, BLOCK), np.float32)
+        self.single_point = np.empty(self.n_dims, np.float32)
+
+    def use_grid(
+        self,
+        const double[:, ::1] points,
+        const double[::1] weights,
+        const double[::1] origin,
+        shape,
+        double spacing,
+    ):
+        """Spread the points on to a lattice, from which long steps are then read."""
+        cdef double[::1] values = np.zeros(np.prod(shape))
+        cdef Py_ssize_t i
+        self.grid_arrays = values, origin
+        self.grid.values, self.grid.origin, self.grid.spacing = &values[0], &origin[0], spacing
+        self.grid.n_dims, self.grid.shape = self.n_dims, [1, 1, *shape][self.n_dims - 1:]
+        self.least_grid_mass = 1e-6 * total(&weights[0], weights.shape[0])
+        with nogil:
+            for i in range(points.shape[0]):
+                spread(&self.grid, &points[i, 0], weights[i])
+                self.spend(16)
+
+    def step(self, double[:, ::1] points):
+        """Move each point to its weighted mean, in place; return the lengths of the steps."""
+        cdef double[::1] lengths = np.empty(points.shape[0])
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(points.shape[0]):
+                lengths[i] = self.move(&points[i, 0], True)
+        return np.asarray(lengths)
+
+    def heights(self, const double[:, ::1] points):
+        """Return the sum of w exp(-|x - point|² / 2) over the data x, at each point."""
+        cdef double[::1] logs = np.empty(points.shape[0])
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(points.shape[0]):
+                self.spend(4)
+                if self.single_leaves is None or not self.find_single_shift(&points[i, 0]):
+                    self.find_shift(&points[i, 0])
+                logs[i] = self.log_density
+        return np.exp(logs)
+
+    cdef inline int spend(self, Py_ssize_t work) except -1 nogil:
+        self.work += work
+        if self.work > WORK_BETWEEN_CHECKS:
+            self.work = 0
+            check_interrupt()
+        return 0
+
+    cdef double move(self, double* point, bint exactly) except -1 nogil:
+        """Take one step, and return its length."""
+        self.spend(4)
+        if exactly or not self.estimate_shift(point):
+            self.find_shift(point)
+        return advance(point, &self.shift[0], self.n_dims)
+
+    cdef inline bint estimate_shift(self, const double* point) noexcept nogil:
+        """Set `shift` to about 1e-6 if there is a quick way; return whether that will do."""
+        cdef double* shift = &self.shift[0]
+        cdef bint found = self.grid.values != NULL and read_shift(
+            &self.grid, point, self.least_grid_mass, shift
+        )
+        found = found or self.single_leaves is not None and self.find_single_shift(point)
+        return found and dot(shift, shift, self.n_dims) > self.tol * self.tol
+
+    cdef bint find_single_shift(self, const double* point) noexcept nogil:
+        """Do as `find_shift` in single precision, or return False where that is too coarse."""
+        cdef float* sums = &self.single_sums[0, 0]
+        cdef float* rounded = &self.single_point[0]
+        cdef Py_ssize_t i, n_dims = self.n_dims
+        cdef float guess = self.log_density
+        if guess < -10 or dot(point, point, n_dims) > n_dims * SINGLE_RANGE * SINGLE_RANGE:
+            return False
+        for i in range((n_dims + 1) * BLOCK):
+            sums[i] = 0
+        for i in range(n_dims):
+            rounded[i] = point[i]
+        for i in range(self.find_near(point, 0)):
+            add_pulls(&self.single_leaves[self.near[i], 0, 0], rounded, n_dims, guess, sums)
+        for i in range((n_dims + 1) * BLOCK):
+            (&self.sums[0, 0])[i] = sums[i]
+        return self.read_sums(total(&self.sums[n_dims, 0], BLOCK), 1e10)
+
+    cdef Py_ssize_t find_near(self, const double* point, double reach) noexcept nogil:
+        """List in `near` the leaves that count within `reach` of `point`; return how many."""
+        cdef double branch_bounds[BLOCK]
+        cdef double leaf_bounds[BLOCK]
+        cdef double least = self.log_density + self.cutoff
+        cdef Py_ssize_t block, i, j, branch, n_near = 0
+        for block in range(self.branch_boxes.shape[0]):
+            bound_boxes(&self.branch_boxes[block, 0, 0], point, self.n_dims, reach, branch_bounds)
+            for i in range(min(BLOCK, self.leaf_boxes.shape[0] - block * BLOCK)):
+                if branch_bounds[i] < least:
+                    continue
+                branch = block * BLOCK + i
+                bound_boxes(&self.leaf_boxes[branch, 0, 0], point, self.n_dims, reach, leaf_bounds)
+                for j in range(BLOCK):
+                    self.near[n_near] = branch * BLOCK + j
+                    n_near += leaf_bounds[j] > least
+        self.work += n_near * self.n_dims
+        return n_near
+
+    cdef double sum_near(self, const double* point) noexcept nogil:
+        """Fill `sums` with the pull along each axis; return the density over its guess."""
+        cdef double* sums = &self.sums[0, 0]
+        cdef Py_ssize_t i, n_dims = self.n_dims
+        fill(sums, 0, (n_dims + 1) * BLOCK)
+        for i in range(self.find_near(point, 0)):
+            add_pulls(&self.leaves[self.near[i], 0, 0], point, n_dims, self.log_density, sums)
+        return total(sums + n_dims * BLOCK, BLOCK)
+
+    cdef void find_shift(self, const double* point) noexcept nogil:
+        """Set `shift` and `log_density` by summing over the points."""
+        cdef double mass = self.sum_near(point)
+        if self.read_sums(mass, 1e100):
+            return
+        if 0 < mass < 1:
+            self.log_density += log(mass)
+        else:
+            self.aim_at_strongest(point)
+        if not self.read_sums(self.sum_near(point), 1e100):
+            self.aim_at_strongest(point)  # so far out that rounding swamps the exponents
+
+    cdef inline bint read_sums(self, double mass, double most_mass) noexcept nogil:
+        """Set `shift` and `log_density`, unless a poor guess left too much out or overflowed."""
+        cdef Py_ssize_t axis
+        if not 0.01 < mass < most_mass:
+            return False
+        self.log_density += log(mass)
+        for axis in range(self.n_dims):
+            self.shift[axis] = total(&self.sums[axis, 0], BLOCK) / mass
+        return True
+
+    cdef void aim_at_strongest(self, const double* point) noexcept nogil:
+        """Set `shift` and `log_density` from the one point that weighs most."""
+        cdef double distances[BLOCK]
+        cdef double log_weight
+        cdef Py_ssize_t leaf, axis, j
+        self.log_density = -INFINITY
+        self.work += self.leaves.shape[0]
+        for leaf in range(self.leaves.shape[0]):
+            squared_distances(&self.leaves[leaf, 0, 0], point, self.n_dims, distances)
+            for j in range(BLOCK):
+                log_weight = self.leaves[leaf, self.n_dims, j] - 0.5 * distances[j]
+                if log_weight > self.log_density:
+                    self.log_density = log_weight
+                    for axis in range(self.n_dims):
+                        self.shift[axis] = self.leaves[leaf, axis, j] - point[axis]
+
+    cdef bint contracts(self, const double* point, double radius) noexcept nogil:
+        """Factor I - E[u u' g(radius |u|)] into `matrix`; return whether it is positive definite.
+
+        Here u runs from `point` to the data, weighted by the kernel, and g(t) = (exp(t) - 1) / t.
+        With no radius the matrix is the curvature of the log density. If it is positive definite
+        at a mode, every step from within `radius` ends closer to that mode. `log_density` must be
+        that of `point`.
+        """
+        cdef double weights[BLOCK]
+        cdef double weighted[BLOCK]
+        cdef double tilt, log_weight, log_density = self.log_density
+        cdef double* offsets = &self.sums[0, 0]
+        cdef const double* leaf
+        cdef Py_ssize_t i, a, b, j, n_dims = self.n_dims
+        fill(&self.matrix[0, 0], 0, n_dims * n_dims)
+        for i in range(self.find_near(point, radius)):
+            leaf = &self.leaves[self.near[i], 0, 0]
+            squared_distances(leaf, point, n_dims, weights)
+            for j in range(BLOCK):
+                tilt = radius * sqrt(weights[j])
+                log_weight = leaf[n_dims * BLOCK + j] - 0.5 * weights[j] - log_density
+                # The divisor is at most t / (1 - exp(-t)), so this bounds g from above.
+                weights[j] = vexp(log_weight + tilt) / max(1 + 0.5 * tilt, tilt)
+            for a in range(n_dims):
+                for j in range(BLOCK):
+                    offsets[a * BLOCK + j] = leaf[a * BLOCK + j] - point[a]
+                    weighted[j] = weights[j] * offsets[a * BLOCK + j]
+                for b in range(a + 1):
+                    self.matrix[a, b] -= dot(weighted, offsets + b * BLOCK, BLOCK)
+        for a in range(n_dims):
+            self.matrix[a, a] += 1
+        return cholesky(&self.matrix[0, 0], n_dims)
+
+    cdef bint polish(self, double* point) noexcept nogil:
+        """Move `point` to a maximum close by, with Newton's method; return whether there is one."""
+        cdef double length, longest = 0.25
+        for _ in range(MAX_NEWTON_STEPS):
+            self.find_shift(point)
+            if not self.contracts(point, 0):
+                return False
+            solve(&self.matrix[0, 0], &self.shift[0], self.n_dims)
+            length = advance(point, &self.shift[0], self.n_dims)
+            if length < 0.25 * self.tol:
+                return True
+            if not length < longest:
+                return False
+            longest = length
+        return False
+
+    cdef double trap_radius(self, const double* mode) noexcept nogil:
+        """Find a radius within which every point climbs to `mode`, by bisecting its logarithm."""
+        cdef double radius, proven = 0, exponent = 8, stride = 4
+        self.find_shift(mode)
+        while stride > 0.05:
+            radius = MAX_RADIUS * pow(2, -exponent)
+            if self.contracts(mode, radius):
+                proven, exponent = radius, exponent - stride
+            else:
+                exponent += stride
+            stride /= 2
+        return proven
+
+
+cdef class Climber:
+    """Follows points uphill, and collects the modes of `n_paths` of them.
+
+    Around each mode is a trap, a ball from which no path escapes, so a path that enters it is
+    done. Traps are found through a hash table of cells that are as wide as the largest trap.
+
+    Paths also merge in busy cubes of side `cell_side` (0 for never). Probes climb from just outside
+    such a cube's corners; if all reach one mode, so does every later path that enters it.
+    With cubes, a path that creeps also leaps over runs of nearly equal steps.
+
+    A `sketch` is the density of a sample. It settles a path that it takes briskly into a wide trap,
+    through places where the sample is dense: one near a border would slow down and speed up again.
+    """
+
+    cdef Density density, sketch
+    cdef double[:, ::1] centres
+    cdef double[::1] radii, point, trial
+    cdef double[:, ::1] last_steps  # of a path, and of the probe that interrupts it
+    cdef bint leaps
+    cdef Py_ssize_t[::1] heads, links, n_arrivals
+    cdef uint64_t[::1] cell_keys
+    cdef Py_ssize_t[::1] cell_states
+    cdef double cell_side
+    cdef Py_ssize_t n_dims, n_modes, n_spare_modes, max_iter
+    cdef readonly Py_ssize_t n_unconverged, most_steps
+
+    def __init__(
+        self,
+        Density density,
+        Py_ssize_t n_paths,
+        Py_ssize_t max_iter,
+        double cell_side,
+        Density sketch=None,
+    ):
+        self.sketch, self.leaps = sketch, cell_side > 0
+        self.n_spare_modes = n_paths // 4  # for those that only probes reach
+        capacity = n_paths + self.n_spare_modes
+        self.density, self.n_dims, self.max_iter = density, density.n_dims, max_iter
+        density.matrix = np.empty((self.n_dims, self.n_dims))  # only paths need the curvature
+        self.centres, self.radii = np.empty((capacity, self.n_dims)), np.empty(capacity)
+        self.point, self.trial = np.empty((2, self.n_dims))
+        self.last_steps = np.empty((2, self.n_dims))
+        self.heads = np.full(2 << int(capacity).bit_length(), -1, dtype=np.intp)
+        self.links = np.empty(CORNERS * capacity, dtype=np.intp)
+        self.n_arrivals = np.zeros(capacity, dtype=np.intp)
+        self.cell_side = cell_side if self.n_dims <= MAX_CELL_DIMS else 0
+        self.cell_keys = np.zeros(self.heads.shape[0], dtype=np.uint64)
+        self.cell_states = np.full(self.heads.shape[0], UNSEEN, dtype=np.intp)
+
+    def modes(self):
+        """Return the modes found so far."""
+        return np.array(self.centres[:self.n_modes])
+
+    def climb(self, const double[:, ::1] points):
+        """Return the index of the mode that each point climbs to."""
+        cdef Py_ssize_t[::1] labels = np.empty(points.shape[0], dtype=np.intp)
+        cdef Py_ssize_t i, axis
+        with nogil:
+            for i in range(points.shape[0]):
+                for axis in range(self.n_dims):
+                    self.point[axis] = points[i, axis]
+                labels[i] = self.follow(&self.point[0], False)
+        return np.asarray(labels)
+
+    cdef Py_ssize_t follow(self, double* point, bint probing) except -1 nogil:
+        cdef double tol = self.density.tol, next_polish = tol, length = INFINITY, stride = 1
+        cdef double* last_step = &self.last_steps[<int>probing, 0]
+        cdef Py_ssize_t axis, mode, n_steps = 0
+        cdef uint64_t key, last_key = 0
+        fill(last_step, 0, self.n_dims)
+        while n_steps < self.max_iter:
+            n_steps += 1
+            key = cell_key(point, self.n_dims, self.cell_side) if self.cell_side else 0
+            if key != last_key:
+                mode, last_key = self.visit(point, key, probing), key
+                if mode >= 0:
+                    return mode
+            mode = self.trap_at(point)
+            if mode >= 0:
+                return self.arrive(mode)
+            if self.sketch is not None and n_steps <= N_GLANCES:
+                mode = self.glance(point)
+                if mode >= 0:
+                    return mode
+            self.most_steps = max(self.most_steps, 0 if probing else n_steps)
+            length = self.density.move(point, length < tol)
+            if length < 1e-6 * tol:
+                return self.settle(point)
+            if self.leaps and length < CREEPING:
+                stride = leap(point, &self.density.shift[0], last_step, stride, self.n_dims)
+                n_steps += <Py_ssize_t>stride - 1
+            else:
+                stride = 1
+                fill(last_step, 0, self.n_dims)
+            if length < next_polish:  # slow, which it also is beside a saddle
+                next_polish = length / 4
+                for axis in range(self.n_dims):
+                    self.trial[axis] = point[axis]
+                if self.density.polish(&self.trial[0]):
+                    return self.settle(&self.trial[0])
+        self.n_unconverged += not probing and self.trap_at(point) < 0
+        return self.settle(point)
+
+    cdef Py_ssize_t glance(self, const double* point) except -2 nogil:
+        """Return the mode that the sketch leads to beyond doubt, or -1."""
+        cdef double length, longest = INFINITY
+        cdef Py_ssize_t axis, mode = -1
+        for axis in range(self.n_dims):
+            self.trial[axis] = point[axis]
+        while mode < 0:
+            length = self.sketch.move(&self.trial[0], False)
+            if not 0.1 < length < longest or self.sketch.log_density < log(LEAST_SKETCH_MASS):
+                return -1
+            mode, longest = self.trap_at(&self.trial[0]), 0.7 * length
+        return mode if self.radii[mode] > 0.3 else -1
+
+    cdef Py_ssize_t visit(self, const double* point, uint64_t key, bint probing) except -1 nogil:
+        """Return the state of the cube at `point`, probing it once its visits would repay that."""
+        cdef Py_ssize_t slot = key & (self.cell_keys.shape[0] - 1)
+        if self.cell_keys[slot] != key:
+            if probing or self.cell_states[slot] > UNSEEN:
+                return UNSEEN
+            self.cell_keys[slot], self.cell_states[slot] = key, UNSEEN
+        if self.cell_states[slot] <= UNSEEN and not probing:
+            self.cell_states[slot] -= 1
+            if UNSEEN - self.cell_states[slot] > 2 << self.n_dims:
+                self.cell_states[slot] = self.probe(point)
+        return UNSEEN if self.cell_states[slot] < 0 else self.cell_states[slot]
+
+    cdef Py_ssize_t probe(self, const double* point) except -2 nogil:
+        """Return the mode that all the corners around the cube at `point` climb to, or MIXED."""
+        cdef double start[MAX_CELL_DIMS]
+        cdef double offset
+        cdef Py_ssize_t corner, axis, mode, n_before, agreed = MIXED
+        for corner in range(1 << self.n_dims):
+            if self.n_spare_modes == 0:
+                return MIXED
+            for axis in range(self.n_dims):
+                # A quarter outside, for curved borders; not exactly, to miss lines of symmetry.
+                offset = 1.2503 if corner >> axis & 1 else -0.2507
+                start[axis] = self.cell_side * (floor(point[axis] / self.cell_side) + offset)
+            n_before = self.n_modes
+            mode = self.follow(start, True)
+            self.n_spare_modes -= self.n_modes - n_before
+            if corner and mode != agreed:
+                return MIXED
+            agreed = mode
+        return agreed
+
+    cdef Py_ssize_t settle(self, const double* point) noexcept nogil:
+        """Return the mode at `point`, which is added if it is new."""
+        cdef Py_ssize_t axis, corner, slot, mode = self.trap_at(point)
+        cdef Py_ssize_t n_hashed = min(self.n_dims, 3)
+        cdef double nearby[3]
+        if mode >= 0:
+            return self.arrive(mode)
+        mode = self.n_modes
+        self.n_modes += 1
+        self.radii[mode] = min(10 * self.density.tol, 0.1)
+        for axis in range(self.n_dims):
+            self.centres[mode, axis] = point[axis]
+        for corner in range(1 << n_hashed):
+            for axis in range(n_hashed):
+                nearby[axis] = point[axis] + (MAX_RADIUS if corner >> axis & 1 else -MAX_RADIUS)
+            slot = self.slot_of(nearby)
+            self.links[CORNERS * mode + corner] = self.heads[slot]
+            self.heads[slot] = CORNERS * mode + corner
+        return mode
+
+    cdef inline Py_ssize_t arrive(self, Py_ssize_t mode) noexcept nogil:
+        """Count a further path to `mode`. Only a mode that several reach repays a wide trap."""
+        self.n_arrivals[mode] += 1
+        if self.n_arrivals[mode] == 2:
+            self.radii[mode] = max(
+                self.radii[mode], self.density.trap_radius(&self.centres[mode, 0])
+            )
+        return mode
+
+    cdef inline Py_ssize_t slot_of(self, const double* point) noexcept nogil:
+        return cell_key(point, min(self.n_dims, 3), 2 * MAX_RADIUS) & (self.heads.shape[0] - 1)
+
+    cdef inline Py_ssize_t trap_at(self, const double* point) noexcept nogil:
+        """The mode whose trap holds `point`, or -1."""
+        cdef Py_ssize_t axis, mode, entry = self.heads[self.slot_of(point)]
+        cdef double gap, distance
+        while entry >= 0:
+            mode, distance = entry // CORNERS, 0
+            for axis in range(self.n_dims):
+                gap = point[axis] - self.centres[mode, axis]
+                distance += gap * gap
+            if distance < self.radii[mode] * self.radii[mode]:
+                return mode
+            entry = self.links[entry]
+        return -1

@@ -1,0 +1,66 @@
+# A half-row's fields: the log weights of its states, given its neighbours' beliefs or states.
+
+from libc.math cimport INFINITY
+
+from grid.rows cimport (
+    PER_EDGE, POTTS, SHARED, Edges, Lattice, MaxSum, SumProduct, entry, send_state,
+)
+from common.vecmath cimport fill, out_ptr
+
+
+cdef inline void add_expected(
+    const Lattice* g, const Edges* e, const double* beliefs, out_ptr field, double* spare,
+    Py_ssize_t n,
+) noexcept nogil:
+    """Add the log tables, averaged over the neighbours' beliefs, to `field`."""
+    cdef Py_ssize_t j, k, lanes = g.lanes
+    cdef const double* q = beliefs + e.half_row * g.n_states * lanes + e.shift
+    cdef const double* weights = e.planes
+    cdef const double* mean
+    cdef bint shared = g.form == SHARED, weighted = g.form != PER_EDGE
+    cdef Edges inward = e[0]
+    inward.own_step = e.other_step
+    for k in range(g.n_states):
+        mean = q + k * lanes
+        if g.form != POTTS:
+            send_state(<SumProduct*>NULL, g, shared, &inward, k * e.own_step, q, spare, n)
+            mean = spare
+        for j in range(n):
+            field[k * lanes + j] += weights[j] * mean[j] if weighted else mean[j]
+
+
+cdef inline void add_given(
+    const Lattice* g, const Edges* e, const Py_ssize_t* states, out_ptr field, Py_ssize_t n
+) noexcept nogil:
+    """Add the log tables, at the neighbours' states, to `field`."""
+    cdef Py_ssize_t j, k, place, lanes = g.lanes, step = e.other_step
+    cdef const Py_ssize_t* others = states + e.half_row * lanes + e.shift
+    cdef const double* planes = e.planes
+    cdef bint shared = g.form == SHARED
+    cdef double low, high
+    for k in range(g.n_states):
+        place = k * e.own_step
+        if g.form == POTTS:
+            for j in range(n):
+                high = planes[j]
+                field[k * lanes + j] += high if others[j] == k else 0.0
+        elif g.n_states == 2:  # a choice vectorises, where a look-up does not
+            for j in range(n):
+                low = entry(<MaxSum*>NULL, g, shared, planes, place, j)
+                high = entry(<MaxSum*>NULL, g, shared, planes, place + step, j)
+                field[k * lanes + j] += high if others[j] else low
+        else:
+            for j in range(n):
+                low = entry(<MaxSum*>NULL, g, shared, planes, place + others[j] * step, j)
+                field[k * lanes + j] += low
+
+
+cdef inline void choose_best(
+    const Lattice* g, const double* field, Py_ssize_t* states, out_ptr peaks, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t j, k
+    fill(peaks, -INFINITY, n)
+    for k in range(g.n_states):
+        for j in range(n):
+            if field[k * g.lanes + j] > peaks[j]:
+                states[j], peaks[j] = k, field[k * g.lanes + j]

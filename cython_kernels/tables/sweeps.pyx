@@ -1,0 +1,431 @@
+"""Belief propagation and mean field on factor tables.
+
+Messages run from factors to variables, and are kept as logs. The graph must be arc consistent, so
+that no message is ever zero.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, exp, fabs, log, log1p
+from libc.stdint cimport uint8_t
+
+from tables.factor_graph cimport Graph, log_conditional, table_size, view
+from common.vecmath cimport fill, largest, softmax, vexp
+
+cdef enum Semiring:
+    SUM_PRODUCT
+    LOG_SUM
+    MAX_SUM
+
+# Sums below this may have lost terms to underflow.
+cdef double SMALLEST_SAFE = 1e-280
+
+
+cdef inline double times(Semiring ring, double a, double b) noexcept nogil:
+    return a * b if ring == SUM_PRODUCT else a + b
+
+
+cdef inline double plus(Semiring ring, double a, double b) noexcept nogil:
+    if ring == SUM_PRODUCT:
+        return a + b
+    if ring == MAX_SUM or min(a, b) == -INFINITY:
+        return max(a, b)
+    return max(a, b) + log1p(exp(-fabs(a - b)))
+
+
+cdef inline void outer(
+    Semiring ring, const double* a, Py_ssize_t n_a, const double* b, Py_ssize_t n_b, double* out
+) noexcept nogil:
+    """The outer product of a and b. It runs backwards, so `out` may be `a`."""
+    cdef Py_ssize_t i, k
+    cdef double left
+    for i in range(n_a - 1, -1, -1):
+        left = a[i]
+        for k in range(n_b):
+            out[i * n_b + k] = times(ring, left, b[k])
+
+
+cdef inline void contract(
+    Semiring ring,
+    const Graph* g,
+    Py_ssize_t factor,
+    const double* table,
+    const double* incoming,
+    double* outgoing,
+    double* scratch,
+) noexcept nogil:
+    """Work out all of a factor's messages from the incoming ones, in time linear in its table.
+
+    The message along an axis joins the product of the earlier axes' inputs with the table, from
+    which the later axes have been summed out. `scratch` holds two tables.
+    """
+    cdef Py_ssize_t first = g.scope_offsets[factor], last = g.scope_offsets[factor + 1] - 1
+    cdef Py_ssize_t base = g.message_offsets[first], edge, row, k, n_states, at, n_rows = 1
+    cdef double zero = 0 if ring == SUM_PRODUCT else -INFINITY, entry, summed
+    cdef double* rest = scratch + table_size(g, factor)
+    cdef double* earlier = scratch
+    earlier[0] = 1 if ring == SUM_PRODUCT else 0
+    for edge in range(first, last):
+        n_states, at = g.cardinalities[g.scopes[edge]], g.message_offsets[edge] - base
+        outer(ring, earlier, n_rows, incoming + at, n_states, earlier + n_rows)
+        earlier += n_rows
+        n_rows *= n_states
+    for edge in range(last, first - 1, -1):
+        n_states, at = g.cardinalities[g.scopes[edge]], g.message_offsets[edge] - base
+        fill(outgoing + at, zero, n_states)
+        for row in range(n_rows):
+            summed = zero
+            for k in range(n_states):
+                entry = table[row * n_states + k]
+                outgoing[at + k] = plus(ring, outgoing[at + k], times(ring, earlier[row], entry))
+                summed = plus(ring, summed, times(ring, entry, incoming[at + k]))
+            rest[row] = summed
+        table = rest
+        if edge > first:
+            n_rows //= g.cardinalities[g.scopes[edge - 1]]
+            earlier -= n_rows
+
+
+cdef inline void gather_cavities(
+    const Graph* g, Py_ssize_t factor, const double* totals, const double* messages, double* out
+) noexcept nogil:
+    """Write the log messages that a factor receives, each with its peak at 0."""
+    cdef Py_ssize_t edge, k, n_states, variable
+    cdef double peak
+    for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+        variable = g.scopes[edge]
+        n_states, peak = g.cardinalities[variable], -INFINITY
+        for k in range(n_states):
+            out[k] = totals[g.state_offsets[variable] + k] - messages[g.message_offsets[edge] + k]
+            peak = max(peak, out[k])
+        for k in range(n_states):
+            out[k] -= peak
+        out += n_states
+
+
+cdef inline bint sum_product(
+    const Graph* g,
+    Py_ssize_t factor,
+    Py_ssize_t width,
+    const double* table,
+    const double* cavities,
+    double* outgoing,
+    double* scratch,
+) noexcept nogil:
+    """Work out a factor's log messages without leaving plain numbers; False if that underflows."""
+    cdef Py_ssize_t k, edge, n_states
+    cdef double peak
+    for k in range(width):
+        scratch[k] = 1 if cavities[k] == 0 else exp(cavities[k])
+    contract(SUM_PRODUCT, g, factor, table, scratch, outgoing, scratch + width)
+    for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+        n_states = g.cardinalities[g.scopes[edge]]
+        peak = largest(outgoing, n_states)
+        for k in range(n_states):
+            if outgoing[k] < SMALLEST_SAFE:
+                return False
+            outgoing[k] = 0 if outgoing[k] == peak else log(outgoing[k] / peak)
+        outgoing += n_states
+    return True
+
+
+def propagate(
+    graph,
+    const Py_ssize_t[:] order,
+    const double[::1] log_values,
+    const double[::1] values,
+    double[::1] messages,
+    double[::1] totals,
+    double damping,
+    double floor,
+    const double[::1] weights=None,
+):
+    """Update the messages of the factors in `order`; return the largest change before damping.
+
+    `values` is exp(log_values), or None for max-product. `totals` holds each state's sum of
+    messages, each times its factor's weight if there are `weights`. Messages peak at 0, and are
+    kept above `floor`.
+    """
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t widest = graph.widest_scope
+    cdef double[::1] buffer = np.empty(3 * widest + 2 * graph.largest_table)
+    cdef double* cavities = &buffer[0]
+    cdef double* outgoing = cavities + widest
+    cdef double* scratch = outgoing + widest
+    cdef Py_ssize_t step, factor, first, end, edge, at, k, n_states
+    cdef double peak, old, new, weight, change = 0
+    cdef bint maximize = values is None, weighted = weights is not None
+    cdef double* fresh
+    with nogil:
+        for step in range(order.shape[0]):
+            factor = order[step]
+            first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
+            at, weight = g.table_offsets[factor], weights[factor] if weighted else 1
+            gather_cavities(&g, factor, &totals[0], &messages[0], cavities)
+            if maximize:
+                contract(MAX_SUM, &g, factor, &log_values[at], cavities, outgoing, scratch)
+            elif not sum_product(
+                &g, factor, g.message_offsets[end] - g.message_offsets[first],
+                &values[at], cavities, outgoing, scratch,
+            ):
+                contract(LOG_SUM, &g, factor, &log_values[at], cavities, outgoing, scratch)
+            fresh = outgoing
+            for edge in range(first, end):
+                n_states = g.cardinalities[g.scopes[edge]]
+                peak = largest(fresh, n_states)
+                for k in range(n_states):
+                    old, new = messages[g.message_offsets[edge] + k], max(fresh[k] - peak, floor)
+                    if fabs(new - old) > change:  # else the probabilities differ by less still
+                        change = max(change, fabs(vexp(new) - vexp(old)))
+                    new += damping * (old - new)
+                    messages[g.message_offsets[edge] + k] = new
+                    totals[g.state_offsets[g.scopes[edge]] + k] += weight * (new - old)
+                fresh += n_states
+    return change
+
+
+def forest_log_partition(
+    graph, const Py_ssize_t[::1] links, const double[::1] log_values, const double[::1] unary
+):
+    """Return log Z of `unary`, an array over states, and a forest of the tables in `log_values`.
+
+    `links` are the edges from the forest's factors to their parent variables, the leaves first.
+    """
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t widest = graph.widest_scope
+    cdef double[::1] buffer = np.empty(2 * widest + 2 * graph.largest_table)
+    cdef double[::1] below = np.array(unary)
+    cdef uint8_t[::1] is_root = np.ones(g.n_variables, dtype=np.uint8)
+    cdef double* incoming = &buffer[0]
+    cdef double* outgoing = incoming + widest
+    cdef double* own
+    cdef Py_ssize_t step, link, factor, base, edge, variable, k
+    cdef double result = 0
+    with nogil:
+        for step in range(links.shape[0]):
+            link = links[step]
+            factor = g.edge_factors[link]
+            base = g.message_offsets[g.scope_offsets[factor]]
+            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                variable = g.scopes[edge]
+                is_root[variable] = edge == link
+                for k in range(g.cardinalities[variable]):
+                    incoming[g.message_offsets[edge] - base + k] = below[
+                        g.state_offsets[variable] + k
+                    ]
+            contract(
+                LOG_SUM, &g, factor, &log_values[g.table_offsets[factor]],
+                incoming, outgoing, outgoing + widest,
+            )
+            own = &below[g.state_offsets[g.scopes[link]]]
+            for k in range(g.cardinalities[g.scopes[link]]):
+                own[k] += outgoing[g.message_offsets[link] - base + k]
+        for variable in range(g.n_variables):
+            if is_root[variable]:
+                own = &below[g.state_offsets[variable]]
+                result += softmax(own, own, g.cardinalities[variable])
+    return result
+
+
+cdef inline Py_ssize_t leader_of(Py_ssize_t* leaders, Py_ssize_t variable) noexcept nogil:
+    while leaders[variable] != variable:
+        leaders[variable] = leaders[leaders[variable]]
+        variable = leaders[variable]
+    return variable
+
+
+def spanning_forest(graph, const Py_ssize_t[::1] order):
+    """Take each factor in `order` that closes no loop; return `forest_log_partition`'s links."""
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t[::1] leaders = np.arange(g.n_variables), met_by = np.full(g.n_variables, -1)
+    # A variable's edges in the forest: how many, and their XOR, which is the edge once one is left.
+    cdef Py_ssize_t[::1] degrees = np.zeros_like(leaders), edges = np.zeros_like(leaders)
+    cdef Py_ssize_t step, factor, first, end, edge, leader
+    with nogil:
+        for step in range(order.shape[0]):
+            factor = order[step]
+            first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
+            for edge in range(first, end):
+                leader = leader_of(&leaders[0], g.scopes[edge])
+                if met_by[leader] == factor:
+                    break
+                met_by[leader] = factor
+            else:
+                for edge in range(first, end):
+                    leaders[leader_of(&leaders[0], g.scopes[edge])] = leader
+                    degrees[g.scopes[edge]] += 1
+                    edges[g.scopes[edge]] ^= edge
+    return peel(&g, degrees, edges, np.diff(graph.scope_offsets))
+
+
+cdef peel(const Graph* g, Py_ssize_t[::1] degrees, Py_ssize_t[::1] edges, Py_ssize_t[::1] arities):
+    """Strip a forest's leaves in turn; return the edge that each factor was left with."""
+    result = np.empty(g.n_variables, dtype=np.intp)
+    cdef Py_ssize_t[::1] links = result
+    cdef Py_ssize_t start, variable, factor, edge, n_links = 0
+    for start in range(g.n_variables):
+        variable = start
+        while degrees[variable] == 1:
+            degrees[variable], factor = 0, g.edge_factors[edges[variable]]
+            arities[factor] -= 1
+            if arities[factor] > 1:
+                break
+            edge = g.scope_offsets[factor]
+            while degrees[g.scopes[edge]] == 0:
+                edge += 1
+            links[n_links], variable = edge, g.scopes[edge]
+            n_links += 1
+            degrees[variable] -= 1
+            edges[variable] ^= edge
+    return result[:n_links].copy()
+
+
+def normalise(const Py_ssize_t[::1] offsets, const double[::1] logs, double[::1] out):
+    """Turn each piece of `logs` into probabilities; return the pieces' log normalisers."""
+    result = np.empty(offsets.shape[0] - 1)
+    cdef double[::1] normalisers = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(normalisers.shape[0]):
+            normalisers[i] = softmax(
+                &logs[offsets[i]], &out[offsets[i]], offsets[i + 1] - offsets[i]
+            )
+    return result
+
+
+def outer_sums(graph, const double[::1] per_edge):
+    """Return, for every table entry, the sum of `per_edge` over the states that select it."""
+    cdef Graph g = view(graph)
+    result = np.zeros(g.table_offsets[g.n_factors])
+    cdef double[::1] out = result
+    cdef Py_ssize_t factor, edge, size, n_states
+    cdef double* table
+    with nogil:
+        for factor in range(g.n_factors):
+            table, size = &out[g.table_offsets[factor]], 1
+            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                n_states = g.cardinalities[g.scopes[edge]]
+                outer(LOG_SUM, table, size, &per_edge[g.message_offsets[edge]], n_states, table)
+                size *= n_states
+    return result
+
+
+def read_off(
+    graph, const Py_ssize_t[::1] order, const double[::1] messages, const double[::1] totals
+):
+    """Return a joint state from max-product messages, each variable given those before it.
+
+    Conditioning settles ties consistently, so on a tree in breadth-first order this is exact.
+    """
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t widest = graph.widest_scope
+    result = np.full(g.n_variables, -1, dtype=np.intp)
+    cdef Py_ssize_t[::1] states = result
+    cdef double[::1] buffer = np.empty(3 * widest + 2 * graph.largest_table)
+    cdef double* scores = &buffer[0]
+    cdef double* cavities = scores + widest
+    cdef double* outgoing = cavities + widest
+    cdef Py_ssize_t step, variable, slot, factor, base, edge, other, k
+    cdef double* cavity
+    with nogil:
+        for step in range(order.shape[0]):
+            variable = order[step]
+            fill(scores, 0, g.cardinalities[variable])
+            for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+                factor = g.edge_factors[g.incident[slot]]
+                base = g.message_offsets[g.scope_offsets[factor]]
+                gather_cavities(&g, factor, &totals[0], &messages[0], cavities)
+                for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                    other, cavity = g.scopes[edge], cavities + g.message_offsets[edge] - base
+                    if states[other] >= 0:
+                        fill(cavity, -INFINITY, g.cardinalities[other])
+                        cavity[states[other]] = 0
+                contract(
+                    MAX_SUM, &g, factor, g.log_values + g.table_offsets[factor],
+                    cavities, outgoing, outgoing + widest,
+                )
+                for k in range(g.cardinalities[variable]):
+                    scores[k] += outgoing[g.message_offsets[g.incident[slot]] - base + k]
+            states[variable] = improve(scores, g.cardinalities[variable], 0)
+    return result
+
+
+cdef inline Py_ssize_t improve(const double* scores, Py_ssize_t n, Py_ssize_t best) noexcept nogil:
+    """The index of the highest score, staying at `best` unless another beats it beyond rounding."""
+    cdef Py_ssize_t k
+    for k in range(n):
+        if scores[k] > scores[best] + 1e-12:
+            best = k
+    return best
+
+
+def climb(graph, Py_ssize_t[::1] states):
+    """Move each variable in turn to its best state given the others; return how many moved."""
+    cdef Graph g = view(graph)
+    cdef double[::1] scores = np.empty(graph.widest_scope)
+    cdef Py_ssize_t variable, best, n_moved = 0
+    with nogil:
+        for variable in range(g.n_variables):
+            log_conditional(&g, variable, &states[0], &scores[0])
+            best = improve(&scores[0], g.cardinalities[variable], states[variable])
+            n_moved += best != states[variable]
+            states[variable] = best
+    return n_moved
+
+
+cdef double expected_log(
+    const Graph* g,
+    const double* table,
+    Py_ssize_t edge,
+    Py_ssize_t last,
+    Py_ssize_t held,
+    const double* beliefs,
+) noexcept nogil:
+    """Average a log table over the axes from `edge` to `last`, except `held`; 0 log 0 is 0."""
+    if edge == held:
+        edge += 1
+    if last == held:
+        last -= 1
+    if edge > last:
+        return table[0]
+    cdef const double* belief = beliefs + g.state_offsets[g.scopes[edge]]
+    cdef Py_ssize_t k, stride = g.strides[edge]
+    cdef double result = 0
+    for k in range(g.cardinalities[g.scopes[edge]]):
+        if belief[k] > 0:
+            result += belief[k] * (
+                table[k * stride] if edge == last
+                else expected_log(g, table + k * stride, edge + 1, last, held, beliefs)
+            )
+    return result
+
+
+def mean_field(graph, const Py_ssize_t[:] order, double[::1] beliefs, double beta, double damping):
+    """Update the beliefs of the variables in `order`; return the largest change before damping.
+
+    The beliefs must give no weight to a zero of any factor, and the updates keep that so.
+    """
+    cdef Graph g = view(graph)
+    cdef double[::1] buffer = np.empty(graph.widest_scope)
+    cdef double* field = &buffer[0]
+    cdef double* belief
+    cdef Py_ssize_t step, variable, slot, edge, factor, k, n_states
+    cdef double change = 0
+    with nogil:
+        for step in range(order.shape[0]):
+            variable = order[step]
+            n_states, belief = g.cardinalities[variable], &beliefs[g.state_offsets[variable]]
+            fill(field, 0, n_states)
+            for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
+                edge = g.incident[slot]
+                factor = g.edge_factors[edge]
+                for k in range(n_states):
+                    field[k] += beta * expected_log(
+                        &g, g.log_values + g.table_offsets[factor] + k * g.strides[edge],
+                        g.scope_offsets[factor], g.scope_offsets[factor + 1] - 1, edge, &beliefs[0],
+                    )
+            softmax(field, field, n_states)
+            for k in range(n_states):
+                change = max(change, fabs(field[k] - belief[k]))
+                belief[k] = field[k] + damping * (belief[k] - field[k])
+    return change

@@ -1,3 +1,0 @@
-"""Region graphs, their free energies, and the solvers that minimise those."""
-
-from pgm_ext.inference.regions import solvers  # noqa: F401

@@ -1,0 +1,76 @@
+"""Generalised belief propagation and CCCP on factor tables."""
+
+from typing import Any, ClassVar
+
+from pgm_ext._utils.convergence import iterate
+from pgm_ext._utils.types import IntArray, Kind
+from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation, RegionEngine
+from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.annealing import TableSweeps, polish
+from pgm_ext.inference.tables.propagation import max_product
+from pgm_ext.inference.tables.reduction import Reduction
+from pgm_ext.inference.tables.regions.double_loop import DoubleLoop
+from pgm_ext.inference.tables.regions.layout import Regions
+from pgm_ext.inference.tables.regions.recipes import choose_regions, locate
+from pgm_ext.inference.tables.regions.runs import RegionMessages
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.tables import FactorTables
+
+_DECODING_SWEEPS = 100
+
+
+@GeneralizedBeliefPropagation.solves(FactorTables)
+class RegionSolver(TableSweeps[RegionEngine]):
+    """Message passing on the regions of what the evidence leaves."""
+
+    kind = "estimate"
+    run_type: ClassVar[type[RegionMessages]] = RegionMessages
+
+    def __init__(self, network: FactorTables, engine: RegionEngine) -> None:
+        super().__init__(network, engine)
+        self.choice = locate(self.domain, engine.regions)
+
+    def regions(self, reduction: Reduction) -> Regions:
+        """Build the region graph over the variables that remain."""
+        choice = self.choice
+        if isinstance(choice, list):
+            renamed = reduction.renamed.tolist()
+            choice = [[renamed[v] for v in region if renamed[v] >= 0] for region in choice]
+        return choose_regions(reduction.graph, choice, self.engine.max_region_size)
+
+    def start(self, evidence: Evidence, state: Any = None) -> Run:
+        """Begin with uniform messages, or with those of `state` if its regions are the same."""
+        reduction = self.reduce(evidence)
+        return self.run_type(reduction, self.regions(reduction), self.engine.damping, start=state)
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Say "exact" if the regions form a junction tree."""
+        assert isinstance(run, RegionMessages)
+        return "exact" if run.regions.is_tree else "estimate"
+
+    def search(self, evidence: Evidence) -> IntArray:
+        """Return the best state that max-product meets, on the regions or on the factors."""
+        engine, reduction = self.engine, self.reduce(evidence)
+        graph, n_sweeps = reduction.graph, min(engine.max_iter, _DECODING_SWEEPS)
+        run = RegionMessages(reduction, self.regions(reduction), engine.damping, maximize=True)
+        if run.regions.is_tree:
+            run.sweep(1.0)
+            return reduction.expand_states(run.kernel.read_off())
+        best, _ = max_product(reduction, engine.max_iter, engine.tol, engine.damping)
+
+        def step() -> float:
+            nonlocal best
+            change, states = run.sweep(1.0), run.kernel.read_off()
+            if polish(graph, states) > graph.log_weight(best):
+                best = states
+            return change
+
+        iterate(step, n_sweeps, engine.tol, "Max-product")
+        return reduction.expand_states(best)
+
+
+@CCCP.solves(FactorTables)
+class DoubleLoopSolver(RegionSolver):
+    """The double loop on the same regions."""
+
+    run_type = DoubleLoop
