@@ -28,6 +28,9 @@ E_STEP_SHARE = 0.05
 CHAINS_SHARE = 0.2
 """The part of the default budget for exact chains, beyond which a beam is 100 times as fast."""
 
+FEW_JOINT_STATES = 2**18
+"""The joint states on which forward-backward takes some ten times as long as the default beam."""
+
 BATCH_VARIABLES, BATCH_BYTES = 2**9, 2**27
 """The largest forest that a model's loop over many images solves exactly."""
 
@@ -36,8 +39,6 @@ _SAMPLING_WORK = 100_000  # for each variable: about a thousand sweeps of temper
 _LINEAR_WORK = 32  # a tree that takes this much per table entry is no dearer than approximating
 _USUAL_GAIN = 2**12  # at most, of the search for an order over its first try, on grids to 24×24
 _CHAIN_STEPS_PER_WORK = 7  # multiply-adds of forward-backward, measured on 3**10 and 2**19 states
-# Forward-backward on this many joint states takes some ten times as long as the default beam.
-_FEW_JOINT_STATES = 2**18
 
 
 def work_within(time_limit: float | None) -> float:
@@ -100,7 +101,7 @@ def forward_backward_work(network: CoupledChains) -> float:
 
 def affords_forward_backward(network: CoupledChains, work: float) -> bool:
     """Say whether there is time for exact smoothing, or little to be saved by approximating."""
-    few = network.parameters.n_joint_states <= _FEW_JOINT_STATES
+    few = network.parameters.n_joint_states <= FEW_JOINT_STATES
     return few or forward_backward_work(network) <= work
 
 

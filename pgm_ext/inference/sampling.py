@@ -195,19 +195,16 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         return best.states
 
     def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
-        """Average the statistics of the samples, resuming each chain where it stopped.
-
-        Sampling gives no log Z. In its place, for EM to watch, is the mean log weight of the
-        samples: an estimate of log Z less the posterior's entropy.
-        """
+        """Average the statistics of the samples, resuming each chain where it stopped."""
         chains = self._run(self.starter(evidence), _Totals, self.n_samples, start)
         records = [chain.record for chain in chains]
         n_draws = self.n_samples * len(records)
         return Expectations(
             self.unflatten(np.asarray(sum(record.statistics for record in records)) / n_draws),
-            math.fsum(record.log_weight for record in records) / n_draws,
-            "estimate",
-            tuple(record.states for record in records),
+            log_partition=None,
+            kind="estimate",
+            state=tuple(record.states for record in records),
+            mean_log_weight=math.fsum(record.log_weight for record in records) / n_draws,
         )
 
     def _records(

@@ -18,11 +18,13 @@ from pgm_ext.networks.forms import Form
 
 FormT = TypeVar("FormT", bound=Form)
 EngineT = TypeVar("EngineT")
+Statistics_co = TypeVar("Statistics_co", covariant=True)
+State_co = TypeVar("State_co", covariant=True)
 
 _MOST_RUNS_PER_JOINT = 2**16
 
 
-class Expectations(NamedTuple):
+class Expectations(NamedTuple, Generic[Statistics_co, State_co]):
     """What learning takes from inference.
 
     Attributes
@@ -30,16 +32,29 @@ class Expectations(NamedTuple):
     statistics
         Expected sufficient statistics, of a type that the form decides. For factor tables they
         are the factors' marginals, laid out like `log_values`.
-    log_partition, kind
-        As in `Posterior`.
+    log_partition
+        As in `Posterior`: None from a sampler.
+    kind
+        What `objective` is: "exact", "lower_bound", "upper_bound" or "estimate".
     state
         A point from which a later run can start, where the method has one.
+    mean_log_weight
+        From a sampler, the mean over its samples: an estimate of log Z less the entropy.
     """
 
-    statistics: Any
+    statistics: Statistics_co
     log_partition: float | None
     kind: Kind | None
-    state: Any = None
+    state: State_co | None = None
+    mean_log_weight: float | None = None
+
+    @property
+    def objective(self) -> float:
+        """What EM watches: `log_partition`, or from a sampler `mean_log_weight`."""
+        value = self.mean_log_weight if self.log_partition is None else self.log_partition
+        if value is None:
+            raise ValueError("These expectations have neither log_partition nor mean_log_weight.")
+        return value
 
 
 class Solver(ABC, Generic[FormT, EngineT]):

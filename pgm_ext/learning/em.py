@@ -22,11 +22,13 @@ from pgm_ext.inference.solver import Expectations
 EngineFactory: TypeAlias = Callable[[Any], Engine]
 Parameters = TypeVar("Parameters")
 Batch = TypeVar("Batch", contravariant=True)
+Statistics = TypeVar("Statistics")
+State = TypeVar("State")
 
 _KEPT_SWEEPS, _RESUMED_BURN_IN = 20, 5  # of each Gibbs chain in an E-step
 
 
-class EMTask(Protocol[Parameters, Batch]):
+class EMTask(Protocol[Parameters, Batch, Statistics, State]):
     """What a model supplies to be fitted by EM.
 
     The data are split into independent batches. A task travels to the workers with each batch, so
@@ -40,15 +42,19 @@ class EMTask(Protocol[Parameters, Batch]):
         """Draw a starting point."""
 
     def expect(
-        self, parameters: Parameters, batch: Batch, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self,
+        parameters: Parameters,
+        batch: Batch,
+        engine: EngineFactory | None,
+        start: State | None,
+    ) -> Expectations[Statistics, State]:
         """Run the E-step on a batch, resuming from its last `state`.
 
-        The statistics are a tuple of arrays that add up over batches. `log_partition` is the
-        batch's part of the objective. With no `engine`, the model chooses.
+        The statistics are a tuple of arrays that add up over batches. `objective` is the
+        batch's part of the whole. With no `engine`, the model chooses.
         """
 
-    def maximize(self, parameters: Parameters, statistics: Any) -> Parameters:
+    def maximize(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         """Run the M-step on the summed statistics."""
 
 
@@ -101,7 +107,10 @@ class ExpectationMaximization:
         check_count(self.n_init, "n_init")
 
     def run(
-        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], seed: Seed
+        self,
+        task: EMTask[Parameters, Batch, Statistics, State],
+        batches: Sequence[Batch],
+        seed: Seed,
     ) -> Fit[Parameters]:
         """Climb from each start, and return the best fit."""
         best = max(self.run_starts(task, batches, seed), key=lambda fit: fit.trace[-1])
@@ -109,7 +118,10 @@ class ExpectationMaximization:
         return best
 
     def run_starts(
-        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], seed: Seed
+        self,
+        task: EMTask[Parameters, Batch, Statistics, State],
+        batches: Sequence[Batch],
+        seed: Seed,
     ) -> list[Fit[Parameters]]:
         """Return the fit from each start, without warning."""
         # Workers go to the starts if there are enough of those, and otherwise to the batches.
@@ -124,7 +136,10 @@ class ExpectationMaximization:
             )
 
     def climb(
-        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], parameters: Parameters
+        self,
+        task: EMTask[Parameters, Batch, Statistics, State],
+        batches: Sequence[Batch],
+        parameters: Parameters,
     ) -> Fit[Parameters]:
         """Iterate from the given parameters, without warning."""
         n_observations = sum(map(task.size, batches)) or 1
@@ -134,34 +149,40 @@ class ExpectationMaximization:
 
         def step() -> float:
             nonlocal parameters, current
-            before = current.log_partition
+            before = current.objective
             parameters = task.maximize(parameters, current.statistics)
             current = self._expect(task, parameters, data)
-            trace.append(current.log_partition or 0.0)
-            return abs(trace[-1] - (before or 0.0)) / n_observations
+            trace.append(current.objective)
+            return abs(trace[-1] - before) / n_observations
 
         outcome = iterate(step, self.max_iter, self.tol, "EM")
         return Fit(parameters, np.array(trace), current.kind, outcome)
 
     def _climb_from_random(
-        self, task: EMTask[Parameters, Batch], batches: Sequence[Batch], rng: np.random.Generator
+        self,
+        task: EMTask[Parameters, Batch, Statistics, State],
+        batches: Sequence[Batch],
+        rng: np.random.Generator,
     ) -> Fit[Parameters]:
         return self.climb(task, batches, task.initial(batches, rng))
 
     def _expect(
-        self, task: EMTask[Parameters, Batch], parameters: Parameters, data: Resident[Batch]
-    ) -> Expectations:
+        self,
+        task: EMTask[Parameters, Batch, Statistics, State],
+        parameters: Parameters,
+        data: Resident[Batch],
+    ) -> Expectations[Statistics, tuple[State | None, ...]]:
         """Run the E-step on every batch, and add up the results in order."""
         return add_expectations(data.visit(partial(_expect_batch, task, parameters, self.engine)))
 
 
 def _expect_batch(
-    task: EMTask[Parameters, Batch],
+    task: EMTask[Parameters, Batch, Statistics, State],
     parameters: Parameters,
     engine: EngineFactory | None,
     batch: Batch,
-    start: Any,
-) -> tuple[Expectations, Any]:
+    start: State | None,
+) -> tuple[Expectations[Statistics, State], State | None]:
     """Return a batch's sums, and apart from them the state, which can be as large as the data."""
     result = task.expect(parameters, batch, _brief(engine, start is not None), start)
     return result._replace(state=None), result.state
@@ -176,11 +197,18 @@ def _brief(engine: EngineFactory | None, resumed: bool) -> EngineFactory | None:
     return partial(engine, **{name: n for name, n in lengths.items() if given.get(name) is None})
 
 
-def add_expectations(parts: Sequence[Expectations]) -> Expectations:
+def add_expectations(
+    parts: Sequence[Expectations[Statistics, State]],
+) -> Expectations[Statistics, tuple[State | None, ...]]:
     """Add up the results on independent data; the `state` is the tuple of theirs."""
-    statistics, objectives, kinds, states = zip(*parts, strict=True)
+    total = math.fsum(part.objective for part in parts)
+    sampled = any(part.log_partition is None for part in parts)
     return Expectations(
-        add_statistics(statistics), math.fsum(objectives), weakest_kind(kinds), states
+        add_statistics([part.statistics for part in parts]),
+        log_partition=None if sampled else total,
+        kind=weakest_kind([part.kind for part in parts]),
+        state=tuple(part.state for part in parts),
+        mean_log_weight=total if sampled else None,
     )
 
 

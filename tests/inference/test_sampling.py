@@ -80,7 +80,8 @@ def test_expect_resumes_without_touching_its_start():
     engine = Gibbs(NETWORK, n_samples=5, burn_in=0)
     first = engine.expect()
     before = np.array(first.state)
-    assert np.isfinite(engine.expect(start=first.state).log_partition)
+    assert first.log_partition is None
+    assert np.isfinite(engine.expect(start=first.state).objective)
     assert_array_equal(first.state, before)
     for wrong in [before[1:], before + 3]:
         with pytest.raises(ValueError, match="start"):
