@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import check_count
+from pgm_ext.models.base import Model
 from pgm_ext.persistence.archive import POOL_TYPES, Contents
+from pgm_ext.persistence.checks import check_array, check_type
 
 
 class Layout(NamedTuple):
@@ -64,6 +66,48 @@ def estimator(
     return Layout(tag, cls, describe, build)
 
 
+def model(
+    tag: str, cls: type[Model[Any]], options: str, learned: str = "", *, retired: str = ""
+) -> Layout:
+    """Return the layout of a `Model`: its `options`, and whatever it has been fitted to.
+
+    `learned` names its fitted attributes beyond the contract's, and `retired` the fields of earlier
+    formats that are read and dropped.
+    """
+
+    def describe(value: Model[Any]) -> dict[str, Any]:
+        return attributes(options)(value) | describe_fitted(value, learned)
+
+    def build(**fields: Any) -> Model[Any]:
+        value = cls(**{name: fields.pop(name) for name in options.split()})
+        kept = {name: field for name, field in fields.items() if name not in retired.split()}
+        restore_fitted(value, kept, learned)
+        return value
+
+    return Layout(tag, cls, describe, build)
+
+
+def describe_fitted(model: Model[Any], learned: str = "") -> dict[str, Any]:
+    """Return a model's fields other than its options, with the generator of its next draws."""
+    fields = present(model, f"parameters_ trace_ converged_ {learned}")
+    return fields | {"_draws": model._draws} if "parameters_" in fields else fields
+
+
+def restore_fitted(model: Model[Any], fields: Mapping[str, Any], learned: str = "") -> None:
+    """Give a model the fields of `describe_fitted`. The model itself checks its parameters."""
+    fields = dict(fields)
+    if "parameters_" in fields:
+        model.parameters_ = fields.pop("parameters_")
+    elif fields and not model.__sklearn_is_fitted__():
+        raise ValueError(f"A {type(model).__name__} with {min(fields)} must have parameters_.")
+    if "trace_" in fields:
+        check_array(fields["trace_"], "trace_", (None,), [np.float64])
+        check_type(fields.setdefault("converged_", False), "converged_", bool)
+    if "_draws" in fields:
+        check_type(fields["_draws"], "_draws", np.random.Generator)
+    restore(model, f"trace_ converged_ _draws {learned}", fields)
+
+
 def present(model: Any, names: str) -> dict[str, Any]:
     """Return those of the attributes in `names` that a model has."""
     return {name: vars(model)[name] for name in names.split() if name in vars(model)}
@@ -73,8 +117,7 @@ def restore(model: Any, names: str, fields: Mapping[str, Any]) -> None:
     """Set `fields` as attributes, if they are all among `names`."""
     if unknown := fields.keys() - set(names.split()):
         raise ValueError(f"A {type(model).__name__} has no field {min(unknown)!r}.")
-    for name, value in fields.items():
-        setattr(model, name, value)
+    vars(model).update(fields)
 
 
 class Codec:
