@@ -105,7 +105,8 @@ def restore_fitted(model: Model[Any], fields: Mapping[str, Any], learned: str = 
         check_type(fields.setdefault("converged_", False), "converged_", bool)
     if "_draws" in fields:
         check_type(fields["_draws"], "_draws", np.random.Generator)
-    restore(model, f"trace_ converged_ _draws {learned}", fields)
+    _check_fields(model, f"trace_ converged_ _draws {learned}", fields)
+    vars(model).update(fields)
 
 
 def present(model: Any, names: str) -> dict[str, Any]:
@@ -115,9 +116,14 @@ def present(model: Any, names: str) -> dict[str, Any]:
 
 def restore(model: Any, names: str, fields: Mapping[str, Any]) -> None:
     """Set `fields` as attributes, if they are all among `names`."""
+    _check_fields(model, names, fields)
+    for name, value in fields.items():
+        setattr(model, name, value)
+
+
+def _check_fields(model: object, names: str, fields: Mapping[str, object]) -> None:
     if unknown := fields.keys() - set(names.split()):
         raise ValueError(f"A {type(model).__name__} has no field {min(unknown)!r}.")
-    vars(model).update(fields)
 
 
 class Codec:
