@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from pgm_ext._utils.checks import as_floats
+from pgm_ext._utils.checks import as_covariance, as_floats
 from pgm_ext._utils.frames import align, as_frame, as_row_weights, encode_table
 from pgm_ext._utils.images import PixelRange, read_image
 
@@ -138,3 +138,38 @@ def test_masked_pixels_and_leading_channels_are_named():
         read_image(list(MASKED), "image")
     with pytest.raises(ValueError, match="channels come first"):
         read_image(np.moveaxis(BYTES, -1, 0), "image")
+
+
+@pytest.mark.parametrize(
+    ("value", "n_dimensions", "stack", "expected"),
+    [
+        (2, None, (), [[2]]),
+        (2, 2, (), [[2, 0], [0, 2]]),
+        ([2, 3], None, (), [[2, 0], [0, 3]]),
+        ([[2, 1 + 2**-30], [1 - 2**-30, 2]], 2, (), [[2, 1], [1, 2]]),
+        ([[1e-200, 0], [0, 1e200]], None, (), [[1e-200, 0], [0, 1e200]]),
+        ([2, 3], 2, (2,), [2 * np.eye(2), 3 * np.eye(2)]),
+        ([np.eye(2)] * 3, 2, (None,), [np.eye(2)] * 3),
+    ],
+)
+def test_a_covariance_is_a_matrix_a_diagonal_or_a_variance(value, n_dimensions, stack, expected):
+    found = as_covariance(value, "noise", n_dimensions, stack=stack)
+    assert_array_equal(found, np.array(expected, dtype=float), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "stack", "message"),
+    [
+        (0, (), "positive definite"),
+        ([1, np.nan], (), "finite"),
+        ([], (), "shape"),
+        (np.eye(3), (), r"shape \(2, 2\)"),
+        ([np.eye(2)], (), "shape"),
+        ([[1, 0.5], [0, 1]], (), "symmetric"),
+        ([[1, 2], [2, 1]], (), "positive definite"),
+        ([np.eye(2), np.ones((2, 2))], (2,), r"positive definite, but is not at \[1\]"),
+    ],
+)
+def test_a_bad_covariance_is_named(value, stack, message):
+    with pytest.raises(ValueError, match=f"noise must .*{message}"):
+        as_covariance(value, "noise", 2, stack=stack)

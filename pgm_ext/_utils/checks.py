@@ -21,6 +21,8 @@ MEMORY_LIMIT = 2 * 2**30
 _Array = TypeVar("_Array", bound=NDArray[Any])
 _REALS = (float, int, np.floating, np.integer, np.bool_)
 _TIMES = (date, time, timedelta, pd.Period)
+_SUM_TOLERANCE = 0.01  # what pgmpy allows a column of a CPD
+_ASYMMETRY_TOLERANCE = 1e-6  # in a correlation; enough for single precision's rounding
 
 
 def check_count(value: object, name: str, *, minimum: int = 1) -> int:
@@ -147,8 +149,46 @@ def as_probabilities(
     array = as_floats(value, name, shape)
     check_entries(array, array >= 0, name, "non-negative")
     sums = array.sum(axis=-1)
-    check_entries(sums, abs(sums - 1) <= 0.01, f"The sum of {name}", "1")
+    check_entries(sums, abs(sums - 1) <= _SUM_TOLERANCE, f"The sum of {name}", "1")
     return array / sums[..., None]
+
+
+def as_covariance(
+    value: object, name: str, n_dimensions: int | None, *, stack: tuple[int | None, ...] = ()
+) -> FloatArray:
+    """Return `value` as a positive definite matrix, with rounding errors symmetrised away.
+
+    Parameters
+    ----------
+    value
+        A (D, D) matrix, its diagonal, or one variance for all of that.
+    name
+        What errors call it.
+    n_dimensions
+        D, or None to take it from `value`.
+    stack
+        The shape of leading axes, if `value` holds a covariance for each of several things.
+    """
+    array = as_floats(value, name)
+    n_axes = min(max(array.ndim - len(stack), 0), 2)
+    if n_dimensions is None:
+        n_dimensions = max(array.shape[-1], 1) if n_axes else 1
+    check_shape(array, name, stack + (n_dimensions,) * n_axes)
+    if n_axes < 2:
+        check_entries(array, array > 0, name, "positive definite")
+        diagonals = array if n_axes else array[..., None]
+        return diagonals[..., None] * np.eye(n_dimensions)
+    scales = np.sqrt(abs(array.diagonal(axis1=-2, axis2=-1)))
+    allowed = _ASYMMETRY_TOLERANCE * scales[..., None] * scales[..., None, :]
+    check_entries(array, abs(array - array.mT) <= allowed, name, "symmetric")
+    array = array / 2 + array.mT / 2
+    for place in np.ndindex(array.shape[:-2]):
+        try:
+            np.linalg.cholesky(array[place])
+        except np.linalg.LinAlgError:
+            where = f", but is not at {list(place)}" if place else ""
+            raise ValueError(f"{name} must be positive definite{where}.") from None
+    return array
 
 
 def check_shape(array: NDArray[Any], name: str, shape: tuple[int | None, ...]) -> None:
