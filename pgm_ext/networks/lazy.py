@@ -5,7 +5,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self, cast
 
 import numpy as np
 from pgmpy import config
@@ -46,7 +46,9 @@ class ReadOnlyGraph:
 class LazyGraph(ReadOnlyGraph, ABC):
     """A read-only pgmpy graph whose nodes come from a `Domain` on demand.
 
-    A subclass supplies networkx's adjacency dictionaries as cached properties.
+    A subclass supplies networkx's adjacency dictionaries as cached properties. It may be a
+    `Model` too: that class then goes first among the bases, so that its `copy`, which shares
+    nothing, takes the place of this one's. Assignment and pickling pass through both.
     """
 
     domain: Domain
@@ -112,7 +114,7 @@ class LazyGraph(ReadOnlyGraph, ABC):
         """Leave out whatever can be built again on demand."""
         state = {
             name: value
-            for name, value in vars(self).items()
+            for name, value in cast(dict[str, object], super().__getstate__()).items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
         return state | {"graph": dict(self.graph), "__networkx_cache__": {}}

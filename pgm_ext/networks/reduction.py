@@ -18,7 +18,8 @@ class Reduction:
 
     States that the evidence and the zeros rule out are dropped until the graph is arc consistent,
     variables left with one state go, and factors over the same variables merge. This takes time
-    linear in the tables, unless zeros make it revisit them.
+    linear in the tables, unless zeros make it revisit them. An array over states is laid out by
+    `state_offsets`, in either graph.
 
     Attributes
     ----------
@@ -79,17 +80,21 @@ class Reduction:
         first, stop = self._original.state_offsets[position : position + 2]
         return np.flatnonzero(self._ranks[first:stop] >= 0)
 
+    @property
+    def slots(self) -> IntArray:
+        """The place of each remaining state among the original ones."""
+        remains = (self.renamed >= 0).repeat(self._original.cardinalities)
+        return (remains & (self._ranks >= 0)).nonzero()[0]
+
     def expand_beliefs(self, beliefs: FloatArray) -> FloatArray:
-        """Turn probabilities over the remaining states into the original (n, K) marginals."""
-        if len(beliefs) != self.graph.n_states:
-            raise ValueError(f"Expected {self.graph.n_states} beliefs, not {len(beliefs)}.")
-        beliefs = np.ascontiguousarray(beliefs, float)
-        return tables_forms.expand_beliefs(self._original, self._ranks, self.renamed, beliefs)
+        """Turn probabilities over the remaining states into ones over the original states."""
+        full = (self._ranks >= 0).astype(np.float64)
+        full[self.slots] = beliefs
+        return full
 
     def restrict_beliefs(self, full: FloatArray) -> FloatArray:
-        """Pick the remaining states' entries from an (n, K) array."""
-        owners, indices = self._allowed
-        return full[owners, indices][self.renamed[owners] >= 0]
+        """Pick the remaining states' entries from an array over the original states."""
+        return full[self.slots]
 
     def expand_states(self, states: IntArray) -> IntArray:
         """Turn joint states of the remaining variables, along the last axis, into original ones."""
