@@ -1,8 +1,8 @@
 """The contract that every learnable model keeps."""
 
 import copy
-import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sized
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -15,6 +15,9 @@ from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import Fit
 
 Parameters = TypeVar("Parameters")
+
+# What scikit-learn's set_output and set_fit_request leave on an estimator, and its clones keep.
+_SKLEARN_SETTINGS = ("_sklearn_output_config", "_metadata_request")
 
 
 class Model(BaseEstimator, Generic[Parameters]):
@@ -63,16 +66,26 @@ class Model(BaseEstimator, Generic[Parameters]):
         the model as good as new. Any other option leaves the parameters as they are.
         """
         present = self.get_params(deep=False)
-        if unknown := options.keys() - present.keys():
-            known = ", ".join(present)
-            raise ValueError(f"There is no option {min(unknown)!r}; the options are {known}.")
-        changed = {name: value for name, value in options.items() if value is not present[name]}
-        fresh = self._rebuilt(present | changed)
-        if changed.keys() <= set(self._fit_options):
-            self.__dict__.update({name: getattr(fresh, name) for name in changed})
+        wanted = present | {name: value for name, value in options.items() if "__" not in name}
+        nested: defaultdict[str, dict[str, object]] = defaultdict(dict)
+        for name, value in options.items():
+            owner, _, inner = name.partition("__")
+            if owner not in present or (inner and not hasattr(wanted[owner], "set_params")):
+                raise ValueError(
+                    f"There is no option {name!r}; the options are {', '.join(present)}."
+                )
+            if inner:
+                nested[owner][inner] = value
+        for owner, inner_options in nested.items():
+            wanted[owner] = clone(wanted[owner]).set_params(**inner_options)
+        fresh = self._rebuilt(wanted)
+        checked = fresh.get_params(deep=False)
+        named = {name.partition("__")[0] for name in options}
+        changed = {name for name in named if not _equal(checked[name], present[name])}
+        if changed <= set(self._fit_options):
+            self.__dict__.update({name: checked[name] for name in changed})
         else:
-            self.__dict__.clear()
-            self.__dict__.update(fresh.__dict__)
+            self.__dict__ = vars(fresh) | self._sklearn_settings()
         return self
 
     def copy(self) -> Self:
@@ -119,13 +132,22 @@ class Model(BaseEstimator, Generic[Parameters]):
             name for name in vars(self) if isinstance(getattr(cls, name, None), cached_property)
         ]
 
+    def _sklearn_settings(self) -> dict[str, object]:
+        return {
+            name: copy.deepcopy(vars(self)[name]) for name in vars(self).keys() & _SKLEARN_SETTINGS
+        }
+
+    def __dir__(self) -> Iterable[str]:
+        # scikit-learn's own evaluates every attribute, which would build a lazy graph's factors.
+        return object.__dir__(self)
+
     def __setattr__(self, name: str, value: object) -> None:
         if name == "parameters_":
             self._hold(self._check_parameters(value))
         elif name.endswith("_") and not name.startswith("_"):
             raise AttributeError(f"{name} is learned by fit, and cannot be assigned.")
         elif name in vars(self) and name in self._get_param_names():
-            if name not in self._fit_options:
+            if name not in self._fit_options and self.__sklearn_is_fitted__():
                 raise AttributeError(
                     f"The parameters depend on {name}; set_params({name}=...) starts them afresh."
                 )
@@ -140,8 +162,14 @@ class Model(BaseEstimator, Generic[Parameters]):
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn's own demands that a constructor leave its arguments unchecked.
-        options = self.get_params(deep=False)
-        return self._rebuilt({name: clone(value, safe=False) for name, value in options.items()})
+        twin = self._rebuilt(
+            {
+                name: clone(value) if isinstance(value, BaseEstimator) else copy.deepcopy(value)
+                for name, value in self.get_params(deep=False).items()
+            }
+        )
+        twin.__dict__.update(self._sklearn_settings())
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return "parameters_" in vars(self)
@@ -149,4 +177,26 @@ class Model(BaseEstimator, Generic[Parameters]):
 
 def mean_score(log_likelihoods: FloatArray, kind: Kind | None) -> Score:
     """Return the `score` that goes with the result of `score_samples`."""
-    return Score(math.fsum(log_likelihoods) / len(log_likelihoods), kind)
+    if not len(log_likelihoods):
+        raise ValueError("The data have no rows to score.")
+    return Score(np.mean(log_likelihoods), kind)
+
+
+def given_estimator(y: object, estimator: object) -> object:
+    """Return what `fit` was given for an estimator, by name or in the place of scikit-learn's `y`.
+
+    Only an array of labels counts as `y`, so that a mistaken estimator is refused, not ignored.
+    """
+    is_array = isinstance(y, Sized) or hasattr(y, "__array__")
+    if y is None or (is_array and not isinstance(y, str | type | Mapping)):
+        return estimator
+    if estimator is not None:
+        raise TypeError(f"{y!r} is not an array for y, and estimator is given by name as well.")
+    return y
+
+
+def _equal(first: object, second: object) -> bool:
+    try:
+        return first is second or (type(first) is type(second) and bool(first == second))
+    except ValueError:  # arrays have no one truth value
+        return False
