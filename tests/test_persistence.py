@@ -169,7 +169,7 @@ VARIANTS = {
         examples.IMAGES,
         3 + 2 * examples.REGIONS,
         np.full((2, 8, 8, 2), 0.5),
-        estimator=examples.MarginalLoss(2, max_iter=1, n_epochs=1),
+        estimator=examples.MarginalLoss(2, n_epochs=1),
     ),
     "colour tracker": lambda: cluster.MeanShiftTracker(np.ones((9, 9, 4)), (1, 1, 5, 5)),
     "matrix bandwidth": lambda: cluster.GaussianMeanShift(np.eye(2)).fit(POINTS.to_numpy()),

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import pickle
 import sys
 from functools import partial
@@ -6,14 +7,16 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_val_score
 
 from pgm_ext import TooLargeError
 from pgm_ext.inference import LoopyBeliefPropagation, MeanField, StructuredMeanField
 from pgm_ext.learning import ContrastiveDivergence, MarginalLoss, MaximumLikelihood
 from pgm_ext.models import DeformableCRF
 from pgm_ext.plot.labelling import plot_labelling
-from tests.oracles.crf import disc_scene
+from tests.oracles.crf import disc_scene, log_partition
 
 IMAGES, LABELS, PROBABILITIES = zip(disc_scene(0), disc_scene(1, (21, 27)), strict=True)
 IMAGE, TRUTH, COLUMNS = disc_scene(2, (25, 35))
@@ -159,3 +162,56 @@ def test_the_picture_has_three_panels_and_names_the_classes(model):
     ax = plot_labelling(IMAGE, model.infer(IMAGE, COLUMNS))
     assert [panel.get_array().shape for panel in ax.images] == [IMAGE.shape] * 3
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["0", "1", "2"]
+
+
+def test_the_score_of_a_tiny_image_is_that_of_enumeration():
+    fitted, part = fit(n_layers=3), np.s_[6:8, :3]
+    image, columns, labels = IMAGE[part], COLUMNS[part], np.array([[1, 9, 1], [0, 0, 2]])
+    layers = fitted.given(image, columns).layers
+    targets = np.where(labels == 9, -1, labels).ravel()
+    score = fitted.score(image, labels, columns, ignore_label=9)
+    assert score.kind == "exact"
+    assert_allclose(score, log_partition(layers, targets) - log_partition(layers))
+
+
+def test_scores_prefer_the_true_labels_and_say_that_they_are_estimates(model):
+    labels = [TRUTH, COLUMNS.argmax(axis=2), TRUTH * np.nan]
+    arguments = [IMAGE] * 3, labels, [COLUMNS] * 3
+    true, noisy, unlabelled = scores = model.score_samples(*arguments)
+    assert noisy < 5 * true < unlabelled == 0
+    assert true > np.log(np.take_along_axis(COLUMNS, TRUTH[..., None], 2)).sum()
+    assert (model.score(*arguments), model.score(*arguments).kind) == (scores.mean(), "estimate")
+    with pytest.raises(ValueError, match=r"\[255\] are not among classes_.*ignore_label"):
+        model.score(IMAGE, np.where(TRUTH == 1, 255, TRUTH), COLUMNS)
+
+
+def test_draws_follow_the_exact_joint_distribution(model):
+    image, columns = IMAGE[6:8, :1], np.full((2, 1, 3), 1 / 3)
+    labellings = np.reshape(list(itertools.product(range(3), repeat=2)), (9, 2, 1))
+    exact = np.exp(model.score_samples([image] * 9, list(labellings), [columns] * 9))
+    draws = model.sample(600, 0, image=image, probabilities=columns, n_sweeps=5)
+    assert_allclose(exact.sum(), 1)
+    assert_allclose((draws == labellings[:, None]).all(axis=(2, 3)).mean(axis=1), exact, atol=0.06)
+
+
+def test_draws_are_labels_repeat_under_a_seed_and_need_an_image():
+    names = np.array(["a", "b", "c"])
+    fitted = fit(labels=[names[labels] for labels in LABELS])
+    draw = partial(fitted.sample, 2, image=IMAGE, probabilities=COLUMNS)
+    assert (draw(1) == names[TRUTH]).mean() > 0.85
+    assert_array_equal(draw(1), draw(1))
+    assert (draw() != draw()).any()
+    with pytest.raises(ValueError, match="image="):
+        fitted.sample(2)
+
+
+def test_only_a_level_trace_has_converged(model):
+    assert (model.converged_, model.n_iter_) == (True, 30)
+    assert not any(fit(estimator=MarginalLoss(n_epochs=n)).converged_ for n in (1, 2, 3))
+
+
+def test_a_clone_has_the_options_and_can_be_cross_validated():
+    twin = clone(fit(classes=[0, 1, 2], n_layers=4))
+    assert (repr(twin), twin.n_layers) == ("<DeformableCRF, not fitted>", 4)
+    pytest.importorskip("skimage")
+    assert (cross_val_score(twin, IMAGES, LABELS, cv=2, params={"estimator": QUICK}) < 0).all()

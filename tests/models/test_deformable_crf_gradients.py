@@ -25,7 +25,7 @@ def problem(shape, n_layers, n_classes):
 
 
 def layers_of(task, example, weights):
-    scene = Scene(example.image, example.probabilities, len(task.start.loyalty))
+    scene = Scene(example.image, example.probabilities, len(task.start.coupling))
     return scene.layers(task.coefficients(weights))
 
 

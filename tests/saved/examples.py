@@ -155,7 +155,7 @@ EXAMPLES = {
     ),
     "deformable_crf": Example(
         lambda: DeformableCRF(n_layers=3, seed=1),
-        lambda model: model.fit(IMAGES, LABELS, estimator=MarginalLoss(max_iter=3, n_epochs=2)),
+        lambda model: model.fit(IMAGES, LABELS, estimator=MarginalLoss(n_epochs=2)),
         lambda model: [model.predict_proba(0.4 + 0.3 * IMAGES[0])[0]],
     ),
     "restricted_boltzmann_machine": Example(

@@ -11,8 +11,10 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
+from pgm_ext._utils.checks import check_choice, check_count, check_number
 from pgm_ext._utils.images import Brightness
 from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.stored import check_reals, check_type
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.models.deformable_crf.inputs import Array
 
@@ -34,6 +36,12 @@ class Units:
     had_others: bool
     lowest: float  # the typical least value and mean magnitude, in the unit of `peak`
     mean: float
+
+    def __post_init__(self) -> None:
+        check_choice(check_count(self.n_channels, "n_channels"), "n_channels", (1, 3))
+        check_number(self.peak, "peak", above=0)
+        check_number(self.mean, "mean", minimum=0)
+        check_type(self.lowest, "lowest", float)
 
     @classmethod
     def of(cls, images: Sequence[Array]) -> Self:
@@ -82,6 +90,11 @@ class PixelClassifier:
     units: Units
     hidden: FloatArray  # (F + 1, H)
     output: FloatArray  # (H + 1, K)
+
+    def __post_init__(self) -> None:
+        check_type(self.units, "units", Units)
+        _, n_hidden = check_reals(self.hidden, "hidden", (None, None))
+        check_reals(self.output, "output", (n_hidden + 1, None))
 
     def probabilities(self, image: Array) -> Array:
         """Return the (H, W, K) probabilities of an (H, W, 1 or 3) image."""

@@ -5,21 +5,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import as_floats, check_entries, check_shape
 from pgm_ext._utils.labels import as_labels, void_mark
 from pgm_ext._utils.types import BoolArray
 
 Array = NDArray[Any]
+Images = ArrayLike | Sequence[ArrayLike]
+"""One array for an image, or a sequence of them."""
 
 _LEAST_CONTRAST = 1.5  # by which a column must favour its own label to vouch for it
 
 
-def read_probabilities(value: Any, name: str, image: Array, n_classes: int | None) -> Array:
+def read_probabilities(value: ArrayLike, name: str, image: Array, n_classes: int | None) -> Array:
     """Return (H, W, K) probabilities for `image`; an array of floats is not copied."""
-    plain = type(value) is np.ndarray and value.dtype in (np.float32, np.float64)
-    array: Array = value if plain else as_floats(value, name)
+    if type(value) is np.ndarray and value.dtype in (np.float32, np.float64):
+        array: Array = value
+    else:
+        array = as_floats(value, name)
     if array.ndim == 3 and array.shape[:2] != image.shape[:2] == array.shape[1:]:
         raise ValueError(
             f"{name} must have shape (H, W, K), but has {array.shape}. If its classes come first, "
@@ -34,7 +38,7 @@ def read_probabilities(value: Any, name: str, image: Array, n_classes: int | Non
 
 
 def as_lists(images: Any, labels: Any, probabilities: Any) -> tuple[list[Any], ...]:
-    """Return the training data as lists of one length. Labels of two axes mark a single image."""
+    """Return labelled images as lists of one length. Labels of two axes mark a single image."""
     if not hasattr(labels, "__len__") or not len(labels):
         raise ValueError("labels must be an (H, W) array, or a sequence of at least one.")
     if isinstance(labels, pd.DataFrame) or as_labels(labels[0], "labels[0]").ndim < 2:
@@ -54,7 +58,7 @@ def as_lists(images: Any, labels: Any, probabilities: Any) -> tuple[list[Any], .
 
 
 def read_labels(
-    value: Any, name: str, image: Array, ignore_label: object
+    value: ArrayLike, name: str, image: Array, ignore_label: object
 ) -> tuple[Array, BoolArray]:
     """Return the labels that count, and where they are. NaN, None and masked ones are ignored."""
     labels = as_labels(value, name)
@@ -72,8 +76,7 @@ def find_classes(found: Sequence[Array], n_columns: int | None, declared: Array 
     seen = np.unique(np.concatenate([pd.unique(labels) for labels in found]))
     seen = seen.astype(np.result_type(*{labels.dtype for labels in found}))
     if declared is not None:
-        if unknown := set(seen.tolist()) - set(declared.tolist()):
-            raise ValueError(f"The labels {sorted(unknown)} are not among classes.")
+        check_known(seen, declared, "classes")
         return declared
     if n_columns in (None, len(seen)):
         return seen
@@ -84,6 +87,15 @@ def find_classes(found: Sequence[Array], n_columns: int | None, declared: Array 
         f"{np.array2string(seen, threshold=30)}. Name each column's label with classes=, or a "
         "label to leave out with ignore_label=."
     )
+
+
+def check_known(labels: Array, classes: Array, name: str) -> None:
+    """Refuse labels that are not among `classes`, which errors call `name`."""
+    if unknown := set(pd.unique(labels).tolist()) - set(classes.tolist()):
+        raise ValueError(
+            f"The labels {sorted(unknown)} are not among {name}. A mark for unlabelled pixels is "
+            "left out with ignore_label=."
+        )
 
 
 def check_void(

@@ -1,25 +1,29 @@
 """The deformable-structure conditional random field."""
 
-import copy
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, check_number, read_only
 from pgm_ext._utils.images import read_image
+from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.inference.engines.variational import StructuredMeanField
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.forest.fixed import draw_prior
+from pgm_ext.inference.results import Posterior, Score
+from pgm_ext.learning.checkpoints import has_levelled
+from pgm_ext.learning.em import Fit, weakest_kind
 from pgm_ext.learning.estimator import GradientEstimator, check_estimator
 from pgm_ext.learning.marginal_loss import MarginalLoss
+from pgm_ext.models.base import Model, mean_score
 from pgm_ext.models.deformable_crf import inputs
-from pgm_ext.models.deformable_crf.classifier import PixelClassifier, fit_classifier
-from pgm_ext.models.deformable_crf.coefficients import Coefficients, spreads, starting_point
-from pgm_ext.models.deformable_crf.inputs import Array
+from pgm_ext.models.deformable_crf.classifier import fit_classifier
+from pgm_ext.models.deformable_crf.coefficients import FEWEST_LAYERS, spreads, starting_point
+from pgm_ext.models.deformable_crf.inputs import Array, Images
+from pgm_ext.models.deformable_crf.labelling import log_likelihood, run_gibbs
+from pgm_ext.models.deformable_crf.parameters import CRFParameters
 from pgm_ext.models.deformable_crf.scene import Scene
 from pgm_ext.models.deformable_crf.training import Example, Training, default_penalty
 from pgm_ext.models.deformable_crf.unrolled import Unrolled
@@ -30,19 +34,11 @@ _TOP_SIDE = 6  # the most nodes along the top layer of a typical training image,
 _MOST_CLASSES = 256
 _MOST_LAYERS = 64
 _MEMORY_LIMIT = 8 * 2**30
+_PREDICTING_ARRAYS, _TRAINING_ARRAYS = 12, 30  # held at once, each over pixels and classes
+_RAREST = 0.02  # of an average class's frequency, lest a handful of pixels outweigh the rest
 
 
-@dataclass(frozen=True, eq=False)
-class CRFParameters:
-    """What a `DeformableCRF` has learned."""
-
-    classes: Array
-    coefficients: Coefficients
-    n_sweeps: int
-    classifier: PixelClassifier | None
-
-
-class DeformableCRF:
+class DeformableCRF(Model[CRFParameters]):
     """A conditional random field that reshapes its graph to the image as it labels the pixels.
 
     The pixels are the leaves of a forest. Each layer above has half the rows and columns, and every
@@ -74,6 +70,13 @@ class DeformableCRF:
         A `CRFParameters`.
     trace_
         The estimator's objective per labelled pixel, averaged over each epoch.
+    n_iter_, converged_
+        The number of epochs, and whether `trace_` levelled off. If not, raise `n_epochs`.
+
+    References
+    ----------
+    Adams and Williams (2003), "Dynamic trees for image modelling", for the forest.
+    Domke (2013), "Learning graphical model parameters with approximate marginal inference".
 
     Examples
     --------
@@ -87,8 +90,8 @@ class DeformableCRF:
     True
     """
 
-    parameters_: CRFParameters
-    trace_: FloatArray
+    # The parameters carry their own classes and layers, so every option waits for the next fit.
+    _fit_options = ("classes", "n_layers", "balance", "seed")
 
     def __init__(
         self,
@@ -99,22 +102,13 @@ class DeformableCRF:
         seed: Seed = 0,
     ) -> None:
         self.classes = None if classes is None else np.array(classes)
-        self.n_layers, self.balance, self.seed = n_layers, balance, seed
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Check options, which the next `fit` reads, and parameters, whenever they are set."""
-        if name == "classes" and value is not None:
-            value = np.array(value)
-            if value.shape != np.unique(value).shape:
-                raise ValueError(f"classes must be a list of distinct labels; got {value!r}.")
-        elif name == "n_layers" and value is not None:
-            value = check_count(value, name, minimum=3)
-            check_number(value, name, maximum=_MOST_LAYERS)
-        elif name == "balance":
-            value = check_number(value, name, minimum=0, maximum=1)
-        elif name == "parameters_" and not isinstance(value, CRFParameters):
-            raise TypeError(f"parameters_ must be a CRFParameters, not a {type(value).__name__}.")
-        super().__setattr__(name, value)
+        if self.classes is not None and self.classes.shape != np.unique(self.classes).shape:
+            raise ValueError(f"classes must be a list of distinct labels; got {classes!r}.")
+        if n_layers is not None:
+            n_layers = check_count(n_layers, "n_layers", minimum=FEWEST_LAYERS)
+            check_number(n_layers, "n_layers", maximum=_MOST_LAYERS)
+        self.n_layers, self.seed = n_layers, seed
+        self.balance = check_number(balance, "balance", minimum=0, maximum=1)
 
     @property
     def classes_(self) -> Array:
@@ -123,9 +117,9 @@ class DeformableCRF:
 
     def fit(
         self,
-        images: Any,
-        labels: Any,
-        probabilities: Any = None,
+        images: Images,
+        labels: Images,
+        probabilities: Images | None = None,
         ignore_label: object = None,
         estimator: GradientEstimator | None = None,
     ) -> Self:
@@ -163,10 +157,12 @@ class DeformableCRF:
         n_sweeps = estimator.n_sweeps if isinstance(estimator, MarginalLoss) else None
         task = self._task(examples, len(classes), rng, fixed_trust=n_sweeps is None)
         fit = estimator.run(task, examples, rng)
-        coefficients = Coefficients(*map(read_only, task.coefficients(fit.parameters)))
-        self.parameters_ = CRFParameters(classes, coefficients, n_sweeps or 1, classifier)
-        self.trace_ = fit.trace
-        return self
+        coefficients = task.coefficients(fit.parameters)
+        parameters = CRFParameters(classes, coefficients, n_sweeps or 1, classifier)
+        first, *later = fit.trace
+        converged = fit.convergence.converged and bool(later) and has_levelled(later, first)
+        outcome = fit.convergence._replace(converged=converged)
+        return self.adopt(Fit(parameters, fit.trace, fit.kind, outcome))
 
     def given(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> LayeredForest:
         """Return the network over the classes and the parents of all nodes, for any engine."""
@@ -194,23 +190,98 @@ class DeformableCRF:
         labels: Array = self.classes_[::-1].take(((planes == planes.max(axis=0)) * ranks).max(0))
         return labels
 
-    def copy(self) -> Self:
-        """Return an independent copy."""
-        return copy.deepcopy(self)
+    def score_samples(
+        self,
+        images: Images,
+        labels: Images,
+        probabilities: Images | None = None,
+        ignore_label: object = None,
+    ) -> FloatArray:
+        """Return log P(the labelled pixels | image) for each image; the arguments are `fit`'s.
 
-    def __repr__(self) -> str:
+        Each is log Z with those pixels clamped, less log Z, both by `AutoInference`: exact for a
+        few dozen pixels, and otherwise an estimate. Ignored pixels are summed out.
+        """
+        return np.array(self._scores(images, labels, probabilities, ignore_label))
+
+    def score(
+        self,
+        images: Images,
+        labels: Images,
+        probabilities: Images | None = None,
+        ignore_label: object = None,
+    ) -> Score:
+        """Return the mean of `score_samples` over the images, in nats, with its `kind`."""
+        scores = self._scores(images, labels, probabilities, ignore_label)
+        return mean_score(np.array(scores), weakest_kind([score.kind for score in scores]))
+
+    def sample(
+        self,
+        n: int = 1,
+        seed: Seed = None,
+        *,
+        image: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        n_sweeps: int = 30,
+    ) -> Array:
+        """Draw label images from P(labels | image), as (n, H, W).
+
+        Each ends a blocked Gibbs chain of its own, so the draws are independent but approximate.
+
+        Parameters
+        ----------
+        n
+            The number of draws.
+        seed
+            The same seed repeats a draw; with None, each call draws afresh.
+        image, probabilities
+            As in `predict`. The image is required.
+        n_sweeps
+            The length of each chain, which starts from a forest drawn from the affinities.
+        """
+        classes = self.classes_
+        if image is None:
+            raise ValueError(
+                "A DeformableCRF models labels given an image, and cannot draw images; "
+                "call sample(n, image=..., probabilities=...)."
+            )
+        n, n_sweeps = check_count(n, "n", minimum=0), check_count(n_sweeps, "n_sweeps")
+        layers, rng = self._layers(image, probabilities), self.generator(seed)
+        check_memory(n * layers[-1].n_nodes * classes.itemsize, f"{n:,} label images")
+        draws = np.empty((n, *layers[-1].shape), classes.dtype)
+        for index in track(range(n), "Sampling"):
+            state = run_gibbs(layers, draw_prior(layers, rng).choices, n_sweeps, rng)
+            draws[index] = classes[state.states[-1]].reshape(layers[-1].shape)
+        return draws
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         if not hasattr(self, "parameters_"):
             return "<DeformableCRF, not fitted>"
         n_layers, _, n_classes = self.parameters_.coefficients.tables.shape
         return f"<DeformableCRF of {n_layers} layers with {n_classes} classes>"
 
-    def _fitted(self) -> CRFParameters:
-        if not hasattr(self, "parameters_"):
-            raise NotFittedError("This DeformableCRF is not fitted; call fit first.")
-        return self.parameters_
+    def _check_parameters(self, parameters: object) -> CRFParameters:
+        if not isinstance(parameters, CRFParameters):
+            found = type(parameters).__name__
+            raise TypeError(f"parameters_ must be a CRFParameters, not a {found}.")
+        return parameters
+
+    def _scores(
+        self, images: Images, labels: Images, probabilities: Images | None, ignore_label: object
+    ) -> list[Score]:
+        classes, scores = self.classes_, []
+        items = list(zip(*inputs.as_lists(images, labels, probabilities), strict=True))
+        for index, (image, label, columns) in enumerate(track(items, "Scoring")):
+            picture = read_image(image, f"images[{index}]")
+            _check_size(picture, len(classes), _TRAINING_ARRAYS)
+            found, kept = inputs.read_labels(label, f"labels[{index}]", picture, ignore_label)
+            inputs.check_known(found, classes, "classes_")
+            targets = inputs.encode(found, kept, classes)
+            scores.append(log_likelihood(self._layers(picture, columns), targets))
+        return scores
 
     def _read(
-        self, images: Any, labels: Any, probabilities: Any, ignore_label: object
+        self, images: Images, labels: Images, probabilities: Images | None, ignore_label: object
     ) -> tuple[list[Array], list[Array] | None, list[Array], Array]:
         """Return the checked images, probabilities and targets, and the classes."""
         n_columns = None if self.classes is None else len(self.classes)
@@ -227,7 +298,7 @@ class DeformableCRF:
         if len(classes) > _MOST_CLASSES:
             raise ValueError(f"There are {len(classes)} classes; the limit is {_MOST_CLASSES}.")
         for picture in pictures:
-            _check_size(picture, len(classes), n_arrays=30)
+            _check_size(picture, len(classes), _TRAINING_ARRAYS)
         targets = [inputs.encode(*pair, classes) for pair in found]
         if self.classes is None:
             inputs.check_void(classes, targets, given, ignoring=ignore_label is not None)
@@ -242,22 +313,21 @@ class DeformableCRF:
         fixed_trust: bool,
     ) -> Training:
         side = float(np.median([max(example.image.shape[:2]) for example in examples]))
-        n_layers = self.n_layers or max(1 + math.ceil(math.log2(side / _TOP_SIDE)), 3)
+        n_layers = self.n_layers or max(1 + math.ceil(math.log2(side / _TOP_SIDE)), FEWEST_LAYERS)
         counts = sum(np.bincount(x.labelled()[0], minlength=n_classes) for x in examples)
-        shares = counts / np.sum(counts)
-        # The floor keeps a handful of pixels from outweighing the rest.
-        weights = (shares > 0) * np.maximum(shares, 0.02 / n_classes) ** -self.balance
+        frequencies = counts / np.sum(counts)
+        weights = (frequencies > 0) * np.maximum(frequencies, _RAREST / n_classes) ** -self.balance
         return Training(
             starting_point(n_layers, n_classes, rng),
             spreads(n_layers, n_classes, len(examples), fixed_trust=fixed_trust).flatten(),
-            weights / (weights @ shares),
+            weights / (weights @ frequencies),
             default_penalty(examples),
         )
 
     def _layers(self, image: ArrayLike, probabilities: ArrayLike | None) -> list[ForestLayer]:
         parameters = self._fitted()
         picture, n_classes = read_image(image, "image"), len(parameters.classes)
-        _check_size(picture, n_classes, n_arrays=12)
+        _check_size(picture, n_classes, _PREDICTING_ARRAYS)
         if probabilities is not None:
             columns = inputs.read_probabilities(probabilities, "probabilities", picture, n_classes)
         elif parameters.classifier is not None:
@@ -265,7 +335,7 @@ class DeformableCRF:
         else:
             raise ValueError("This model was fitted to given probabilities, so it needs them here.")
         coefficients = parameters.coefficients
-        return Scene(picture, columns, len(coefficients.loyalty)).layers(coefficients)
+        return Scene(picture, columns, len(coefficients.coupling)).layers(coefficients)
 
 
 def _check_size(image: Array, n_classes: int, n_arrays: int) -> None:

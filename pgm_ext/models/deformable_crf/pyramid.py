@@ -1,14 +1,14 @@
 """An image's pixels and class probabilities, pooled into layers of regions."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgm_ext._kernels import forest_crf, forest_sweeps
 from pgm_ext._utils.checks import read_only
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.models.deformable_crf.inputs import Array
 from pgm_ext.networks.forest_layers import Candidates, nearest_candidates
 
 COLOUR, POSITION, LOG_MASS = slice(0, 3), slice(3, 5), 5  # the rows of `Level.nodes`
@@ -29,13 +29,17 @@ class Layout(NamedTuple):
     ones: FloatArray  # (1, n)
 
     def contract(
-        self, shares: FloatArray, above: FloatArray | None, below: FloatArray | None, **to: Any
+        self,
+        weights: FloatArray,
+        above: FloatArray | None,
+        below: FloatArray | None,
+        **to: FloatArray,
     ) -> None:
-        """Run `forest_crf.contract` over all four candidates, or the first if `shares` has one."""
-        if len(shares) == 1:
-            forest_crf.contract(self.candidates[:1], shares, above, below, **to)
+        """Run `forest_crf.contract` over all four candidates, or the first if `weights` has one."""
+        if len(weights) == 1:
+            forest_crf.contract(self.candidates[:1], weights, above, below, **to)
         else:
-            forest_crf.contract_grid(self.shape, shares, above, below, **to)
+            forest_crf.contract_grid(self.shape, weights, above, below, **to)
 
 
 class Level(NamedTuple):
@@ -48,7 +52,7 @@ class Level(NamedTuple):
     classes
         (K, n): mean class probabilities.
     members
-        (1 or 4, n below): the share of each node below that goes to its first few candidates.
+        (1 or 4, n below): the weight with which each node below joins its first few candidates.
     """
 
     layout: Layout
@@ -72,7 +76,7 @@ def layout_of(shape: tuple[int, int]) -> Layout:
     return Layout(shape, read_only(candidates), *map(read_only, arrays))
 
 
-def build_pyramid(image: NDArray[Any], probabilities: NDArray[Any], n_layers: int) -> list[Level]:
+def build_pyramid(image: Array, probabilities: Array, n_layers: int) -> list[Level]:
     """Return the layers, pixels first, of an (H, W, 1 or 3) image and (H, W, K) probabilities."""
     layout = layout_of(image.shape[:2])
     nodes = np.zeros((6, layout.ones.size))
@@ -85,7 +89,7 @@ def build_pyramid(image: NDArray[Any], probabilities: NDArray[Any], n_layers: in
     return levels
 
 
-def _write_colours(image: NDArray[Any], out: FloatArray) -> None:
+def _write_colours(image: Array, out: FloatArray) -> None:
     """Write opponent colours of mean 0 and total variance 1, whatever the image's units."""
     channels = np.array(image.reshape(out.shape[1], -1).T, dtype=float, order="C")
     channels -= channels[:, :1].copy()  # so that a constant image is exactly zero
@@ -99,7 +103,10 @@ def _write_colours(image: NDArray[Any], out: FloatArray) -> None:
 
 
 def _pool(level: Level, *, softly: bool) -> Level:
-    """Return the layer above: squares of 2×2, or those after one step of soft SLIC."""
+    """Return the layer above: squares of 2×2, or those after one step of soft SLIC.
+
+    Soft SLIC is from Jampani et al. (2018), "Superpixel sampling networks".
+    """
     rows, columns = level.layout.shape
     layout = layout_of(((rows + 1) // 2, (columns + 1) // 2))
     squares = _average(level, layout, level.layout.ones, level.classes[: 0 if softly else None])
@@ -109,20 +116,20 @@ def _pool(level: Level, *, softly: bool) -> Level:
     forest_crf.add_affinities(
         level.layout.candidates, squares.as_parents(), level.nodes, _POOLING, logs
     )
-    shares = forest_sweeps.softmax(logs)
-    shares[0] += _LEAST_MASS
-    return _average(level, layout, shares / (1 + _LEAST_MASS), level.classes)
+    weights = forest_sweeps.softmax(logs)
+    weights[0] += _LEAST_MASS
+    return _average(level, layout, weights / (1 + _LEAST_MASS), level.classes)
 
 
-def _average(level: Level, layout: Layout, shares: FloatArray, classes: FloatArray) -> Level:
-    """Average the nodes and `classes` of `level` into as many candidates as `shares` has rows."""
-    weights = shares * np.exp(level.nodes[LOG_MASS])
+def _average(level: Level, layout: Layout, weights: FloatArray, classes: FloatArray) -> Level:
+    """Average the nodes and `classes` of `level` into as many candidates as `weights` has rows."""
+    weighted = weights * np.exp(level.nodes[LOG_MASS])
     sums = np.zeros((6 + len(classes), layout.ones.size))
     parts = (level.nodes[:LOG_MASS], level.layout.ones, classes)
     for below, above in zip(parts, (sums[:LOG_MASS], sums[LOG_MASS:6], sums[6:]), strict=True):
-        level.layout.contract(weights, None, below, to_above=above)
+        level.layout.contract(weighted, None, below, to_above=above)
     masses = sums[LOG_MASS].copy()
     sums *= 1 / masses
     sums[POSITION] /= 2
     sums[LOG_MASS] = np.log(masses / 4)
-    return Level(layout, sums[:6], sums[6:], shares)
+    return Level(layout, sums[:6], sums[6:], weights)

@@ -1,15 +1,13 @@
 """From an image and coefficients to the layers of a forest, and back for gradients."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from pgm_ext._kernels import forest_crf
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.models.deformable_crf.coefficients import Coefficients
 from pgm_ext.models.deformable_crf.context import Context
-from pgm_ext.models.deformable_crf.palette import build_palette
+from pgm_ext.models.deformable_crf.inputs import Array
+from pgm_ext.models.deformable_crf.lattice import build_lattice
 from pgm_ext.models.deformable_crf.pyramid import Level, build_pyramid
 from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics
 
@@ -27,10 +25,10 @@ class Scene:
         The number of layers, with the pixels.
     """
 
-    def __init__(self, image: NDArray[Any], probabilities: NDArray[Any], n_layers: int) -> None:
+    def __init__(self, image: Array, probabilities: Array, n_layers: int) -> None:
         self.levels = build_pyramid(image, probabilities, n_layers)
         pixels = self.levels[0]
-        self.palette = build_palette(pixels)
+        self.lattice = build_lattice(pixels)
         self.logs = pixels.classes  # overwritten, as the pixels' probabilities have been pooled
         np.log(np.add(self.logs, _FLOOR, out=self.logs), out=self.logs)
         roots = {h: np.sqrt(self.levels[h].classes) for h in range(1, n_layers)}
@@ -62,15 +60,16 @@ class Scene:
         result = Coefficients.zeros(len(self.levels), n_classes)
         tables = np.exp(_log_tables(coefficients))
         result.tables[:] = counts - tables * np.sum(counts, axis=2, keepdims=True)
-        result.loyalty[:] = np.trace(result.tables, axis1=1, axis2=2)
+        result.coupling[:] = np.trace(result.tables, axis1=1, axis2=2)
         for height, parents in enumerate(self.parents):
-            level, shares = self.levels[height], np.ascontiguousarray(choices[height])
+            level, weights = self.levels[height], np.ascontiguousarray(choices[height])
             row = result.affinities[height]
-            row[:6] = forest_crf.sum_features(level.layout.candidates, parents, level.nodes, shares)
-            row[6] = np.vdot(shares[:-1], self.distances[height]) if height else 0.0
-            row[7] = shares[-1].sum()
+            candidates = level.layout.candidates
+            row[:6] = forest_crf.sum_features(candidates, parents, level.nodes, weights)
+            row[6] = np.vdot(weights[:-1], self.distances[height]) if height else 0.0
+            row[7] = weights[-1].sum()
 
-        leaves, (cells, votes) = np.ascontiguousarray(beliefs[0]), self.palette
+        leaves, (cells, votes) = np.ascontiguousarray(beliefs[0]), self.lattice
         self.context.reverse(coefficients, leaves, result)
         result.calibration[:] = np.column_stack([leaves @ self.logs.T, leaves.sum(axis=1)])
         result.trust[:] = np.trace(result.calibration)
@@ -97,7 +96,7 @@ class Scene:
         mixing = coefficients.calibration[:, :-1] + coefficients.trust * np.eye(len(self.logs))
         evidence: FloatArray = mixing @ self.logs
         self.context.add_evidence(coefficients, evidence)
-        cells, votes = self.palette
+        cells, votes = self.lattice
         weights = coefficients.class_votes + coefficients.votes[:, None]
         by_cell = np.einsum("vk,vkm->km", weights, votes, order="C")
         by_cell += coefficients.calibration[:, -1:]
@@ -106,8 +105,9 @@ class Scene:
 
 
 def _log_tables(coefficients: Coefficients) -> FloatArray:
+    """Return log table(x | y) = tables[y, x] + coupling · [x = y], normalised over x."""
     identity = np.eye(*coefficients.tables.shape[1:])
-    logits = coefficients.tables + np.multiply.outer(coefficients.loyalty, identity)
+    logits = coefficients.tables + np.multiply.outer(coefficients.coupling, identity)
     tables: FloatArray = logits - np.logaddexp.reduce(logits, axis=2, keepdims=True)
     return tables
 

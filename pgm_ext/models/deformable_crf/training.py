@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +17,18 @@ from pgm_ext.learning.em import EngineFactory
 from pgm_ext.learning.marginal_loss import MarginalTask
 from pgm_ext.learning.task import GibbsRun, Gradient, Schedule, Weights
 from pgm_ext.models.deformable_crf.coefficients import Coefficients
+from pgm_ext.models.deformable_crf.inputs import Array
+from pgm_ext.models.deformable_crf.labelling import clamp, run_gibbs
 from pgm_ext.models.deformable_crf.scene import Scene
 from pgm_ext.models.deformable_crf.unrolled import Unrolled
 from pgm_ext.networks.forest import LayeredForest
-from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics, count_state
+from pgm_ext.networks.forest_layers import ForestStatistics, count_state
 
 _PRIOR_STRENGTH = 0.02  # the default penalty, per pixel of one fully labelled image
 _PIXEL_VISITS = 30e6  # the default length of training, within the next limits
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
+_STEPS_PER_EPOCH, _LARGEST_BATCH = 150, 4  # beyond so many steps, a step takes more images
+_LEARNING_RATE = 0.05  # in units of a coefficient's spread
 _ENGINE_SWEEPS = 5  # for an engine whose options are left open
 _CLAMPED_SWEEPS = 3  # by which a new Markov chain settles on the labels
 
@@ -32,8 +36,8 @@ _CLAMPED_SWEEPS = 3  # by which a new Markov chain settles on the labels
 class Example(NamedTuple):
     """One training image. Its features are worked out at each visit, which saves their memory."""
 
-    image: NDArray[Any]  # (H, W, 1 or 3)
-    probabilities: NDArray[Any]  # (H, W, K)
+    image: Array  # (H, W, 1 or 3)
+    probabilities: Array  # (H, W, K)
     targets: NDArray[np.int16]  # (H · W,): each pixel's class, or -1 if it is ignored
 
     def labelled(self) -> tuple[NDArray[np.int16], IntArray]:
@@ -85,7 +89,8 @@ class Training(MarginalTask[Example]):
         """Visit a fixed number of pixels, a few images to a step once there are many."""
         n_epochs = round(_PIXEL_VISITS / sum(len(batch.targets) for batch in batches))
         n_epochs = min(max(n_epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
-        return Schedule(n_epochs, batch_size or min(1 + len(batches) // 150, 4), 0.05)
+        default_size = min(1 + len(batches) // _STEPS_PER_EPOCH, _LARGEST_BATCH)
+        return Schedule(n_epochs, batch_size or default_size, _LEARNING_RATE)
 
     def log_marginals(self, weights: Weights, batch: Example, n_sweeps: int) -> Gradient:
         """Return the weighted sum of the labels' log marginals."""
@@ -95,16 +100,16 @@ class Training(MarginalTask[Example]):
         return Gradient(self._by_weights(scene, coefficients, sweeps.reverse(slopes)), value)
 
     def clamped(
-        self, weights: Weights, batch: Example, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Example, engine: EngineFactory | None, start: object
+    ) -> Expectations[Weights, None]:
         """Return log Z with the labelled pixels fixed, and its gradient."""
-        return self._expect(weights, batch, engine, clamp=True)
+        return self._expect(weights, batch, engine, clamped=True)
 
     def free(
-        self, weights: Weights, batch: Example, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Example, engine: EngineFactory | None, start: object
+    ) -> Expectations[Weights, None]:
         """Return log Z and its gradient."""
-        return self._expect(weights, batch, engine, clamp=False)
+        return self._expect(weights, batch, engine, clamped=False)
 
     def contrast(self, weights: Weights, batch: Example, run: GibbsRun) -> Gradient:
         """Contrast a forest drawn given the labels with one that was then set free.
@@ -113,11 +118,11 @@ class Training(MarginalTask[Example]):
         """
         scene, coefficients = self._scene(batch), self.coefficients(weights)
         layers, rng = scene.layers(coefficients), np.random.default_rng(run.key)
-        held = _clamp(layers, batch)
+        held = clamp(layers, batch.targets)
         begun = run.chains[0] if run.chains else fixed.draw_prior(layers, rng).choices
-        data = _sample(held, begun, run.n_sweeps if run.chains else _CLAMPED_SWEEPS, rng)
+        data = run_gibbs(held, begun, run.n_sweeps if run.chains else _CLAMPED_SWEEPS, rng)
         loose = layers if run.weights is weights else scene.layers(self.coefficients(run.weights))
-        model = _sample(loose, run.chains[1] if run.chains else data.choices, run.n_sweeps, rng)
+        model = run_gibbs(loose, run.chains[1] if run.chains else data.choices, run.n_sweeps, rng)
         positive, negative = (
             self._by_weights(scene, coefficients, count_state(layers, state))
             for state in (data, model)
@@ -131,7 +136,7 @@ class Training(MarginalTask[Example]):
         if not self.class_weights.all():
             probabilities = (probabilities + 1e-12) * (self.class_weights > 0)
             probabilities /= probabilities.sum(axis=2, keepdims=True)
-        return Scene(batch.image, probabilities, len(self.start.loyalty))
+        return Scene(batch.image, probabilities, len(self.start.coupling))
 
     def _by_weights(
         self, scene: Scene, coefficients: Coefficients, slopes: ForestStatistics
@@ -147,39 +152,15 @@ class Training(MarginalTask[Example]):
         return float(weights @ np.log(found)), slopes
 
     def _expect(
-        self, weights: Weights, batch: Example, engine: EngineFactory | None, *, clamp: bool
-    ) -> Expectations:
+        self, weights: Weights, batch: Example, engine: EngineFactory | None, *, clamped: bool
+    ) -> Expectations[Weights, None]:
         """Run an engine afresh: beliefs kept for every image would outweigh the data."""
         scene, coefficients = self._scene(batch), self.coefficients(weights)
         layers = scene.layers(coefficients)
-        factory: Any = engine or StructuredMeanField
+        factory: EngineFactory = engine or StructuredMeanField
         if isinstance(factory, type) and issubclass(factory, VariationalEngine):
             factory = partial(factory, max_iter=_ENGINE_SWEEPS)
-        result: Expectations = factory(
-            LayeredForest(_clamp(layers, batch) if clamp else layers)
-        ).expect()
+        network = LayeredForest(clamp(layers, batch.targets) if clamped else layers)
+        result = factory(network).expect()
         gradient = self._by_weights(scene, coefficients, result.statistics)
         return result._replace(statistics=gradient, state=None)
-
-
-def _clamp(layers: Sequence[ForestLayer], batch: Example) -> list[ForestLayer]:
-    """Return the layers with every other class of a labelled pixel ruled out."""
-    leaves = layers[-1]
-    allowed = (batch.targets < 0) | (batch.targets == np.arange(leaves.n_states)[:, None])
-    evidence = np.where(allowed, leaves.log_evidence, -np.inf)
-    return [*layers[:-1], replace(leaves, log_evidence=evidence)]
-
-
-def _sample(
-    layers: Sequence[ForestLayer],
-    choices: Sequence[NDArray[Any]],
-    n_sweeps: int,
-    rng: np.random.Generator,
-) -> ForestState:
-    """Run blocked Gibbs sampling from a forest."""
-    leaves = fixed.lift(layers[-1], layers[-1].log_evidence)
-    state = ForestState(tuple(part.astype(np.intp) for part in choices), ())
-    for _ in range(n_sweeps):
-        support = fixed.gather_support(layers, state.choices, leaves=leaves)
-        state = fixed.draw_down(layers, support, rng)
-    return state

@@ -22,7 +22,7 @@ class _Lift(NamedTuple):
     logs: FloatArray  # (K + 1, n): log g
 
 
-class _Ascent(NamedTuple):
+class _Upward(NamedTuple):
     """A pass upwards."""
 
     choices: list[FloatArray]  # (C + 1, n)
@@ -30,14 +30,14 @@ class _Ascent(NamedTuple):
 
 
 class _Slopes(NamedTuple):
-    """The slopes of a loss by the arrays of an ascent."""
+    """The slopes of a loss by the arrays of a pass upwards."""
 
     choices: list[FloatArray]
     support: list[FloatArray]  # by log u
     lifted: list[FloatArray]  # by log g
 
 
-class _Descent(NamedTuple):
+class _Downward(NamedTuple):
     """A pass downwards. One that renews the choices stops short of the leaves' beliefs."""
 
     choices: list[FloatArray]  # (C + 1, n)
@@ -63,15 +63,15 @@ class Unrolled:
         self.layers, self._reversible = layers, reversible
         self._tables = np.exp([layer.log_table for layer in layers])
         self._leaves = _lift(self._tables[-1], self._writable(layers[-1].log_evidence))
-        self._passes: list[tuple[_Ascent, _Descent]] = []
+        self._passes: list[tuple[_Upward, _Downward]] = []
         choices = [forest_sweeps.softmax(layer.log_prior) for layer in layers]
         for sweep in range(n_sweeps + 1):
-            ascent = self._ascend(choices)
-            descent = self._descend(ascent, choosing=sweep < n_sweeps)
+            upward = self._ascend(choices)
+            downward = self._descend(upward, choosing=sweep < n_sweeps)
             if reversible:
-                self._passes.append((ascent, descent))
-            choices, self.marginals = descent.choices, descent.beliefs[-1]
-            del ascent, descent
+                self._passes.append((upward, downward))
+            choices, self.marginals = downward.choices, downward.beliefs[-1]
+            del upward, downward
 
     def _writable(self, array: FloatArray) -> FloatArray:
         return array.copy() if self._reversible else array
@@ -80,30 +80,30 @@ class Unrolled:
         """Turn a loss's slopes by `marginals` into those by the log tables, priors and evidence."""
         return _Reversal(self.layers, self._tables).run(self._passes, slopes)
 
-    def _ascend(self, choices: list[FloatArray]) -> _Ascent:
+    def _ascend(self, choices: list[FloatArray]) -> _Upward:
         lifts = [self._leaves]
         for depth in range(len(self.layers) - 1, 0, -1):
             above = self.layers[depth - 1].log_evidence.copy()
             shape = self.layers[depth].shape
             forest_crf.contract_grid(shape, choices[depth], None, lifts[-1].logs, to_above=above)
             lifts.append(_lift(self._tables[depth - 1], above))
-        return _Ascent(choices, lifts[::-1])
+        return _Upward(choices, lifts[::-1])
 
-    def _descend(self, ascent: _Ascent, *, choosing: bool) -> _Descent:
-        descent = _Descent([], [], [])
-        for layer, table, shares, lift in zip(self.layers, self._tables, *ascent, strict=True):
-            above = descent.beliefs[-1] if descent.beliefs else None
-            chosen = _choose(layer, lift, above) if choosing and above is not None else shares
-            descent.choices.append(chosen)
+    def _descend(self, upward: _Upward, *, choosing: bool) -> _Downward:
+        downward = _Downward([], [], [])
+        for layer, table, weights, lift in zip(self.layers, self._tables, *upward, strict=True):
+            above = downward.beliefs[-1] if downward.beliefs else None
+            chosen = _choose(layer, lift, above) if choosing and above is not None else weights
+            downward.choices.append(chosen)
             if not (choosing and lift is self._leaves):
                 beliefs, ratios = map(self._writable, lift)
                 ratios[:-1], ratios[-1] = 0, chosen[-1]
                 if above is not None:
                     forest_crf.contract_grid(layer.shape, chosen, above, None, to_below=ratios)
                 forest_crf.lower(table, beliefs, ratios)
-                descent.beliefs.append(beliefs)
-                descent.ratios.append(ratios)
-        return descent
+                downward.beliefs.append(beliefs)
+                downward.ratios.append(ratios)
+        return downward
 
 
 def _choose(layer: ForestLayer, lift: _Lift, above: FloatArray) -> FloatArray:
@@ -128,85 +128,85 @@ class _Reversal:
         self.by_evidence = _zeros([layer.log_evidence for layer in layers])
 
     def run(
-        self, passes: Sequence[tuple[_Ascent, _Descent]], by_marginals: FloatArray
+        self, passes: Sequence[tuple[_Upward, _Downward]], by_marginals: FloatArray
     ) -> ForestStatistics:
         by_leaves = np.zeros(passes[0][0].lifts[-1].logs.shape)  # all passes share this lift
         by_chosen: list[FloatArray] | None = None
-        for ascent, descent in reversed(passes):
+        for upward, downward in reversed(passes):
             slopes = _Slopes(
-                _zeros(ascent.choices),
+                _zeros(upward.choices),
                 [*_zeros(self.by_evidence[:-1]), self.by_evidence[-1]],
-                [*_zeros([lift.logs for lift in ascent.lifts[:-1]]), by_leaves],
+                [*_zeros([lift.logs for lift in upward.lifts[:-1]]), by_leaves],
             )
-            self._undo_descent(ascent, descent, slopes, by_chosen, by_marginals)
-            self._undo_ascent(ascent, slopes)
+            self._undo_downward(upward, downward, slopes, by_chosen, by_marginals)
+            self._undo_upward(upward, slopes)
             by_chosen = slopes.choices
-        self._undo_lift(-1, ascent, slopes)
+        self._undo_lift(-1, upward, slopes)
         for depth, by_prior in enumerate(self.by_priors):
-            by_prior += _undo_softmax(ascent.choices[depth], slopes.choices[depth])
+            by_prior += _undo_softmax(upward.choices[depth], slopes.choices[depth])
         by_logs = self.by_tables * self.tables
         return ForestStatistics(by_logs, tuple(self.by_priors), tuple(self.by_evidence))
 
-    def _undo_descent(
+    def _undo_downward(
         self,
-        ascent: _Ascent,
-        descent: _Descent,
+        upward: _Upward,
+        downward: _Downward,
         slopes: _Slopes,
         by_chosen: list[FloatArray] | None,
         by_beliefs: FloatArray,
     ) -> None:
-        """Reverse a descent; `by_chosen` is None for the last, which kept the ascent's choices."""
+        """Reverse a pass downwards; `by_chosen` is None for the last, which chose nothing."""
         for depth in range(len(self.layers) - 1, 0, -1):
-            shape, above = self.layers[depth].shape, descent.beliefs[depth - 1]
-            shares, by_shares = descent.choices[depth], (by_chosen or slopes.choices)[depth]
+            shape, above = self.layers[depth].shape, downward.beliefs[depth - 1]
+            weights, by_weights = downward.choices[depth], (by_chosen or slopes.choices)[depth]
             by_above = np.zeros(above.shape)
-            if depth < len(descent.beliefs):
-                by_parents = self._undo_lower(depth, ascent, descent, slopes, by_beliefs)
-                forest_crf.contract_grid(shape, shares, above, by_parents, by_shares, by_above)
-                by_shares[-1] += by_parents[-1]
+            if depth < len(downward.beliefs):
+                by_parents = self._undo_lower(depth, upward, downward, slopes, by_beliefs)
+                forest_crf.contract_grid(shape, weights, above, by_parents, by_weights, by_above)
+                by_weights[-1] += by_parents[-1]
             if by_chosen is not None:
-                by_logits, by_lifted = _undo_softmax(shares, by_shares), slopes.lifted[depth]
-                lifted = ascent.lifts[depth].logs
+                by_logits, by_lifted = _undo_softmax(weights, by_weights), slopes.lifted[depth]
+                lifted = upward.lifts[depth].logs
                 forest_crf.contract_grid(shape, by_logits, above, lifted, None, by_above, by_lifted)
                 by_lifted[-1] += by_logits[-1]
                 self.by_priors[depth] += by_logits
             by_beliefs = by_above
-        self._undo_lower(0, ascent, descent, slopes, by_beliefs)
+        self._undo_lower(0, upward, downward, slopes, by_beliefs)
 
     def _undo_lower(
         self,
         depth: int,
-        ascent: _Ascent,
-        descent: _Descent,
+        upward: _Upward,
+        downward: _Downward,
         slopes: _Slopes,
         by_beliefs: FloatArray,
     ) -> FloatArray:
         """Reverse a layer's beliefs, and return the slopes by its `parents`."""
-        lift, ratios = ascent.lifts[depth], descent.ratios[depth]
+        lift, ratios = upward.lifts[depth], downward.ratios[depth]
         weighted = by_beliefs * lift.support
         by_parents: FloatArray = self.tables[depth] @ weighted
         slopes.lifted[depth] -= ratios * by_parents
         by_parents /= self.tables[depth] @ lift.support
         self.by_tables[depth] += ratios @ weighted.T
-        slopes.support[depth] += np.multiply(by_beliefs, descent.beliefs[depth], out=weighted)
+        slopes.support[depth] += np.multiply(by_beliefs, downward.beliefs[depth], out=weighted)
         return by_parents
 
-    def _undo_ascent(self, ascent: _Ascent, slopes: _Slopes) -> None:
+    def _undo_upward(self, upward: _Upward, slopes: _Slopes) -> None:
         for depth, layer in enumerate(self.layers[1:], start=1):
-            self._undo_lift(depth - 1, ascent, slopes)
+            self._undo_lift(depth - 1, upward, slopes)
             by_above = slopes.support[depth - 1]
             self.by_evidence[depth - 1] += by_above
             forest_crf.contract_grid(
                 layer.shape,
-                ascent.choices[depth],
+                upward.choices[depth],
                 by_above,
-                ascent.lifts[depth].logs,
+                upward.lifts[depth].logs,
                 to_weights=slopes.choices[depth],
                 to_below=slopes.lifted[depth],
             )
 
-    def _undo_lift(self, depth: int, ascent: _Ascent, slopes: _Slopes) -> None:
-        support = ascent.lifts[depth].support
+    def _undo_lift(self, depth: int, upward: _Upward, slopes: _Slopes) -> None:
+        support = upward.lifts[depth].support
         sums = self.tables[depth] @ support
         by_sums = np.divide(slopes.lifted[depth], sums, out=slopes.lifted[depth])
         self.by_tables[depth] += by_sums @ support.T
@@ -218,7 +218,8 @@ def _zeros(arrays: Sequence[FloatArray]) -> list[FloatArray]:
     return [np.zeros(array.shape) for array in arrays]
 
 
-def _undo_softmax(shares: FloatArray, slopes: FloatArray) -> FloatArray:
-    weighted = shares * slopes
-    weighted -= shares * weighted.sum(axis=0)
+def _undo_softmax(weights: FloatArray, slopes: FloatArray) -> FloatArray:
+    """Return the slopes by the logits: w ⊙ (s − w · s)."""
+    weighted = weights * slopes
+    weighted -= weights * weighted.sum(axis=0)
     return weighted

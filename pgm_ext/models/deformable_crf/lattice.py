@@ -1,6 +1,7 @@
 """What the classifier says about each colour across an image, on a sparse lattice.
 
-This is the long-range information that a fully connected CRF draws on, gathered once.
+This is the long-range information that a fully connected CRF draws on (Krähenbühl and Koltun
+2011), gathered once as in a bilateral grid: splat, blur, slice (Chen, Paris and Durand 2007).
 """
 
 from typing import NamedTuple
@@ -18,10 +19,10 @@ N_VOTES = 5
 _BIN_WIDTH = 0.25  # in standard deviations of the image's colour
 _N_BINS = 24  # per channel, of which the outermost stay empty
 _N_TILES = 8  # along the longer side of the image
-_SMOOTHING = 0.01  # added to a share of the votes before its log is taken
+_SMOOTHING = 0.01  # added to a mean probability before its log is taken
 
 
-class Palette(NamedTuple):
+class ColourLattice(NamedTuple):
     """The m occupied cells of a lattice over colour and position.
 
     Attributes
@@ -37,7 +38,7 @@ class Palette(NamedTuple):
     votes: FloatArray
 
 
-def build_palette(pixels: Level) -> Palette:
+def build_lattice(pixels: Level) -> ColourLattice:
     """Pool the pixels' class probabilities by colour and by tile."""
     colours, colour_neighbours = _occupy_colours(pixels.nodes[COLOUR])
     tiles, side = _tiles(pixels.layout.shape), _N_TILES + 2
@@ -49,13 +50,13 @@ def build_palette(pixels: Level) -> Palette:
 
     sums = _splat(cells, pixels.layout.ones, pixels.classes, len(keys))
     totals = _splat(colour_of.astype(np.int32), np.ones((1, len(keys))), sums, n_colours)
-    near, anywhere = _shares(neighbours, sums), _shares(colour_neighbours, totals)
+    near, anywhere = _blurred_means(neighbours, sums), _blurred_means(colour_neighbours, totals)
     votes = np.empty((N_VOTES, *near.shape))
     votes[0] = near
     np.log(near + _SMOOTHING, out=votes[1])
     np.take([anywhere, np.log(anywhere + _SMOOTHING)], colour_of, 2, votes[2:4], "clip")
     votes[4] = np.log(totals.sum(axis=1, keepdims=True) / totals.sum() + _SMOOTHING)
-    return Palette(cells[None], votes)
+    return ColourLattice(cells[None], votes)
 
 
 def _occupy_colours(colours: FloatArray) -> tuple[Candidates, Candidates]:
@@ -92,10 +93,10 @@ def _splat(cells: Candidates, ones: FloatArray, values: FloatArray, n_cells: int
     return sums
 
 
-def _shares(neighbours: Candidates, sums: FloatArray) -> FloatArray:
+def _blurred_means(neighbours: Candidates, sums: FloatArray) -> FloatArray:
     """Blur the (K, m) sums, and normalise each cell's."""
     rows = np.zeros((sums.shape[1] + 1, len(sums)))
     rows[:-1] = sums.T
-    shares = forest_crf.blur(np.ascontiguousarray(neighbours), rows)[:-1].T.copy()
-    shares *= 1 / shares.sum(axis=0)
-    return shares
+    means = forest_crf.blur(np.ascontiguousarray(neighbours), rows)[:-1].T.copy()
+    means *= 1 / means.sum(axis=0)
+    return means
