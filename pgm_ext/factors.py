@@ -3,15 +3,19 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import wraps
 from itertools import product
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import DiscreteFactor
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_number, read_only
 from pgm_ext._utils.types import FloatArray, State, Variable
 
-_LARGEST_LOG = 700.0
+Feature: TypeAlias = ArrayLike | Callable[..., float]
+"""A table, or a function of one state name per variable."""
+
+_LARGEST_LOG = 700.0  # whose exponential is still finite
 
 
 def named_factor(
@@ -78,7 +82,7 @@ class LogLinearFactor(DiscreteFactor):
         self,
         variables: Sequence[Variable],
         cardinality: Sequence[int],
-        features: Mapping[Hashable, Any],
+        features: Mapping[Hashable, Feature],
         weights: Mapping[Hashable, float] | Sequence[float] | None = None,
         state_names: Mapping[Variable, Sequence[State]] | None = None,
     ) -> None:
@@ -129,14 +133,16 @@ class LogLinearFactor(DiscreteFactor):
 
 
 def _feature_table(
-    name: Hashable, feature: Any, states: list[list[State]], shape: tuple[int, ...]
+    name: Hashable, feature: Feature, states: list[list[State]], shape: tuple[int, ...]
 ) -> FloatArray:
     if callable(feature):
         feature = np.reshape([feature(*joint) for joint in product(*states)], shape)
     return read_only(as_floats(feature, f"The feature {name!r}", shape))
 
 
-def _named_weights(weights: Any, names: list[Hashable]) -> dict[Hashable, float]:
+def _named_weights(
+    weights: Mapping[Hashable, float] | Sequence[float] | None, names: list[Hashable]
+) -> dict[Hashable, float]:
     if weights is None:
         weights = {}
     elif not isinstance(weights, Mapping):

@@ -2,11 +2,17 @@
 
 Annealed chains settle in the modes that form first, which need not be those with the mass. So a
 survey looks for modes from scattered starts, and what it finds corrects both log Z and samples.
+
+References
+----------
+Neal (2001). Annealed importance sampling. Statistics and Computing 11.
+Veach and Guibas (1995). Optimally combining sampling techniques for Monte Carlo rendering.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.special import log_expit, logsumexp
@@ -17,6 +23,7 @@ from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Kind
 from pgm_ext.errors import ApproximationWarning
+from pgm_ext.inference.results import Score
 from pgm_ext.learning.jumps import Proposal, States
 
 _N_CHAINS, _CHAINS_PER_JOB = 128, 64
@@ -24,20 +31,51 @@ _FEWEST_SWEEPS, _MOST_SWEEPS = 250, 16_000
 _GOOD_ERROR = 0.03  # nats
 _BUDGET = 1e10  # in the units of `Path.cost`
 _FEWEST_EFFECTIVE_CHAINS = 10
-_N_SCOUTS, _SCOUT_SWEEPS, _SCOUT_JUMPS = 128, 20, 8
+_N_SCOUTS, _SCOUT_SWEEPS, _SCOUT_JUMPS = 128, 20, 8  # the chains of a survey
 _BLOCK, _N_BLOCKS = 256, 32  # of draws from a survey
 _SAMPLE_JUMPS = 20
 
 
-class LogPartition(NamedTuple):
-    """A value of log Z in nats, its standard error, and its kind: "exact" or "estimate"."""
+class LogPartition(Score):
+    """Log Z in nats: a float that also unpacks as ``(value, error, kind)``.
 
-    value: float
-    error: float = 0.0
-    kind: Kind = "exact"
+    Attributes
+    ----------
+    value, error
+        The plain number, and its standard error.
+    kind
+        "exact" or "estimate".
+    """
 
-    def __float__(self) -> float:
-        return self.value
+    error: float
+    kind: Kind
+
+    def __new__(cls, value: float, error: float = 0.0, kind: Kind = "exact") -> Self:
+        """Label `value`."""
+        found = super().__new__(cls, value, kind)
+        found.error = error
+        return found
+
+    @property
+    def value(self) -> float:
+        """The plain number."""
+        return float(self)
+
+    def __iter__(self) -> Iterator[float | Kind]:
+        return iter((self.value, self.error, self.kind))
+
+    def __getitem__(self, index: int) -> float | Kind:
+        return tuple(self)[index]
+
+    def __repr__(self) -> str:
+        return f"LogPartition(value={self.value!r}, error={self.error!r}, kind={self.kind!r})"
+
+
+def combined(value: float, parts: Sequence[LogPartition]) -> LogPartition:
+    """Return `value`, a sum or difference of independent `parts`, with its error and kind."""
+    exact = all(part.kind == "exact" for part in parts)
+    error = math.hypot(*(part.error for part in parts))
+    return LogPartition(value, error, "exact" if exact else "estimate")
 
 
 class Path(Protocol):

@@ -1,4 +1,4 @@
-"""The two loops that climb a gradient: L-BFGS on all the data, and steps on minibatches.
+"""The two loops that follow a gradient: L-BFGS on all the data, and steps on minibatches.
 
 Both raise ``(Σ objective − penalty · ‖weights‖² / 2) / n_observations``.
 """
@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
@@ -20,9 +20,10 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Kind
 from pgm_ext.learning.checkpoints import better_weights, checkpoint_steps, has_levelled
 from pgm_ext.learning.em import Fit, add_statistics, weakest_kind
-from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
+from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, WarmStart, Weights
 
 _HISTORY = 20  # the pairs of steps and gradient changes that L-BFGS keeps
+_EVALUATIONS_PER_ITERATION = 25  # above SciPy's 20 to a line search, so that `max_iter` decides
 _SQUARES_MEMORY = 500  # the steps over which squared gradients are averaged
 _FAST_DECAY = 0.95  # Tieleman and Hinton's
 
@@ -42,7 +43,7 @@ class Step(NamedTuple):
 
     weights: Weights
     shifted: Weights
-    state: Any
+    state: WarmStart
     key: int
 
 
@@ -54,7 +55,7 @@ class BatchSum(Generic[Batch]):
 
     def __init__(self, objective: Objective[Batch], n_jobs: int | None) -> None:
         self.objective, self.n_jobs = objective, n_jobs
-        self.states: dict[int, Any] = {}
+        self.states: dict[int, WarmStart] = {}
 
     def __call__(
         self, parts: Mapping[int, Batch], weights: Weights, shifted: Weights, keys: Iterator[int]
@@ -87,7 +88,14 @@ def random_keys(rng: np.random.Generator) -> Iterator[int]:
         yield from rng.integers(2**63, size=256).tolist()
 
 
-def climb_lbfgs(
+def _penalized(weights: Weights, n_exempt: int) -> Weights:
+    """Return the weights with zeros for the last `n_exempt`, which pay no penalty."""
+    paying = weights.copy()
+    paying[len(weights) - n_exempt :] = 0
+    return paying
+
+
+def maximize_lbfgs(
     total: Callable[[Weights], Gradient],
     start: Weights,
     n_observations: float,
@@ -104,8 +112,7 @@ def climb_lbfgs(
     def loss(weights: FloatArray) -> tuple[float, FloatArray]:
         result = total(weights)
         kinds.add(result.kind)
-        paying = weights.copy()
-        paying[len(weights) - n_exempt :] = 0
+        paying = _penalized(weights, n_exempt)
         value = penalty * (paying @ paying) / 2 - result.objective
         return float(value) / n_observations, (penalty * paying - result.values) / n_observations
 
@@ -113,7 +120,12 @@ def climb_lbfgs(
         trace.append(-intermediate_result.fun)
         next(ticks, None)
 
-    options = {"maxiter": max_iter, "maxfun": 25 * max_iter, "gtol": tol, "maxcor": _HISTORY}
+    options = {
+        "maxiter": max_iter,
+        "maxfun": _EVALUATIONS_PER_ITERATION * max_iter,
+        "gtol": tol,
+        "maxcor": _HISTORY,
+    }
     with closing(tick for tick in track(range(max_iter), "L-BFGS")) as ticks:
         next(ticks)
         outcome = minimize(
@@ -132,7 +144,7 @@ def climb_lbfgs(
     )
 
 
-def climb_stochastic(
+def maximize_stochastic(
     task: GradientTask[Batch],
     batches: Sequence[Batch],
     objective: Objective[Batch],
@@ -142,12 +154,15 @@ def climb_stochastic(
     penalty: float,
     fast_weights: bool = False,
     checked: bool = True,
+    tol: float | None = None,
     n_jobs: int | None = None,
 ) -> Fit[Weights]:
     """Take a step per minibatch, with a rate that falls in a straight line to zero.
 
     Each weight's gradient is divided by its recent root mean square (RMSProp), so one rate suits
-    weights of all kinds. Fast weights take the same steps, and decay quickly.
+    weights of all kinds. Fast weights take the same steps, and decay quickly. A `tol`
+    ends the run after an epoch whose mean gradient has no larger entry, and it has not converged
+    otherwise.
 
     If the task is watched and the run `checked`, the result is the most likely of the last weights,
     some checkpoints and the task's rivals. It has converged if it is the last, and its trace level.
@@ -159,12 +174,16 @@ def climb_stochastic(
     total, keys = BatchSum(objective, n_jobs), random_keys(rng)
     trace, kinds, n_steps = [], set(), 0
     kept: list[Weights] = []
+    within_tol = False
     for epoch in track(range(schedule.n_epochs), "Epochs"):
         steps = task.minibatches(batches, schedule.batch_size, rng)
         value, marks = 0.0, checkpoint_steps(len(steps) * schedule.n_epochs)
+        gradient = None if tol is None else np.zeros(len(weights))
         for index, parts in enumerate(track(steps, "Minibatches")):
             result = total(parts, weights, shifted, keys)
             value += result.objective
+            if gradient is not None:
+                gradient += result.values
             kinds.add(result.kind)
             n_steps += 1
             rate = schedule.learning_rate * (1 - (epoch + index / len(steps)) / schedule.n_epochs)
@@ -186,10 +205,15 @@ def climb_stochastic(
             raise FloatingPointError("The weights overflowed; lower learning_rate.")
         watched = task.monitor(weights, batches)
         trace.append(value / n_observations if watched is None else watched)
-    converged = not task.watched
+        if tol and gradient is not None:
+            gradient -= penalty * _penalized(weights, task.n_exempt)
+            if within_tol := bool(abs(gradient).max() <= tol * n_observations):
+                break
+    n_epochs, converged = len(trace), not task.watched if tol is None else within_tol
     if checked and task.watched:
         zero = np.zeros_like(weights)
-        converged = has_levelled(trace, task.monitor(zero, batches) or 0.0)
+        if tol is None:
+            converged = has_levelled(trace, task.monitor(zero, batches) or 0.0)
         others = [zero, *kept, *task.rivals(batches, penalty)]
         if (better := better_weights(task, batches, weights, others, penalty, rng)) is not None:
             weights, converged = better, False
@@ -199,5 +223,5 @@ def climb_stochastic(
                 "instead. Persistent chains, more sweeps or a lower learning_rate may do better.",
                 ConvergenceWarning,
             )
-    outcome = Convergence(converged, schedule.n_epochs)
+    outcome = Convergence(converged, n_epochs)
     return Fit(weights, np.array(trace), weakest_kind(list(kinds)), outcome)

@@ -44,9 +44,10 @@ def better_weights(
             return None
         ahead = []
         for weights in others:
-            found = task.likelihood(weights, batches, rng, careful) or own
+            if (found := task.likelihood(weights, batches, rng, careful)) is None:
+                continue
             doubt = _N_ERRORS * np.hypot(own.error, found.error) if careful else 0
-            lead = (found.value - cost(weights)) - (own.value - cost(last))
+            lead = (found - cost(weights)) - (own - cost(last))
             if lead > _MARGIN + doubt:
                 ahead.append((lead, weights))
         others = [weights for _, weights in sorted(ahead, key=lambda pair: -pair[0])]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pgm_ext._utils.checks import check_choice, check_count
 from pgm_ext.learning.ascent import Step
 from pgm_ext.learning.em import Fit
 from pgm_ext.learning.estimator import GradientEstimator
-from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, Weights
+from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, WarmStart, Weights
 
 # Tuned to data with two to five modes. A jump costs about five steps.
 _LONGEST_WAIT = 128  # steps between jumps
@@ -49,6 +49,13 @@ class ContrastiveDivergence(GradientEstimator):
         The number of workers for independent batches, as in joblib. Results do not depend on it.
     show_progress
         Show a bar if the fit takes more than two seconds.
+
+    References
+    ----------
+    Hinton (2002). Training products of experts by minimizing contrastive divergence.
+    Tieleman (2008). Training restricted Boltzmann machines using approximations to the likelihood
+    gradient.
+    Tieleman and Hinton (2009). Using fast weights to improve persistent contrastive divergence.
     """
 
     k: int = 1
@@ -62,18 +69,18 @@ class ContrastiveDivergence(GradientEstimator):
         check_choice(self.persistent, "persistent", (False, True))
         check_choice(self.fast_weights, "fast_weights", (False, True))
 
-    def climb(
+    def maximize(
         self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
     ) -> Fit[Weights]:
         """Take a step per minibatch."""
         objective = partial(_contrast, task, self.k, self.persistent or self.fast_weights)
-        return self.climb_minibatches(task, batches, objective, rng, self.fast_weights)
+        return self.maximize_by_steps(task, batches, objective, rng, fast_weights=self.fast_weights)
 
 
 class _Chains(NamedTuple):
     """Any persistent chains, the steps between jumps, and the steps until the next."""
 
-    states: Any = None
+    states: WarmStart = None
     wait: int = _LONGEST_WAIT
     left: int = _LONGEST_WAIT
 

@@ -2,23 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pgmpy.models import DiscreteMarkovNetwork
 from pgmpy.parameter_estimator.base import BaseParameterEstimator
+from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext._utils.checks import check_count, check_number
-from pgm_ext._utils.convergence import warn_unconverged
+from pgm_ext._utils.convergence import Convergence, warn, warn_unconverged
 from pgm_ext._utils.frames import TableLike
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Seed
-from pgm_ext.learning.ascent import BatchSum, Objective, climb_lbfgs, climb_stochastic, random_keys
+from pgm_ext.learning.ascent import (
+    BatchSum,
+    Objective,
+    maximize_lbfgs,
+    maximize_stochastic,
+    random_keys,
+)
 from pgm_ext.learning.em import Fit
 from pgm_ext.learning.fields.problem import FieldProblem
 from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, Weights
 
+_MAX_ITER, _TOL = 1000, 1e-6  # of L-BFGS
 _FEWEST_CHECKED_STEPS = 2000  # a shorter run that was asked for would be slowed by its check
 
 
@@ -50,7 +59,7 @@ class GradientEstimator(BaseParameterEstimator, ABC):
     show_progress: bool = True
 
     _tunes_penalty: ClassVar[bool] = True
-    _tags: ClassVar[dict[str, Any]] = {
+    _tags: ClassVar[dict[str, object]] = {
         "supported_model_types": (DiscreteMarkovNetwork,),
         "supports_latent_variables": True,
         "supports_weighted_data": True,
@@ -74,7 +83,7 @@ class GradientEstimator(BaseParameterEstimator, ABC):
         self,
         model: DiscreteMarkovNetwork,
         data: TableLike,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
         *,
         seed: Seed = 0,
     ) -> Self:
@@ -94,31 +103,35 @@ class GradientEstimator(BaseParameterEstimator, ABC):
         """Fit a task's weights to the batches."""
         self.check_options()
         with showing_progress(self.show_progress):
-            return self.climb(task, batches, np.random.default_rng(seed))
+            return self.maximize(task, batches, np.random.default_rng(seed))
 
     @abstractmethod
-    def climb(
+    def maximize(
         self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
     ) -> Fit[Weights]:
         """Raise this estimator's objective."""
 
-    def climb_minibatches(
+    def maximize_by_steps(
         self,
         task: GradientTask[Batch],
         batches: Sequence[Batch],
         objective: Objective[Batch],
         rng: np.random.Generator,
+        *,
         fast_weights: bool = False,
+        max_epochs: int | None = None,
+        tol: float | None = None,
     ) -> Fit[Weights]:
         """Raise `objective`, which must pickle, by stochastic steps."""
         default = task.schedule(batches, self.batch_size)
+        n_epochs = self.n_epochs or default.n_epochs
         schedule = Schedule(
-            self.n_epochs or default.n_epochs,
+            min(n_epochs, max_epochs or n_epochs),
             self.batch_size or default.batch_size,
             self.learning_rate or default.learning_rate,
         )
         n_steps = schedule.n_epochs * sum(map(task.size, batches)) / schedule.batch_size
-        return climb_stochastic(
+        fit = maximize_stochastic(
             task,
             batches,
             objective,
@@ -127,8 +140,16 @@ class GradientEstimator(BaseParameterEstimator, ABC):
             penalty=self._penalty(task, batches, rng),
             fast_weights=fast_weights,
             checked=self.n_epochs is None or n_steps >= _FEWEST_CHECKED_STEPS,
+            tol=tol,
             n_jobs=self.n_jobs,
         )
+        if tol is not None:
+            warn_unconverged(fit.convergence, tol, type(self).__name__)
+        elif schedule.n_epochs < n_epochs:
+            message = f"stopped at max_iter={max_epochs}, short of its {n_epochs:,} epochs."
+            warn(f"{type(self).__name__} {message}", ConvergenceWarning)
+            return replace(fit, convergence=Convergence(False, schedule.n_epochs))
+        return fit
 
     def _penalty(
         self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
@@ -142,47 +163,54 @@ class GradientEstimator(BaseParameterEstimator, ABC):
 
 @dataclass(eq=False, kw_only=True)
 class DeterministicEstimator(GradientEstimator):
-    """An estimator whose objective can be evaluated, and so be climbed by L-BFGS.
+    """An estimator whose objective can be evaluated, and so be maximised by L-BFGS.
 
     Giving `n_epochs`, `batch_size` or `learning_rate` selects stochastic steps instead.
 
     Parameters
     ----------
     max_iter
-        The most iterations of L-BFGS. Stopping short of `tol` gives a `ConvergenceWarning`.
+        The most iterations of L-BFGS, by default 1,000; or the most epochs of stochastic steps.
+        Stopping short gives a `ConvergenceWarning`.
     tol
-        Stop once no entry of the gradient per observation is larger than this.
+        Stop once no entry of the gradient per observation is larger than this: by default 1e-6
+        under L-BFGS. Stochastic steps test each epoch's mean gradient, if it is given.
     """
 
-    max_iter: int = 1000
-    tol: float = 1e-6
+    max_iter: int | None = None
+    tol: float | None = None
 
     def check_options(self) -> None:
         """Refuse invalid options."""
         super().check_options()
-        check_count(self.max_iter, "max_iter")
-        check_number(self.tol, "tol", minimum=0)
+        if self.max_iter is not None:
+            check_count(self.max_iter, "max_iter")
+        if self.tol is not None:
+            check_number(self.tol, "tol", minimum=0)
 
     @abstractmethod
     def objective(self, task: GradientTask[Batch]) -> Objective[Batch]:
         """Return the function, which must pickle, that evaluates one batch."""
 
-    def climb(
+    def maximize(
         self, task: GradientTask[Batch], batches: Sequence[Batch], rng: np.random.Generator
     ) -> Fit[Weights]:
         """Raise the objective by L-BFGS, or by stochastic steps."""
         if self.is_stochastic(task):
-            return self.climb_minibatches(task, batches, self.objective(task), rng)
-        fit = climb_lbfgs(
+            return self.maximize_by_steps(
+                task, batches, self.objective(task), rng, max_epochs=self.max_iter, tol=self.tol
+            )
+        tol = _TOL if self.tol is None else self.tol
+        fit = maximize_lbfgs(
             self.total(task, batches, rng),
             task.initial(batches, rng),
             sum(map(task.size, batches)) or 1,
             penalty=self._penalty(task, batches, rng),
-            max_iter=self.max_iter,
-            tol=self.tol,
+            max_iter=self.max_iter or _MAX_ITER,
+            tol=tol,
             n_exempt=task.n_exempt,
         )
-        warn_unconverged(fit.convergence, self.tol, type(self).__name__)
+        warn_unconverged(fit.convergence, tol, type(self).__name__)
         return fit
 
     def is_stochastic(self, task: GradientTask[Batch]) -> bool:
@@ -203,10 +231,11 @@ class DeterministicEstimator(GradientEstimator):
         return lambda weights: total(parts, weights, weights, keys)
 
 
-def check_estimator(estimator: object) -> None:
-    """Refuse anything but None or an instance of a gradient estimator."""
+def check_estimator(estimator: object) -> GradientEstimator | None:
+    """Return `estimator`, if it is None or an instance of a gradient estimator."""
     if not isinstance(estimator, GradientEstimator | None):
         raise TypeError(
             "estimator must be an instance such as ContrastiveDivergence(), MaximumLikelihood() "
             f"or PseudoLikelihood(); got {estimator!r}."
         )
+    return estimator

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.ascent import Objective, Step
 from pgm_ext.learning.em import EngineFactory, check_engine, is_sampler
 from pgm_ext.learning.estimator import DeterministicEstimator
-from pgm_ext.learning.task import Batch, Gradient, GradientTask, Weights
+from pgm_ext.learning.task import Batch, Gradient, GradientTask, WarmStart, Weights
 
-_Phase = Callable[[Weights, Any, EngineFactory | None, Any], Expectations]
+_Phase: TypeAlias = Callable[
+    [Weights, Batch, EngineFactory | None, WarmStart], Expectations[Weights, WarmStart]
+]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,7 +31,8 @@ class MaximumLikelihood(DeterministicEstimator):
     engine
         An engine class, or a `functools.partial` of one. None lets the model choose.
     max_iter, tol
-        The most iterations of L-BFGS, and the largest gradient per row at which it stops.
+        The most iterations of L-BFGS (1,000), and the largest gradient per row at which it stops
+        (1e-6). If given, they also limit the epochs of stochastic steps.
     penalty, n_epochs, batch_size, learning_rate, n_jobs, show_progress
         As in `ContrastiveDivergence`. Any of the middle three selects stochastic steps.
     """
@@ -71,6 +74,10 @@ class PseudoLikelihood(DeterministicEstimator):
     ----------
     max_iter, tol, penalty, n_epochs, batch_size, learning_rate, n_jobs, show_progress
         As in `MaximumLikelihood`.
+
+    References
+    ----------
+    Besag (1975). Statistical analysis of non-lattice data. The Statistician 24.
     """
 
     # This objective hardly sees the masses of distant modes, so a strong penalty would set them.
@@ -92,11 +99,13 @@ def difference(clamped: Gradient, free: Gradient, scale: float = 1.0) -> Gradien
     )
 
 
-def _phase(phase: _Phase, engine: EngineFactory | None, batch: Any, step: Step) -> Gradient:
+def _phase(
+    phase: _Phase[Batch], engine: EngineFactory | None, batch: Batch, step: Step
+) -> Gradient:
     if engine is not None and is_sampler(engine):
         engine = partial(engine, seed=step.key)  # type: ignore[call-arg]
     result = phase(step.weights, batch, engine, step.state)
-    return Gradient(result.statistics, result.log_partition or 0.0, result.kind, result.state)
+    return Gradient(result.statistics, result.objective, result.kind, result.state)
 
 
 def _log_likelihood(

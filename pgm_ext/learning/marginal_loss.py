@@ -32,6 +32,13 @@ class MarginalLoss(DeterministicEstimator):
         The sweeps, each of which lets every node choose its parent again.
     penalty, n_epochs, batch_size, learning_rate, n_jobs, show_progress
         As in `ContrastiveDivergence`.
+    max_iter, tol
+        If given, the most epochs, and the largest mean gradient of an epoch at which to stop.
+
+    References
+    ----------
+    Domke (2013). Learning graphical model parameters with approximate marginal inference. IEEE
+    Transactions on Pattern Analysis and Machine Intelligence 35.
 
     Examples
     --------

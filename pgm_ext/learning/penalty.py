@@ -13,6 +13,7 @@ N_FOLDS = 5
 _MOST_WEIGHTS_PER_ROW = 0.05
 _HELD_OUT_ROWS = 200  # enough to rank penalties that differ fourfold
 _GROWTH = 4
+_MOST_PER_ROW = 10  # a penalty beyond this leaves the weights at zero
 _MOST_REPEATS = 10**6
 
 
@@ -32,6 +33,6 @@ def folds_needed(n_weights: float, n_rows: float) -> int:
 def best_penalty(score: Callable[[float], float], least: float, n_rows: float) -> float:
     """Raise the penalty from `least` for as long as its held-out `score` rises."""
     penalty, best = least, score(least)
-    while penalty < 10 * n_rows and (found := score(_GROWTH * penalty)) > best:
+    while penalty < _MOST_PER_ROW * n_rows and (found := score(_GROWTH * penalty)) > best:
         penalty, best = _GROWTH * penalty, found
     return penalty

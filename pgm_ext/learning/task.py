@@ -17,6 +17,14 @@ Weights: TypeAlias = NDArray[Any]
 """All of a model's parameters, unconstrained, in one flat float64 or float32 array."""
 
 Batch = TypeVar("Batch")
+Statistics = TypeVar("Statistics")
+State = TypeVar("State")
+
+WarmStart: TypeAlias = Any
+"""What a task leaves for its next evaluation on a batch. Estimators only hand it back."""
+
+# The default schedule, for batches as costly as an image.
+_N_STEPS, _LEARNING_RATE = 1000, 0.05
 
 
 class Gradient(NamedTuple):
@@ -37,8 +45,19 @@ class Gradient(NamedTuple):
     values: Weights
     objective: float = 0.0
     kind: Kind | None = "estimate"
-    state: Any = None
+    state: WarmStart = None
     imbalance: float = 0.0
+
+
+def repeated(
+    found: Expectations[object, State], n_times: float, statistics: Statistics
+) -> Expectations[Statistics, State]:
+    """Return the result for `n_times` copies of a network, whose `statistics` are given."""
+    log_partition, mean_log_weight = (
+        None if value is None else n_times * value
+        for value in (found.log_partition, found.mean_log_weight)
+    )
+    return Expectations(statistics, log_partition, found.kind, found.state, mean_log_weight)
 
 
 class GibbsRun(NamedTuple):
@@ -60,7 +79,7 @@ class GibbsRun(NamedTuple):
 
     weights: Weights
     n_sweeps: int
-    chains: Any
+    chains: WarmStart
     key: int
     jump: bool = False
 
@@ -109,8 +128,8 @@ class GradientTask(ABC, Generic[Batch]):
         """Return a starting point."""
 
     def clamped(
-        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: WarmStart
+    ) -> Expectations[Weights, WarmStart]:
         """Return log Z with the data observed, and as `statistics` its gradient.
 
         `start` is the `state` of the last result on this batch. With no `engine`, the model
@@ -119,8 +138,8 @@ class GradientTask(ABC, Generic[Batch]):
         self._refuse("MaximumLikelihood")
 
     def free(
-        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: WarmStart
+    ) -> Expectations[Weights, WarmStart]:
         """Return the same as `clamped`, with nothing observed."""
         self._refuse("MaximumLikelihood")
 
@@ -131,14 +150,16 @@ class GradientTask(ABC, Generic[Batch]):
         """
         self._refuse("ContrastiveDivergence")
 
-    def pseudo_likelihood(self, weights: Weights, batch: Batch, start: Any) -> Gradient:
+    def pseudo_likelihood(self, weights: Weights, batch: Batch, start: WarmStart) -> Gradient:
         """Return the sum of each observed variable's log probability given the others."""
         self._refuse("PseudoLikelihood")
 
     def schedule(self, batches: Sequence[Batch], batch_size: int | None) -> Schedule:
         """Return the default settings of stochastic ascent, given any `batch_size` asked for."""
         batch_size = batch_size or 1
-        return Schedule(math.ceil(1000 / math.ceil(len(batches) / batch_size)), batch_size, 0.05)
+        return Schedule(
+            math.ceil(_N_STEPS / math.ceil(len(batches) / batch_size)), batch_size, _LEARNING_RATE
+        )
 
     def minibatches(
         self, batches: Sequence[Batch], batch_size: int, rng: np.random.Generator

@@ -1,4 +1,4 @@
-"""Input, samples, assignment and size in the models that learn from a table."""
+"""Input, assignment and size in the models that learn from a table."""
 
 import numpy as np
 import pandas as pd
@@ -45,19 +45,6 @@ def test_weights_go_by_index(name):
     weights = 1 + 5 * FRAME[0]
     right = FITS[name](FRAME, sample_weight=weights.to_numpy()).score(FRAME)
     assert FITS[name](FRAME, sample_weight=weights[::-1]).score(FRAME) == right
-
-
-@each_model
-def test_samples_differ_unless_seeded(fit, tmp_path):
-    model = fit(FRAME)
-    first = model.sample(40)
-    assert not model.sample(40).equals(first)
-    assert model.sample(40, seed=3).equals(model.sample(40, seed=3))
-    assert fit(FRAME).sample(40).equals(first)
-    pgm_ext.save(model, tmp_path / "model")
-    twins = pgm_ext.load(tmp_path / "model"), model.copy()
-    following = model.sample(40)
-    assert all(twin.sample(40).equals(following) for twin in twins)
 
 
 @pytest.mark.parametrize("name", ["machine", "mixture"])

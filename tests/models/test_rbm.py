@@ -42,7 +42,7 @@ def test_sums_match_enumeration(n_visible, n_hidden, seed, scale):
     states, logs = joint = joint_of(model)
     rows = np.random.default_rng(seed).integers(-1, 2, size=(5, n_visible))
     masked = np.ma.masked_less(rows, 0)
-    assert model.log_partition() == (pytest.approx(logsumexp(logs)), 0, "exact")
+    assert tuple(model.log_partition()) == (pytest.approx(logsumexp(logs)), 0, "exact")
     expected = [oracle.log_likelihood(joint, [row]) for row in rows]
     assert_allclose(model.score_samples(masked), expected, atol=1e-9)
     posteriors = softmax([np.where(oracle.matches(states, row), logs, -np.inf) for row in rows], 1)

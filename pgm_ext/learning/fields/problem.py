@@ -1,16 +1,17 @@
 """From a Markov network and a frame to a task, and from its weights back to factors."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteMarkovNetwork
 
-from pgm_ext._utils.checks import read_only
-from pgm_ext._utils.frames import Schema, TableLike, as_frame, as_row_weights, encode_table
+from pgm_ext._utils.checks import as_floats, check_entries, check_shape, read_only
+from pgm_ext._utils.frames import Codes, Schema, TableLike, as_frame, as_row_weights, encode_table
+from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.factors import LogLinearFactor
 from pgm_ext.learning.fields.design import Design, Feature, empty_graph
@@ -19,7 +20,7 @@ from pgm_ext.networks.domain import Domain, factor_order, has_names
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
 
-_SMALLEST_LOG = -700.0
+_SMALLEST_LOG = -700.0  # whose exponential is still a normal float
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,19 @@ class FieldParameters:
     log_values: FloatArray
     table_offsets: IntArray
     weights: dict[Hashable, float]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.schema, Schema) or not isinstance(self.weights, dict):
+            raise ValueError("schema must be a Schema, and weights a dictionary.")
+        sizes, scopes, starts = self.schema.cardinalities, self.scopes, self.scope_offsets
+        check_shape(scopes, "scopes", (None,))
+        check_entries(scopes, (scopes >= 0) & (scopes < len(sizes)), "scopes", "an index in range")
+        if starts[0] != 0 or starts[-1] != len(scopes) or (np.diff(starts) <= 0).any():
+            raise ValueError(f"scope_offsets must rise from 0 to {len(scopes)}.")
+        entries = np.multiply.reduceat(sizes[scopes].astype(float), starts[:-1])
+        as_floats(read_only(self.log_values), "log_values", (int(entries.sum()),))
+        if not np.array_equal(self.table_offsets, offsets_of(entries.astype(np.intp))):
+            raise ValueError("table_offsets must fit the scopes.")
 
     def to_factors(self) -> list[DiscreteFactor]:
         """Return a plain factor for each scope."""
@@ -56,7 +70,9 @@ class FieldProblem:
     were given) and `state_names`.
     """
 
-    def __init__(self, model: Any, data: TableLike, sample_weight: Any = None) -> None:
+    def __init__(
+        self, model: DiscreteMarkovNetwork, data: TableLike, sample_weight: ArrayLike | None = None
+    ) -> None:
         if not isinstance(model, DiscreteMarkovNetwork) or isinstance(model, ArrayNetwork):
             raise TypeError(
                 f"An estimator's fit takes a DiscreteMarkovNetwork, not a {type(model).__name__}; "
@@ -86,13 +102,15 @@ class FieldProblem:
             self.schema,
             graph.scopes,
             graph.scope_offsets,
-            read_only(np.maximum(logs, _SMALLEST_LOG)),
+            np.maximum(logs, _SMALLEST_LOG),
             offsets,
             design.named_weights(weights),
         )
 
 
-def model_columns(data: TableLike, variables: Sequence[Variable], optional: Any) -> pd.DataFrame:
+def model_columns(
+    data: TableLike, variables: Sequence[Variable], optional: Container[Variable]
+) -> pd.DataFrame:
     """Return the columns of `data` that are variables; all but the `optional` must be there."""
     frame = as_frame(data)
     present = set(frame.columns)
@@ -110,7 +128,7 @@ def given_names(factor: DiscreteFactor) -> dict[Variable, list[State]]:
     return {v: states for v, states in factor.state_names.items() if has_names(factor, v)}
 
 
-def _scopes(model: Any) -> dict[frozenset[Variable], tuple[Variable, ...]]:
+def _scopes(model: DiscreteMarkovNetwork) -> dict[frozenset[Variable], tuple[Variable, ...]]:
     """Return the distinct scopes, by their sets of variables."""
     scopes: dict[frozenset[Variable], tuple[Variable, ...]] = {}
     given = [*getattr(model, "cliques", ()), *(factor.variables for factor in model.factors)]
@@ -127,7 +145,9 @@ def _scopes(model: Any) -> dict[frozenset[Variable], tuple[Variable, ...]]:
     return scopes
 
 
-def _encode(model: Any, templates: Iterable[DiscreteFactor], data: TableLike) -> tuple[Schema, Any]:
+def _encode(
+    model: DiscreteMarkovNetwork, templates: Iterable[DiscreteFactor], data: TableLike
+) -> tuple[Schema, Codes]:
     """Return the states of every variable, and the data in the order of the model's nodes."""
     variables, latents = list(model), set(model.latents or ())
     frame = model_columns(data, variables, latents)
@@ -136,7 +156,7 @@ def _encode(model: Any, templates: Iterable[DiscreteFactor], data: TableLike) ->
     for factor in templates:
         for variable, states in factor.state_names.items():
             sizes.setdefault(variable, len(states))
-            if not _is_unnamed(states):
+            if not is_unnamed(states):
                 declared.setdefault(variable, states)
     declared |= getattr(model, "state_names", {})
     for variable in frame:
@@ -166,7 +186,8 @@ def _encode(model: Any, templates: Iterable[DiscreteFactor], data: TableLike) ->
     return schema, codes
 
 
-def _is_unnamed(states: Sequence[State]) -> bool:
+def is_unnamed(states: Sequence[State]) -> bool:
+    """Say whether states are just the numbers 0, 1, ..."""
     return all(type(state) is int and state == place for place, state in enumerate(states))
 
 
@@ -189,6 +210,6 @@ def _features(
 
 def _order(factor: DiscreteFactor, variable: Variable, known: Sequence[State]) -> list[int]:
     given = factor.state_names[variable]
-    if _is_unnamed(given) and len(given) == len(known) and set(given) != set(known):
+    if is_unnamed(given) and len(given) == len(known) and set(given) != set(known):
         return list(range(len(known)))
     return factor_order(factor, variable, known)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from pgm_ext.inference import ExactInference
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.learning.em import EngineFactory
+from pgm_ext.learning.task import WarmStart, repeated
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
@@ -32,6 +33,10 @@ class Network:
         """The plan of exact inference."""
         return JunctionTree(self.graph)
 
+    def is_affordable(self, most_work: float) -> bool:
+        """Say whether exact inference fits in memory, and takes at most so many clique entries."""
+        return self.tree.fits and self.tree.work <= most_work
+
     def tables(self, log_values: FloatArray) -> FactorTables:
         """Return the form that engines take."""
         graph = self.graph
@@ -41,15 +46,15 @@ class Network:
         )
 
     def expect(
-        self, log_values: FloatArray, engine: EngineFactory | None, start: Any = None
-    ) -> Expectations:
+        self, log_values: FloatArray, engine: EngineFactory | None, start: WarmStart = None
+    ) -> Expectations[FloatArray, WarmStart]:
         """Return the factors' marginals and log Z, which are exact without an `engine`."""
         if engine is None or engine is ExactInference:
             found = self.tree.marginals(log_values, factors=True)
             return Expectations(found.factors, found.log_partition, "exact")
         return engine(self.tables(log_values)).expect(start=start)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"graph": self.graph}
 
 
@@ -63,7 +68,7 @@ class Stack:
         The cell that each of the stack's variables stands for.
     places
         Where each of its table entries lies in the original tables.
-    share
+    row_weight
         The weight of each of its rows.
     """
 
@@ -71,10 +76,10 @@ class Stack:
     rows: IntArray
     variables: IntArray
     places: IntArray
-    share: float
+    row_weight: float
 
     @classmethod
-    def of(cls, graph: FactorGraph, codes: IntArray, items: IntArray, share: float) -> Self:
+    def of(cls, graph: FactorGraph, codes: IntArray, items: IntArray, row_weight: float) -> Self:
         """Stack the (row, focus) `items`, as `Stacker` describes them."""
         variables, owners, scopes, scope_offsets, places, table_offsets = learning_fields.Stacker(
             graph
@@ -86,17 +91,15 @@ class Stack:
             np.zeros(len(places)),
             table_offsets,
         )
-        return cls(Network(stacked), items[owners, 0], variables, places, share)
+        return cls(Network(stacked), items[owners, 0], variables, places, row_weight)
 
     def expect(
-        self, log_values: FloatArray, engine: EngineFactory | None, start: Any = None
-    ) -> Expectations:
+        self, log_values: FloatArray, engine: EngineFactory | None, start: WarmStart = None
+    ) -> Expectations[FloatArray, WarmStart]:
         """Return the rows' weighted sum of log Z, and its gradient by the original `log_values`."""
         found = self.network.expect(log_values[self.places], engine, start)
-        return found._replace(
-            statistics=self.share * np.bincount(self.places, found.statistics, len(log_values)),
-            log_partition=self.share * (found.log_partition or 0.0),
-        )
+        gradient = np.bincount(self.places, found.statistics, len(log_values))
+        return repeated(found, self.row_weight, self.row_weight * gradient)
 
 
 def incomplete_rows(codes: IntArray) -> IntArray:
@@ -106,16 +109,16 @@ def incomplete_rows(codes: IntArray) -> IntArray:
 
 
 def split_items(
-    graph: FactorGraph, codes: IntArray, items: IntArray, shares: FloatArray, held: bool = True
+    graph: FactorGraph, codes: IntArray, items: IntArray, row_weights: FloatArray, held: bool = True
 ) -> list[tuple[IntArray, float]]:
-    """Group items into stacks of bounded size and, as log Z comes only as a total, of equal share.
+    """Group items into stacks of bounded size and, as log Z comes only as a total, of one weight.
 
     If all are to be `held` at once, refuse those that would not fit in memory.
     """
     if not len(items):
         return []
-    items = items[np.argsort(shares[items[:, 0]], kind="stable")]
-    sizes, weights = learning_fields.Stacker(graph).measure(codes, items), shares[items[:, 0]]
+    items = items[np.argsort(row_weights[items[:, 0]], kind="stable")]
+    sizes, weights = learning_fields.Stacker(graph).measure(codes, items), row_weights[items[:, 0]]
     if held:
         advice = "ContrastiveDivergence needs no such tables."
         check_memory(_BYTES_PER_ENTRY * sizes.sum(), "Summing out the missing cells", advice=advice)

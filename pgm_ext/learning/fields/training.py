@@ -5,27 +5,45 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from pgm_ext._kernels import learning_fields
+from pgm_ext._utils.frames import Codes
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.annealing import LogPartition, annealed_log_partition, rough_log_partition
-from pgm_ext.learning.ascent import climb_lbfgs
-from pgm_ext.learning.em import EngineFactory, add_statistics, weakest_kind
+from pgm_ext.learning.annealing import (
+    LogPartition,
+    annealed_log_partition,
+    combined,
+    rough_log_partition,
+)
+from pgm_ext.learning.ascent import maximize_lbfgs
+from pgm_ext.learning.em import EngineFactory, add_expectations, add_statistics
 from pgm_ext.learning.fields.design import Design
 from pgm_ext.learning.fields.path import FieldPath
 from pgm_ext.learning.fields.stacks import Network, Stack, incomplete_rows, split_items
 from pgm_ext.learning.jumps import MOST_ANCHORS
 from pgm_ext.learning.penalty import best_penalty, deal, folds_needed
-from pgm_ext.learning.task import GibbsRun, Gradient, GradientTask, Schedule, Weights
+from pgm_ext.learning.task import (
+    GibbsRun,
+    Gradient,
+    GradientTask,
+    Schedule,
+    WarmStart,
+    Weights,
+    repeated,
+)
 from pgm_ext.networks.graph import FactorGraph
 
 _MOST_STACKED_ENTRIES = 2e6  # over missing cells, if they are summed again and again
 _BATCH_WORK = 2**21  # rows times edges
+_MOST_BATCHES = 64
 _MONITORED_ROWS = 256
+# The default schedule. Hidden variables need more steps, to leave the saddle at which they start.
+_BATCH_SIZE, _LEARNING_RATE, _FEWEST_EPOCHS = 100, 0.03, 3
+_N_STEPS, _N_STEPS_WITH_HIDDEN = 2000, 6000
+_SHORTEST_EPOCH, _LONGEST_EPOCH = 100, 100_000  # in rows, whatever their weights sum to
 _MOST_WATCHED_WORK = 1e8  # clique entries in one exact sum for a checkpoint
 _MOST_TRIAL_WORK = 2e6  # the same, in an iteration of a trial of a penalty
 _QUICK_ITERATIONS, _QUICK_TOL = 60, 1e-3  # of a fit that is only compared
@@ -37,21 +55,23 @@ class Rows:
 
     graph: FactorGraph
     codes: IntArray
-    shares: FloatArray
+    row_weights: FloatArray
 
     @cached_property
     def counts(self) -> FloatArray:
         """How often each table entry is wholly observed."""
         counts = np.zeros(len(self.graph.log_values))
-        learning_fields.count(self.graph, self.codes, self.shares, counts)
+        learning_fields.count(self.graph, self.codes, self.row_weights, counts)
         return counts
 
     @cached_property
     def cells(self) -> tuple[IntArray, FloatArray]:
-        """The distinct cells that are observed with all their neighbours, and their shares."""
-        cells, shares = learning_fields.distinct_cells(self.graph, self.codes, self.shares)
+        """The distinct cells that are observed with all their neighbours, and their weights."""
+        cells, row_weights = learning_fields.distinct_cells(
+            self.graph, self.codes, self.row_weights
+        )
         order = np.argsort(cells[:, 0], kind="stable")  # so that each row is fetched once
-        return cells[order], shares[order]
+        return cells[order], row_weights[order]
 
     @cached_property
     def gaps(self) -> list[Stack]:
@@ -70,7 +90,7 @@ class Rows:
         return [(stack, _clamping(stack, self.codes)) for stack in stacks]
 
     def _stacks(self, items: IntArray) -> list[Stack]:
-        groups = split_items(self.graph, self.codes, items, self.shares)
+        groups = split_items(self.graph, self.codes, items, self.row_weights)
         return [Stack.of(self.graph, self.codes, *group) for group in groups]
 
 
@@ -82,21 +102,25 @@ class Minibatch(Rows):
     chosen: IntArray
 
 
-def collapse(graph: FactorGraph, codes: Any, weights: FloatArray | None = None) -> Rows:
+def collapse(
+    graph: FactorGraph, codes: Codes | IntArray, weights: FloatArray | None = None
+) -> Rows:
     """Merge equal rows, and drop those of no weight."""
     packed = np.ascontiguousarray(codes)
     keys = packed.view(f"V{packed.shape[1] * packed.itemsize}").ravel()
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    shares = np.bincount(inverse, weights).astype(float)
-    return Rows(graph, packed[first[shares > 0]].astype(np.intp), shares[shares > 0])
+    row_weights = np.bincount(inverse, weights).astype(float)
+    return Rows(graph, packed[first[row_weights > 0]].astype(np.intp), row_weights[row_weights > 0])
 
 
 def split_rows(rows: Rows) -> list[Rows]:
     """Cut the rows into batches of a few milliseconds' work."""
-    n_batches = min(math.ceil(len(rows.codes) * len(rows.graph.scopes) / _BATCH_WORK), 64)
-    order = np.argsort(rows.shares, kind="stable")
+    n_batches = min(
+        math.ceil(len(rows.codes) * len(rows.graph.scopes) / _BATCH_WORK), _MOST_BATCHES
+    )
+    order = np.argsort(rows.row_weights, kind="stable")
     parts = np.array_split(order, min(n_batches, len(order)))
-    return [Rows(rows.graph, rows.codes[part], rows.shares[part]) for part in parts]
+    return [Rows(rows.graph, rows.codes[part], rows.row_weights[part]) for part in parts]
 
 
 def are_summable(batches: Sequence[Rows], most_work: float) -> bool:
@@ -113,8 +137,8 @@ def state_frequencies(rows: Rows) -> FloatArray:
     """Return each state's frequency among its variable's cells, with half a row added to each."""
     graph, observed = rows.graph, rows.codes >= 0
     states = (rows.codes + graph.state_offsets[:-1])[observed]
-    shares = rows.shares.repeat(observed.sum(axis=1))
-    counts = np.bincount(states, shares, graph.n_states) + min(rows.shares.min(), 1) / 2
+    row_weights = rows.row_weights.repeat(observed.sum(axis=1))
+    counts = np.bincount(states, row_weights, graph.n_states) + min(rows.row_weights.min(), 1) / 2
     return counts / np.add.reduceat(counts, graph.state_offsets[:-1]).repeat(graph.cardinalities)
 
 
@@ -145,20 +169,20 @@ class FieldTask(GradientTask[Rows]):
         self.graph, self.network = design.graph, Network(design.graph)
         self._pool: Minibatch | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_pool": None}
 
     def size(self, batch: Rows) -> float:
         """Count the rows."""
-        return float(batch.shares.sum())
+        return float(batch.row_weights.sum())
 
     def initial(self, batches: Sequence[Rows], rng: np.random.Generator) -> Weights:
         """Begin at the independent model, off the saddle that it is for hidden variables."""
         return self.design.scattered(self.hidden, rng)
 
     def clamped(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
+    ) -> Expectations[Weights, WarmStart]:
         """Count the observed entries, and infer the rest."""
         logs, starts = self.design.log_values(weights), start or [None] * len(batch.gaps)
         if isinstance(batch, Minibatch):
@@ -167,24 +191,20 @@ class FieldTask(GradientTask[Rows]):
             stack.expect(logs, engine, state)
             for stack, state in zip(batch.gaps, starts, strict=True)
         ]
-        return Expectations(
-            self.design.pull_back(sum((part.statistics for part in found), batch.counts)),
-            float(batch.counts @ logs) + sum(part.log_partition or 0.0 for part in found),
-            weakest_kind([part.kind for part in found]),
-            [part.state for part in found],
-        )
+        observed = Expectations(batch.counts, float(batch.counts @ logs), "exact", None)
+        total = add_expectations([observed, *found])
+        states = [part.state for part in found]
+        return total._replace(statistics=self.design.pull_back(total.statistics), state=states)
 
     def free(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
+    ) -> Expectations[Weights, WarmStart]:
         """Infer the whole network."""
         found = self.network.expect(self.design.log_values(weights), engine, start)
-        return found._replace(
-            statistics=self.size(batch) * self.design.pull_back(found.statistics),
-            log_partition=self.size(batch) * (found.log_partition or 0.0),
-        )
+        n_rows = self.size(batch)
+        return repeated(found, n_rows, n_rows * self.design.pull_back(found.statistics))
 
-    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: Any) -> Gradient:
+    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: WarmStart) -> Gradient:
         """Condition each observed cell on the other observed cells, summing out the missing."""
         logs = self.design.log_values(weights)
         gradient = np.zeros(len(logs))
@@ -194,39 +214,43 @@ class FieldTask(GradientTask[Rows]):
         for stack, mask in batch.exposed:
             values = logs[stack.places]
             held, free = (stack.network.expect(v, None) for v in (values + mask, values))
-            objective += stack.share * ((held.log_partition or 0.0) - (free.log_partition or 0.0))
+            objective += stack.row_weight * (held.objective - free.objective)
             gaps = held.statistics - free.statistics
-            gradient += stack.share * np.bincount(stack.places, gaps, len(logs))
+            gradient += stack.row_weight * np.bincount(stack.places, gaps, len(logs))
         return Gradient(self.design.pull_back(gradient), objective, "exact")
 
     def schedule(self, batches: Sequence[Rows], batch_size: int | None) -> Schedule:
         """Take a few thousand steps, and at least a few passes."""
         n_rows = _epoch_length(batches)
-        batch_size = min(batch_size or 100, n_rows)
-        n_steps = 6000 if self.hidden.any() else 2000
+        batch_size = min(batch_size or _BATCH_SIZE, n_rows)
+        n_steps = _N_STEPS_WITH_HIDDEN if self.hidden.any() else _N_STEPS
         return Schedule(
-            max(math.ceil(n_steps / math.ceil(n_rows / batch_size)), 3), batch_size, 0.03
+            max(math.ceil(n_steps / math.ceil(n_rows / batch_size)), _FEWEST_EPOCHS),
+            batch_size,
+            _LEARNING_RATE,
         )
 
     def minibatches(
         self, batches: Sequence[Rows], batch_size: int, rng: np.random.Generator
     ) -> Sequence[Mapping[int, Rows]]:
-        """Repeat each row by its share, and shuffle them into steps that share their chains."""
+        """Repeat each row by its weight, and shuffle them into steps that share their chains."""
         pool, n_rows = self._pooled(batches, rng), _epoch_length(batches)
-        share = pool.shares.sum() / n_rows
-        marks = (np.arange(n_rows) + rng.random()) * share
-        order = rng.permutation(np.searchsorted(pool.shares.cumsum()[:-1], marks, side="right"))
-        return _Steps(pool, np.array_split(order, math.ceil(n_rows / batch_size)), share)
+        row_weight = pool.row_weights.sum() / n_rows
+        marks = (np.arange(n_rows) + rng.random()) * row_weight
+        order = rng.permutation(
+            np.searchsorted(pool.row_weights.cumsum()[:-1], marks, side="right")
+        )
+        return _Steps(pool, np.array_split(order, math.ceil(n_rows / batch_size)), row_weight)
 
     def _pooled(self, batches: Sequence[Rows], rng: np.random.Generator) -> Minibatch:
         """Join the batches, once, and fill their gaps at random."""
         if self._pool is None:
             codes = np.concatenate([batch.codes for batch in batches])
-            shares = np.concatenate([batch.shares for batch in batches])
+            row_weights = np.concatenate([batch.row_weights for batch in batches])
             drawn = np.where(
                 codes < 0, rng.integers(self.graph.cardinalities, size=codes.shape), codes
             )
-            self._pool = Minibatch(self.graph, codes, shares, drawn, np.arange(len(codes)))
+            self._pool = Minibatch(self.graph, codes, row_weights, drawn, np.arange(len(codes)))
         return self._pool
 
     def contrast(self, weights: Weights, batch: Rows, run: GibbsRun) -> Gradient:
@@ -239,7 +263,7 @@ class FieldTask(GradientTask[Rows]):
             )
             batch.drawn[batch.chosen] = rows
         gradient = np.zeros(len(logs))
-        learning_fields.count(self.graph, rows, batch.shares, gradient)
+        learning_fields.count(self.graph, rows, batch.row_weights, gradient)
         chains = rows if run.chains is None else run.chains
         imbalance = 0.0
         if run.jump:
@@ -248,16 +272,16 @@ class FieldTask(GradientTask[Rows]):
             imbalance = proposal.jump(chains, rng)
         logs = logs if run.weights is weights else self.design.log_values(run.weights)
         learning_fields.sweep(self.graph, logs, chains, None, run.n_sweeps, run.key)
-        shares = np.full(len(chains), -self.size(batch) / len(chains))
-        learning_fields.count(self.graph, chains, shares, gradient)
+        row_weights = np.full(len(chains), -self.size(batch) / len(chains))
+        learning_fields.count(self.graph, chains, row_weights, gradient)
         return Gradient(self.design.pull_back(gradient), 0.0, "estimate", chains, imbalance)
 
     def monitor(self, weights: Weights, batches: Sequence[Rows]) -> float:
         """Return the log pseudo-likelihood of some rows, with the latest draws in their gaps."""
         assert self._pool is not None
-        logs, (chosen, shares) = self.design.log_values(weights), _monitored(self._pool)
+        logs, (chosen, row_weights) = self.design.log_values(weights), _monitored(self._pool)
         rows = self._pool.drawn[chosen]
-        cells = learning_fields.distinct_cells(self.graph, rows, shares)
+        cells = learning_fields.distinct_cells(self.graph, rows, row_weights)
         return learning_fields.pseudo_likelihood(
             self.graph, logs, rows, *cells, np.zeros(len(logs))
         )
@@ -267,18 +291,21 @@ class FieldTask(GradientTask[Rows]):
     ) -> LogPartition | None:
         """Sum out the monitored rows' gaps exactly, if that is affordable."""
         assert self._pool is not None
-        logs, (chosen, shares) = self.design.log_values(weights), _monitored(self._pool)
-        rows, path = Rows(self.graph, self._pool.codes[chosen], shares), FieldPath(self.graph, logs)
+        logs, (chosen, row_weights) = self.design.log_values(weights), _monitored(self._pool)
+        rows, path = (
+            Rows(self.graph, self._pool.codes[chosen], row_weights),
+            FieldPath(self.graph, logs),
+        )
         if not are_summable([rows], _MOST_WATCHED_WORK):
             return None
         if not careful:
             free = rough_log_partition(path, self._pool.drawn, rng)
-        elif self.network.tree.fits and self.network.tree.work <= _MOST_WATCHED_WORK:
-            free = LogPartition(self.network.expect(logs, None).log_partition or 0.0)
+        elif self.network.is_affordable(_MOST_WATCHED_WORK):
+            free = LogPartition(self.network.expect(logs, None).objective)
         else:
             free = annealed_log_partition(path, rng)
-        clamped = self.clamped(weights, rows, None, None).log_partition or 0.0
-        return free._replace(value=clamped - free.value)
+        clamped = self.clamped(weights, rows, None, None).objective
+        return combined(clamped - free, [free])
 
     def rivals(self, batches: Sequence[Rows], penalty: float) -> list[Weights]:
         """Return the pseudo-likelihood's estimate, where the rows are complete."""
@@ -289,8 +316,8 @@ class FieldTask(GradientTask[Rows]):
 
     def choose_penalty(self, batches: Sequence[Rows], rng: np.random.Generator) -> float:
         """Cross-validate the pseudo-likelihood, or with gaps the likelihood if that is cheap."""
-        shares = np.concatenate([batch.shares for batch in batches])
-        n_folds = folds_needed(self.design.n_interactions, shares.sum())
+        row_weights = np.concatenate([batch.row_weights for batch in batches])
+        n_folds = folds_needed(self.design.n_interactions, row_weights.sum())
         if not n_folds:
             return self.penalty
         codes = np.concatenate([batch.codes for batch in batches])
@@ -302,9 +329,12 @@ class FieldTask(GradientTask[Rows]):
         else:
             observed = _fill_independently(codes, rng)
         splits = [
-            [Rows(self.graph, codes[part > 0], part[part > 0]) for part in (shares - held, held)]
-            for held in deal(shares, rng)[:n_folds]
-            if held.any() and (shares > held).any()
+            [
+                Rows(self.graph, codes[part > 0], part[part > 0])
+                for part in (row_weights - held, held)
+            ]
+            for held in deal(row_weights, rng)[:n_folds]
+            if held.any() and (row_weights > held).any()
         ]
         fits = [self.initial(batches, rng)] * len(splits)
 
@@ -315,20 +345,21 @@ class FieldTask(GradientTask[Rows]):
             return sum(objective(fit, held).objective for fit, (_, held) in pairs)
 
         # Filling scales a pair's weight by observed², and the best penalty goes as 1 / weight².
-        return max(best_penalty(score, self.penalty, shares.sum()) * observed**4, self.penalty)
+        return max(best_penalty(score, self.penalty, row_weights.sum()) * observed**4, self.penalty)
 
     def is_affordable(self, batches: Sequence[Rows], most_work: float) -> bool:
         """Say whether the exact likelihood takes at most so many clique entries."""
-        tree = self.network.tree
-        return tree.fits and tree.work <= most_work and are_summable(batches, most_work - tree.work)
+        network = self.network
+        return network.is_affordable(most_work) and are_summable(
+            batches, most_work - network.tree.work
+        )
 
     def _pseudo(self, weights: Weights, batch: Rows) -> Gradient:
         return self.pseudo_likelihood(weights, batch, None)
 
     def _exact(self, weights: Weights, batch: Rows) -> Gradient:
         held, free = self.clamped(weights, batch, None, None), self.free(weights, batch, None, None)
-        log_likelihood = (held.log_partition or 0.0) - (free.log_partition or 0.0)
-        return Gradient(held.statistics - free.statistics, log_likelihood)
+        return Gradient(held.statistics - free.statistics, held.objective - free.objective)
 
     def _quick_fit(
         self,
@@ -341,13 +372,13 @@ class FieldTask(GradientTask[Rows]):
             return Gradient(*add_statistics([objective(weights, rows)[:2] for rows in batches]))
 
         n_rows = sum(map(self.size, batches))
-        return climb_lbfgs(
+        return maximize_lbfgs(
             total, start, n_rows, penalty=penalty, max_iter=_QUICK_ITERATIONS, tol=_QUICK_TOL
         ).parameters
 
 
 def _fill_independently(codes: IntArray, rng: np.random.Generator) -> float:
-    """Fill each gap with a cell from its column, and return the share that was observed."""
+    """Fill each gap with a cell from its column, and return the fraction that was observed."""
     gaps = codes < 0
     for variable in np.flatnonzero(gaps.any(axis=0)):
         column, missing = codes[:, variable], gaps[:, variable]
@@ -356,8 +387,8 @@ def _fill_independently(codes: IntArray, rng: np.random.Generator) -> float:
 
 
 def _monitored(rows: Rows) -> tuple[IntArray, FloatArray]:
-    """Return some rows that are spread evenly over all, and their shares, which sum to 1."""
-    ends = rows.shares.cumsum()
+    """Return some rows that are spread evenly over all, and their weights, which sum to 1."""
+    ends = rows.row_weights.cumsum()
     marks = (np.arange(_MONITORED_ROWS) + 0.5) * ends[-1] / _MONITORED_ROWS
     chosen, counts = np.unique(np.searchsorted(ends, marks), return_counts=True)
     return chosen, counts / _MONITORED_ROWS
@@ -366,19 +397,24 @@ def _monitored(rows: Rows) -> tuple[IntArray, FloatArray]:
 class _Steps(Sequence[Mapping[int, Rows]]):
     """An epoch's minibatches, each made when it is reached."""
 
-    def __init__(self, pool: Minibatch, parts: list[IntArray], share: float) -> None:
-        self._pool, self._parts, self._share = pool, parts, share
+    def __init__(self, pool: Minibatch, parts: list[IntArray], row_weight: float) -> None:
+        self._pool, self._parts, self._row_weight = pool, parts, row_weight
 
     def __len__(self) -> int:
         return len(self._parts)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Mapping[int, Rows]:  # type: ignore[override]
         pool, chosen = self._pool, self._parts[index]
-        shares = np.full(len(chosen), self._share)
-        return {0: Minibatch(pool.graph, pool.codes[chosen], shares, pool.drawn, chosen)}
+        row_weights = np.full(len(chosen), self._row_weight)
+        return {0: Minibatch(pool.graph, pool.codes[chosen], row_weights, pool.drawn, chosen)}
 
 
 def _epoch_length(batches: Sequence[Rows]) -> int:
     """Return the rows to draw per epoch: as many as the data had, unless weights make that odd."""
-    n_distinct, total = sum(len(b.shares) for b in batches), sum(b.shares.sum() for b in batches)
-    return int(np.clip(round(total), max(n_distinct, 100), max(n_distinct, 100_000)))
+    n_distinct, total = (
+        sum(len(b.row_weights) for b in batches),
+        sum(b.row_weights.sum() for b in batches),
+    )
+    return int(
+        np.clip(round(total), max(n_distinct, _SHORTEST_EPOCH), max(n_distinct, _LONGEST_EPOCH))
+    )

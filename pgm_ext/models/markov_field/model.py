@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, Self
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteMarkovNetwork
 from sklearn.exceptions import NotFittedError
@@ -16,22 +17,24 @@ from sklearn.exceptions import NotFittedError
 from pgm_ext._utils.checks import check_count, check_memory
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Schema, TableLike
-from pgm_ext._utils.types import IntArray, Seed, State, Variable
+from pgm_ext._utils.types import FloatArray, IntArray, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.factors import LogLinearFactor, named_factor
-from pgm_ext.learning.annealing import LogPartition, warn_estimated
+from pgm_ext.inference.results import Score
+from pgm_ext.learning.annealing import LogPartition, combined, warn_estimated
 from pgm_ext.learning.contrastive import ContrastiveDivergence
-from pgm_ext.learning.draws import Draws
-from pgm_ext.learning.em import EngineFactory, check_engine
+from pgm_ext.learning.em import EngineFactory, Fit, check_engine
 from pgm_ext.learning.estimator import GradientEstimator, check_estimator
 from pgm_ext.learning.fields.problem import (
     FieldParameters,
     FieldProblem,
     given_names,
+    is_unnamed,
     model_columns,
 )
 from pgm_ext.learning.fields.training import collapse
 from pgm_ext.learning.likelihood import MaximumLikelihood
+from pgm_ext.models.base import Model, given_estimator
 from pgm_ext.models.markov_field import sums
 from pgm_ext.networks.domain import has_names
 from pgm_ext.networks.forms import as_form
@@ -41,11 +44,12 @@ from pgm_ext.networks.tables import FactorTables
 _MOST_EXACT_WORK = 3e7  # clique entries in one iteration of the default, exact fit
 
 
-class MarkovRandomField(Draws, DiscreteMarkovNetwork):
+class MarkovRandomField(Model[FieldParameters], DiscreteMarkovNetwork):
     """A Markov network that learns its factors from a frame, with a column per variable.
 
     Each edge or clique gets a full table, unless a `LogLinearFactor` over it has been added. Once
-    fitted it is an ordinary pgmpy model, with one plain `DiscreteFactor` per scope.
+    fitted it is an ordinary pgmpy model, with one plain `DiscreteFactor` per scope. A clone keeps
+    the graph as it has been edited, and the factors as they were added.
 
     Parameters
     ----------
@@ -56,7 +60,7 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
     state_names
         The states of some variables, where the data may not show them all.
     seed
-        The source of the randomness in `fit`, in estimates of log Z and in `sample`.
+        The source of the randomness in `fit` and in estimates of log Z.
 
     Attributes
     ----------
@@ -65,9 +69,13 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         cannot be assigned: the model is its `factors`.
     estimator_
         The estimator that was used.
-    trace_, converged_
+    trace_, n_iter_, converged_
         The objective per row after each iteration of L-BFGS, or the log pseudo-likelihood of some
         rows after each epoch; and whether that levelled off, at the most likely weights of the run.
+
+    References
+    ----------
+    Koller and Friedman (2009). Probabilistic Graphical Models, chapter 20.
 
     Examples
     --------
@@ -76,6 +84,8 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
     >>> model.predict(pd.DataFrame({"hat": [0, 1]}))["sky"].tolist()
     ['rain', 'sun']
     """
+
+    estimator_: GradientEstimator
 
     def __init__(
         self,
@@ -101,7 +111,39 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         for variable, states in (state_names or {}).items():
             if not 0 < len(set(states)) == len(states):
                 raise ValueError(f"The states of {variable!r} must be distinct; got {states!r}.")
+            if len(self.state_names.get(variable, states)) != len(states):
+                raise ValueError(
+                    f"latents gives {variable!r} {len(self.state_names[variable])} states, but "
+                    f"state_names gives it {len(states)}."
+                )
             self.state_names[variable] = tuple(states)
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """Return the options, with the `edges` as they were given and not as they were edited."""
+        names = self.state_names
+        counted = [v for v in self.latents if v in names and is_unnamed(names[v])]
+        latents: object = tuple(self.latents)
+        if counted and all(v in names for v in self.latents):
+            latents = {v: len(names[v]) for v in self.latents}
+            names = {v: states for v, states in names.items() if v not in counted}
+        return {
+            "edges": self.cliques or None,
+            "latents": latents,
+            "seed": self.seed,
+            "state_names": names or None,
+        }
+
+    def _rebuilt(self, options: Mapping[str, Any]) -> Self:
+        """Keep the factors that were added, and unless the edges are new, the graph's edits."""
+        model = super()._rebuilt(options)
+        if model.cliques != self.cliques:
+            model.add_factors(*(template.copy() for template in self.templates))
+            return model
+        # As dictionaries, since the order of each node's neighbours decides the tables' axes.
+        model.graph, model._node, model._adj = copy.deepcopy((self.graph, self._node, self._adj))
+        model.templates = [template.copy() for template in self.templates]
+        model.factors = [model._table(template.copy()) for template in self.templates]
+        return model
 
     @classmethod
     def from_network(cls, network: DiscreteMarkovNetwork, *, seed: Seed = 0) -> Self:
@@ -151,12 +193,13 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         scopes = {frozenset(factor.variables) for factor in self.factors}
         self.templates = [t for t in self.templates if frozenset(t.variables) in scopes]
 
-    def copy(self) -> Self:
-        """Return an independent model of the same class."""
-        return copy.deepcopy(self)
-
     def fit(
-        self, data: TableLike, estimator: GradientEstimator | None = None, sample_weight: Any = None
+        self,
+        data: TableLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        estimator: GradientEstimator | None = None,
     ) -> Self:
         """Replace the factors by those learned from `data`, and return the model.
 
@@ -164,41 +207,33 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         ----------
         data
             A frame of state names. Empty cells are summed out, and other columns are ignored.
+        y
+            Labels are ignored. An estimator may stand here instead.
+        sample_weight
+            How many times each row counts. A Series is matched to the frame by its index.
         estimator
             By default exact `MaximumLikelihood`. Where that would be slow it is persistent
             `ContrastiveDivergence`, with an `ApproximationWarning`.
-        sample_weight
-            How many times each row counts. A Series is matched to the frame by its index.
         """
-        check_estimator(estimator)
+        estimator = check_estimator(given_estimator(y, estimator))
         if unknown := [v for v in (*self.latents, *self.state_names) if v not in self]:
             raise ValueError(f"{unknown[0]!r} is in latents or state_names, but in no edge.")
         problem = FieldProblem(self, data, sample_weight)
         estimator = estimator or _default_estimator(problem)
         fit = estimator.run(problem.task, problem.batches, self.seed)
-        self.__dict__["parameters_"] = problem.parameters(fit.parameters)
-        self._restart_draws()
-        self.factors = self.parameters_.to_factors()
-        self.estimator_, self.trace_ = estimator, fit.trace
-        self.converged_ = fit.convergence.converged
-        return self
-
-    @property
-    def parameters_(self) -> FieldParameters:
-        """The tables as they were fitted."""
-        if "parameters_" not in vars(self):
-            raise NotFittedError("This MarkovRandomField is not fitted; call fit first.")
-        return vars(self)["parameters_"]
+        parameters = problem.parameters(fit.parameters)
+        outcome = Fit(parameters, fit.trace, fit.kind, fit.convergence)
+        return self.adopt(outcome, estimator_=estimator, factors=parameters.to_factors())
 
     @property
     def weights_(self) -> dict[Hashable, float]:
         """The fitted weight of each named feature."""
-        return dict(self.parameters_.weights)
+        return dict(self._fitted().weights)
 
     def log_partition(
         self, *, n_sweeps: int | None = None, n_jobs: int | None = None
     ) -> LogPartition:
-        """Return log Z as (`value`, `error`, `kind`).
+        """Return log Z, a float with a standard `error` and a `kind`.
 
         It is exact if a junction tree is affordable, and otherwise an estimate by annealed
         importance sampling. `n_sweeps` asks for that estimate, with so many temperatures.
@@ -209,30 +244,49 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         return sums.log_partition(graph, n_sweeps, np.random.default_rng(self.seed), n_jobs)
 
     def score(
-        self, data: TableLike, *, n_sweeps: int | None = None, n_jobs: int | None = None
-    ) -> float:
-        """Return the mean log-likelihood of a row's observed cells, in nats.
+        self,
+        data: TableLike,
+        y: object = None,
+        *,
+        n_sweeps: int | None = None,
+        n_jobs: int | None = None,
+    ) -> Score:
+        """Return the mean log-likelihood of a row's observed cells, in nats. `y` is ignored.
 
         The options are those of `log_partition`. An `ApproximationWarning` gives the error of any
         estimate.
         """
         graph, _, codes = self._read(data, self.latents)
-        if not len(codes):
-            raise ValueError("The data have no rows to score.")
         rng = np.random.default_rng(self.seed)
         clamped = sums.clamped_log_partition(collapse(graph, codes), rng, n_jobs)
         free = self.log_partition(n_sweeps=n_sweeps, n_jobs=n_jobs)
-        if -math.inf in (clamped.value, free.value):
-            return -math.inf
-        inexact = free if clamped.kind == "exact" else clamped
-        warn_estimated(inexact._replace(error=math.hypot(free.error, clamped.error)))
-        return clamped.value - free.value
+        score = combined(clamped - free, [clamped, free])
+        if -math.inf in (clamped, free):
+            return Score(-math.inf, score.kind)
+        warn_estimated(score)
+        return Score(score, score.kind)
+
+    def score_samples(
+        self, data: TableLike, *, n_sweeps: int | None = None, n_jobs: int | None = None
+    ) -> FloatArray:
+        """Return the log-likelihood of each row's observed cells, with the options of `score`.
+
+        Each distinct incomplete row needs a sum of its own, whereas `score` sums many at once.
+        """
+        graph, _, codes = self._read(data, self.latents)
+        rng = np.random.default_rng(self.seed)
+        clamped, worst = sums.clamped_log_partitions(graph, codes, rng, n_jobs)
+        free = self.log_partition(n_sweeps=n_sweeps, n_jobs=n_jobs)
+        if free == -math.inf:
+            return np.full(len(codes), -math.inf)
+        warn_estimated(combined(0, [worst, free]))
+        return clamped - free.value
 
     def sample(
         self,
         n_samples: int = 1,
-        *,
         seed: Seed = None,
+        *,
         include_latents: bool = False,
         n_sweeps: int = 500,
         n_jobs: int | None = None,
@@ -246,7 +300,7 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         check_count(n_sweeps, "n_sweeps")
         check_memory(32 * n_samples * len(self), f"{n_samples:,} samples")
         tables = self._tables()
-        states = sums.draw_states(tables, n_samples, n_sweeps, self._generator(seed), n_jobs)
+        states = sums.draw_states(tables, n_samples, n_sweeps, self.generator(seed), n_jobs)
         frame = self._schema(tables).decode(states)
         return frame.iloc[:, [include_latents or name not in self.latents for name in frame]]
 
@@ -265,7 +319,7 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
             codes[rows, variables] = states
         return schema.decode(codes, data.index if isinstance(data, pd.DataFrame) else None)
 
-    def predict_probability(
+    def predict_proba(
         self, data: TableLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
     ) -> pd.DataFrame:
         """Return the marginals of each variable that any row misses, in columns "variable_state".
@@ -286,6 +340,8 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(beliefs[:, states < sizes[:, None]], index, names)
 
+    predict_probability = predict_proba  # as pgmpy's Bayesian networks call it
+
     def _tables(self) -> FactorTables:
         """Return the factors as they are now, which may have been edited since `fit`."""
         if not self.factors:
@@ -303,14 +359,16 @@ class MarkovRandomField(Draws, DiscreteMarkovNetwork):
             return fitted
         return Schema(columns, states, tuple(str(pd.Series(names).dtype) for names in states))
 
-    def _read(self, data: TableLike, optional: Any) -> tuple[FactorGraph, Schema, IntArray]:
+    def _read(
+        self, data: TableLike, optional: Container[Variable]
+    ) -> tuple[FactorGraph, Schema, IntArray]:
         tables = self._tables()
         schema = self._schema(tables)
         codes = schema.encode(model_columns(data, schema.columns, optional), partial=True)
         return FactorGraph.of(tables), schema, np.ascontiguousarray(codes, dtype=np.intp)
 
 
-def _as_clique(edge: Any) -> tuple[Variable, ...]:
+def _as_clique(edge: object) -> tuple[Variable, ...]:
     if isinstance(edge, str) or not isinstance(edge, Iterable):
         raise TypeError(f"Each edge must be a tuple of variables; got {edge!r}.")
     clique = tuple(edge.tolist() if isinstance(edge, np.ndarray) else edge)

@@ -1,22 +1,27 @@
 """Normalising and sampling a network, and filling in rows: exactly where that is affordable."""
 
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from pgm_ext._kernels import learning_fields
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import IntArray
+from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference import AutoInference, Gibbs
 from pgm_ext.inference.sampling import SamplingSolver
-from pgm_ext.inference.tables.junction_tree import JunctionTree
-from pgm_ext.learning.annealing import LogPartition, annealed_samples, estimate_log_partition
+from pgm_ext.learning.annealing import (
+    LogPartition,
+    annealed_samples,
+    combined,
+    estimate_log_partition,
+)
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.learning.fields.path import FieldPath
-from pgm_ext.learning.fields.stacks import Stack, incomplete_rows, split_items
+from pgm_ext.learning.fields.stacks import Network, Stack, incomplete_rows, split_items
 from pgm_ext.learning.fields.training import Rows
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
@@ -24,49 +29,65 @@ from pgm_ext.networks.tables import FactorTables
 
 _MOST_WORK = 2e9  # clique entries in one exact run
 
-
-def _affordable_tree(graph: FactorGraph) -> JunctionTree | None:
-    tree = JunctionTree(graph)
-    return tree if tree.fits and tree.work <= _MOST_WORK else None
+Cells: TypeAlias = tuple[IntArray, IntArray, IntArray | FloatArray]
+"""Some missing cells: their rows, their variables, and their states or marginals."""
 
 
 def log_partition(
     graph: FactorGraph, n_sweeps: int | None, rng: np.random.Generator, n_jobs: int | None
 ) -> LogPartition:
     """Return log Z by a junction tree, unless that is too large or `n_sweeps` is given."""
-    if n_sweeps is None and (tree := _affordable_tree(graph)):
-        return LogPartition(tree.log_partition())
+    if n_sweeps is None and (network := Network(graph)).is_affordable(_MOST_WORK):
+        return LogPartition(network.tree.log_partition())
     return estimate_log_partition(FieldPath(graph, graph.log_values), n_sweeps, rng, n_jobs)
 
 
 def clamped_log_partition(rows: Rows, rng: np.random.Generator, n_jobs: int | None) -> LogPartition:
     """Return the mean over the rows of log Z with each observed."""
     graph, seen = rows.graph, rows.counts > 0
-    groups = split_items(graph, rows.codes, incomplete_rows(rows.codes), rows.shares, held=False)
+    groups = split_items(
+        graph, rows.codes, incomplete_rows(rows.codes), rows.row_weights, held=False
+    )
     jobs = list(zip(groups, rng.spawn(len(groups)), strict=True))
     parts = parallel_map(partial(_sum_gaps, graph, rows.codes), jobs, n_jobs, "Incomplete rows")
-    value = rows.counts[seen] @ graph.log_values[seen] + sum(part.value for part in parts)
-    error, n_rows = np.linalg.norm([part.error for part in parts]), rows.shares.sum()
-    exact = all(part.kind == "exact" for part in parts)
-    return LogPartition(
-        float(value / n_rows), float(error / n_rows), "exact" if exact else "estimate"
-    )
+    value = rows.counts[seen] @ graph.log_values[seen] + sum(parts)
+    total, n_rows = combined(value, parts), rows.row_weights.sum()
+    return LogPartition(total / n_rows, float(total.error / n_rows), total.kind)
 
 
-def _sum_gaps(graph: FactorGraph, codes: IntArray, job: Any) -> LogPartition:
-    (items, share), rng = job
-    stack = Stack.of(graph, codes, items, share)
+def clamped_log_partitions(
+    graph: FactorGraph, codes: IntArray, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[FloatArray, LogPartition]:
+    """Return log Z with each row observed, and the least certain of those sums."""
+    rows, places = np.unique(codes, axis=0, return_inverse=True)
+    gapped, values = (rows < 0).any(axis=1), np.empty(len(rows))
+    values[~gapped] = learning_fields.log_weights(graph, graph.log_values, rows[~gapped])
+    jobs = list(zip(rows[gapped], rng.spawn(np.count_nonzero(gapped)), strict=True))
+    parts = parallel_map(partial(_sum_row, graph), jobs, n_jobs, "Incomplete rows")
+    values[gapped] = parts
+    worst = max(parts, key=lambda part: (part.kind != "exact", part.error), default=LogPartition(0))
+    return values[places.ravel()], worst
+
+
+def _sum_row(graph: FactorGraph, job: tuple[IntArray, np.random.Generator]) -> LogPartition:
+    row, rng = job
+    return clamped_log_partition(Rows(graph, row[None], np.ones(1)), rng, 1)
+
+
+def _sum_gaps(
+    graph: FactorGraph, codes: IntArray, job: tuple[tuple[IntArray, float], np.random.Generator]
+) -> LogPartition:
+    (items, row_weight), rng = job
+    stack = Stack.of(graph, codes, items, row_weight)
     stacked = FactorGraph.of(stack.network.tables(graph.log_values[stack.places]))
-    if len(items) > 1 and not _affordable_tree(stacked):
+    if len(items) > 1 and not Network(stacked).is_affordable(_MOST_WORK):
         # A row alone may fit, and if not it anneals far better than many together.
         halves = [
-            _sum_gaps(graph, codes, ((half, share), rng)) for half in np.array_split(items, 2)
+            _sum_gaps(graph, codes, ((half, row_weight), rng)) for half in np.array_split(items, 2)
         ]
-        values, errors, kinds = zip(*halves, strict=True)
-        kind = "estimate" if "estimate" in kinds else "exact"
-        return LogPartition(sum(values), float(np.hypot(*errors)), kind)  # type: ignore[arg-type]
+        return combined(sum(halves), halves)
     found = log_partition(stacked, None, rng, 1)
-    return LogPartition(share * found.value, share * found.error, found.kind)
+    return LogPartition(row_weight * found.value, row_weight * found.error, found.kind)
 
 
 def draw_states(
@@ -78,8 +99,8 @@ def draw_states(
 ) -> IntArray:
     """Return (n_samples, n) states: exact, or with a warning from Markov chains."""
     graph = FactorGraph.of(tables)
-    if tree := _affordable_tree(graph):
-        return tree.sample(n_samples, draw_key(rng))
+    if (network := Network(graph)).is_affordable(_MOST_WORK):
+        return network.tree.sample(n_samples, draw_key(rng))
     if not graph.has_zeros.any():
         path = FieldPath(graph, graph.log_values)
         return annealed_samples(path, n_samples, n_sweeps, rng, n_jobs)
@@ -97,8 +118,8 @@ def infer_gaps(
     n_jobs: int | None,
     *,
     decode: bool,
-) -> list[tuple[IntArray, IntArray, Any]]:
-    """Return, in parts, the missing cells' rows and variables, and their states or marginals."""
+) -> list[Cells]:
+    """Return, in parts, the missing cells' most probable states, or their marginals."""
     groups = split_items(graph, codes, incomplete_rows(codes), np.ones(len(codes)), held=False)
     work = partial(_infer_stack, graph, codes, engine or AutoInference, decode)
     parts = parallel_map(work, [items for items, _ in groups], n_jobs, "Rows")
@@ -107,7 +128,7 @@ def infer_gaps(
 
 def _infer_stack(
     graph: FactorGraph, codes: IntArray, engine: EngineFactory, decode: bool, items: IntArray
-) -> list[tuple[IntArray, IntArray, Any]]:
+) -> list[Cells]:
     stack = Stack.of(graph, codes, items, 1.0)
     tree = stack.network.tree
     if len(items) > 1 and not tree.fits and tree.elimination.cliques is not None:

@@ -199,21 +199,19 @@ def _choose_smoothing(task: MixtureTask, trials: list[_Trial], settings: Setting
     shrinkage = _FIRST_GUESS.shrinkage if settings.shrinkage is None else settings.shrinkage
     uniform = settings.uniform or _FIRST_GUESS.uniform
     if settings.shrinkage is None:
-        shrinkage = _climb(_SHRINKAGES, shrinkage, lambda value: score(value, uniform))
+        shrinkage = _local_search(_SHRINKAGES, shrinkage, lambda value: score(value, uniform))
     if settings.uniform is None:
-        uniform = _climb(_UNIFORMS, uniform, lambda value: score(shrinkage, value))
+        uniform = _local_search(_UNIFORMS, uniform, lambda value: score(shrinkage, value))
     return Smoothing(shrinkage * (_EM_ALLOWANCE if settings.shrinkage is None else 1), uniform)
 
 
-def _climb(ladder: tuple[float, ...], start: float, score: Callable[[float], float]) -> float:
-    """Step along `ladder` from `start` for as long as the score rises."""
-    place = ladder.index(start)
+def _local_search(grid: tuple[float, ...], start: float, score: Callable[[float], float]) -> float:
+    """Step along `grid` from `start` for as long as the score rises."""
+    place = grid.index(start)
     for step in (1, -1):
-        while 0 <= place + step < len(ladder) and score(ladder[place + step]) > score(
-            ladder[place]
-        ):
+        while 0 <= place + step < len(grid) and score(grid[place + step]) > score(grid[place]):
             place += step
-    return ladder[place]
+    return grid[place]
 
 
 def _pilot(

@@ -1,23 +1,23 @@
 """The mixture of trees."""
 
-import copy
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteBayesianNetwork
-from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_choice, check_count, check_memory, check_number, read_only
 from pgm_ext._utils.frames import TableLike, as_row_weights, encode_table
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import FloatArray, IntArray, Seed, Variable
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.learning.draws import Draws
+from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import ExpectationMaximization, check_em
 from pgm_ext.learning.trees import tree_network
+from pgm_ext.models.base import Model, given_estimator, mean_score
 from pgm_ext.models.mixture_of_trees.fitting import Settings, fit_mixture, score_sizes
 from pgm_ext.models.mixture_of_trees.network import MixtureNetwork
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters, normalize
@@ -27,8 +27,8 @@ from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
 
 
-class MixtureOfTrees(Draws):
-    """A weighted sum of tree-shaped networks over a table's columns (Meilă and Jordan, 2000).
+class MixtureOfTrees(Model[MixtureParameters]):
+    """A weighted sum of tree-shaped networks over a table's columns.
 
     Empty cells are summed out exactly, in fitting too. Engines accept a fitted mixture, and see the
     choice of tree as one more variable, "component". An iteration of EM takes
@@ -46,12 +46,12 @@ class MixtureOfTrees(Draws):
         this many that are uniform. By default both are cross-validated.
     edge_penalty
         Leave out edges that gain less than this many nats per parameter, so that trees may be
-        forests. By default it is cross-validated, unless all the smoothing is given.
+        forests. By default it is cross-validated, unless both smoothings are given.
     init
         How EM starts: from a tree on each of some "clusters" of rows; from those, "annealed"; or
         from "random" trees. By default a trial on held-out rows decides.
     seed
-        The source of the starts, of the held-out rows and of samples.
+        The source of the starts and of the held-out rows.
 
     Attributes
     ----------
@@ -61,8 +61,12 @@ class MixtureOfTrees(Draws):
         The number of trees, and the mean held-out log-likelihood of each number that was tried.
     shrinkage_, equivalent_sample_size_
         The smoothing that was used.
-    trace_, converged_
+    trace_, n_iter_, converged_
         The log-likelihood plus log prior after each iteration, and whether the tolerance was met.
+
+    References
+    ----------
+    Meilă and Jordan (2000). Learning with mixtures of trees. JMLR 1.
 
     Examples
     --------
@@ -71,6 +75,19 @@ class MixtureOfTrees(Draws):
     >>> model.query(["c"], evidence={"a": 1, "b": 0}).values.round(2).tolist()
     [0.0, 1.0]
     """
+
+    held_out_scores_: dict[int, float]
+    shrinkage_: float
+    equivalent_sample_size_: float
+
+    _fit_options: ClassVar[tuple[str, ...]] = (
+        "shared_structure",
+        "shrinkage",
+        "equivalent_sample_size",
+        "edge_penalty",
+        "init",
+        "seed",
+    )
 
     def __init__(
         self,
@@ -95,8 +112,9 @@ class MixtureOfTrees(Draws):
     def fit(
         self,
         frame: TableLike,
-        estimator: ExpectationMaximization | None = None,
+        y: object = None,
         *,
+        estimator: ExpectationMaximization | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Fit the trees by EM, and return the model.
@@ -105,14 +123,16 @@ class MixtureOfTrees(Draws):
         ----------
         frame
             Discrete columns, which may have empty cells.
+        y
+            Labels are ignored. An estimator may stand here instead.
         estimator
             Sets the restarts, stopping and workers. By default, the best of 16 starts on a
             small table, three on a larger one, and one on a very large one.
         sample_weight
             How many times each row counts. A Series is matched to the frame by its index.
         """
-        _check_estimator(estimator)
-        settings, size = self._settings(), _check_sizes(self.n_components)
+        estimator = _check_estimator(given_estimator(y, estimator))
+        settings, size = self._settings(), self.n_components
         schema, codes = encode_table(frame)
         rows = distinct_rows(codes, as_row_weights(sample_weight, frame))
         rng, scores = np.random.default_rng(self.seed), {}
@@ -122,11 +142,12 @@ class MixtureOfTrees(Draws):
                 scores = score_sizes(schema, rows, sizes, settings, estimator, rng)
                 size = max(scores, key=scores.__getitem__)
             fit, smoothing = fit_mixture(schema, rows, size, settings, estimator, rng)
-        self.parameters_, self.trace_ = fit.parameters, fit.trace
-        self.converged_, self.held_out_scores_ = fit.convergence.converged, scores
-        self.shrinkage_, self.equivalent_sample_size_ = smoothing
-        self._restart_draws()
-        return self
+        return self.adopt(
+            fit,
+            held_out_scores_=scores,
+            shrinkage_=smoothing.shrinkage,
+            equivalent_sample_size_=smoothing.uniform,
+        )
 
     @property
     def n_components_(self) -> int:
@@ -150,12 +171,12 @@ class MixtureOfTrees(Draws):
         mixture = self._fitted()
         return mixture.log_likelihoods(mixture.schema.encode(frame))
 
-    def score(self, frame: TableLike) -> float:
-        """Return the mean log-likelihood, in nats per row."""
-        return float(self.score_samples(frame).mean())
+    def score(self, frame: TableLike, y: object = None) -> Score:
+        """Return the mean log-likelihood, in nats per row. `y` is ignored."""
+        return mean_score(self.score_samples(frame), "exact")
 
     def predict_proba(self, frame: TableLike) -> FloatArray:
-        """Return each row's posterior over the components. Absent columns are summed out."""
+        """Return the components' responsibilities for each row. Absent columns are summed out."""
         mixture = self._fitted()
         return normalize(mixture.log_joint(mixture.schema.encode(frame, partial=True)))[0]
 
@@ -163,7 +184,7 @@ class MixtureOfTrees(Draws):
         """Return each row's most probable component."""
         return self.predict_proba(frame).argmax(axis=1)
 
-    def sample(self, n_samples: int = 1, *, seed: Seed = None) -> pd.DataFrame:
+    def sample(self, n_samples: int = 1, seed: Seed = None) -> pd.DataFrame:
         """Return random rows, with the table's names and dtypes.
 
         A `seed` repeats a draw; calls without one differ.
@@ -171,7 +192,7 @@ class MixtureOfTrees(Draws):
         mixture, n_samples = self._fitted(), check_count(n_samples, "n_samples")
         n_bytes = n_samples * (18 * len(mixture.schema.columns) + 24)
         check_memory(n_bytes, f"{n_samples:,} samples")
-        return mixture.schema.decode(mixture.draw(n_samples, self._generator(seed)))
+        return mixture.schema.decode(mixture.draw(n_samples, self.generator(seed)))
 
     def query(
         self,
@@ -180,22 +201,21 @@ class MixtureOfTrees(Draws):
         virtual_evidence: VirtualEvidenceLike = None,
         joint: bool = True,
         show_progress: bool = True,
-    ) -> Any:
+    ) -> DiscreteFactor | dict[Variable, DiscreteFactor]:
         """Return the exact conditional distribution of `variables`, as `ExactInference` does."""
         engine = ExactInference(self)
         return engine.query(variables, evidence, virtual_evidence, joint, show_progress)
 
-    def copy(self) -> Self:
-        """Return an independent copy."""
-        return copy.deepcopy(self)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.n_components!r}, seed={self.seed!r})"
-
-    def _fitted(self) -> MixtureParameters:
-        if not hasattr(self, "parameters_"):
-            raise NotFittedError("This MixtureOfTrees is not fitted; call fit first.")
-        return self.parameters_
+    def _check_parameters(self, parameters: object) -> MixtureParameters:
+        if not isinstance(parameters, MixtureParameters):
+            raise TypeError(
+                f"parameters_ must be another mixture's, not a {type(parameters).__name__}."
+            )
+        parameters.check()
+        size, sizes = len(parameters.weights), self.n_components
+        if sizes != "auto" and size not in np.atleast_1d(sizes):
+            raise ValueError(f"parameters_ has {size} trees, but n_components is {sizes}.")
+        return parameters
 
     def _settings(self) -> Settings:
         check_choice(self.shared_structure, "shared_structure", (False, True))
@@ -228,7 +248,9 @@ def _check_sizes(n_components: object) -> int | tuple[int, ...] | Literal["auto"
     return tuple(sorted(sizes))
 
 
-def _check_estimator(estimator: ExpectationMaximization | None) -> None:
+def _check_estimator(estimator: object) -> ExpectationMaximization | None:
     check_em(estimator)
+    assert isinstance(estimator, ExpectationMaximization | None)
     if estimator is not None and estimator.engine not in (None, ExactInference):
         raise ValueError("The E-step of a mixture of trees is always exact; leave out engine.")
+    return estimator

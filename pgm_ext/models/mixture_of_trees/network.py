@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -86,14 +85,15 @@ class ExactMixture(Solver[MixtureNetwork, ExactInference]):
         """Average the trees' marginals by their posterior probabilities."""
         parameters, row = self.network.parameters, as_rows(evidence.states[None, :-1])
         on_states, on_trees = self._log_weights(evidence)
-        shares, log_partition = normalize(parameters.log_joint(row, on_states)[0] + on_trees)
+        responsibilities, log_partition = normalize(
+            parameters.log_joint(row, on_states)[0] + on_trees
+        )
         if log_partition == -math.inf:
             raise ImpossibleEvidenceError
         trees, sizes = parameters.kernel(on_states), self.domain.cardinalities
-        mixed = sum(shares[k] * trees.beliefs(k, row)[0] for k in range(len(shares)))
-        beliefs = np.zeros((len(sizes), sizes.max()))
-        beliefs[np.arange(sizes.max()) < sizes[:, None]] = np.append(mixed, shares)
-        beliefs /= beliefs.sum(axis=1, keepdims=True)
+        mixed = sum(weight * trees.beliefs(k, row)[0] for k, weight in enumerate(responsibilities))
+        beliefs = np.append(mixed, responsibilities)
+        beliefs /= np.add.reduceat(beliefs, offsets_of(sizes)[:-1]).repeat(sizes)
         return Posterior(
             domain=self.domain,
             beliefs=beliefs,
@@ -145,7 +145,7 @@ class ExactMixture(Solver[MixtureNetwork, ExactInference]):
             states[column] = choices[column][states[parents[column]]]
         return below[-1, 0], states[:-1]
 
-    def _log_weights(self, evidence: Evidence) -> tuple[FloatArray, Any]:
+    def _log_weights(self, evidence: Evidence) -> tuple[FloatArray, FloatArray]:
         """Return the evidence on each state of the columns, and on each tree.
 
         The kernel reads the first only for free columns, so the second takes the rest.

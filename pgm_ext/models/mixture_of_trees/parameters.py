@@ -6,12 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgm_ext._kernels import trees_dependency
-from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.checks import (
+    as_floats,
+    as_probabilities,
+    check_entries,
+    check_memory,
+    check_shape,
+)
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import draw_key, offsets_of, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.learning.trees import NO_PARENT
 
 _CELLS_PER_CHUNK = 2**22
+_SUM_TOLERANCE = 0.01  # as in `as_probabilities`
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +41,34 @@ class MixtureParameters:
     parents: IntArray
     orders: IntArray
     tables: FloatArray
+
+    def check(self) -> None:
+        """Refuse arrays that do not make a mixture, before the kernel reads them unchecked.
+
+        EM builds parameters in its inner loop, so the constructor leaves this to the model.
+        """
+        if not isinstance(self.schema, Schema):
+            raise ValueError(f"schema must be a Schema, not a {type(self.schema).__name__}.")
+        dtypes = {"weights": float, "parents": np.intp, "orders": np.intp, "tables": float}
+        for name, dtype in dtypes.items():
+            if getattr(getattr(self, name), "dtype", "") != np.dtype(dtype):
+                raise ValueError(f"{name} must be an array of {np.dtype(dtype)}.")
+        sizes, parents = self.schema.cardinalities, self.parents
+        shape = len(as_probabilities(self.weights, "weights", (None,))), len(sizes)
+        check_shape(parents, "parents", shape)
+        in_range = (parents >= NO_PARENT) & (parents < len(sizes))
+        check_entries(parents, in_range, "parents", "an index in range")
+        check_shape(self.orders, "orders", shape)
+        if (np.sort(self.orders) != np.arange(len(sizes))).any():
+            raise ValueError(f"Each row of orders must list 0 to {len(sizes) - 1} once.")
+        places, is_root = np.argsort(self.orders), parents == NO_PARENT
+        follows = is_root | (np.take_along_axis(places, parents, axis=1) < places)
+        check_entries(parents, follows, "parents", "before their children in orders")
+        tables = as_floats(self.tables, "tables", (shape[0], sizes.sum(), sizes.max()))
+        check_entries(tables, tables >= 0, "tables", "non-negative")
+        sums = np.add.reduceat(tables, offsets_of(sizes)[:-1], axis=1)
+        unused = np.arange(sizes.max()) >= np.where(is_root, 1, sizes[parents])[..., None]
+        check_entries(sums, unused | (abs(sums - 1) <= _SUM_TOLERANCE), "The sum of tables", "1")
 
     def kernel(self, log_evidence: FloatArray | None = None) -> trees_dependency.Trees:
         """Return the trees in compiled form, with a log weight on each state of an empty cell."""

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
         No fold is empty, so there may be fewer than `N_FOLDS`.
         """
         dealt = deal(self.weights, rng)
-        return [Rows(self.codes[share > 0], share[share > 0]) for share in dealt if share.any()]
+        return [Rows(self.codes[fold > 0], fold[fold > 0]) for fold in dealt if fold.any()]
 
     def hold_out(self, rng: np.random.Generator) -> tuple["Rows", "Rows"]:
         """Return about four fifths of the rows, and the rest."""
@@ -60,12 +60,12 @@ def join(parts: Sequence[Rows]) -> Rows:
 def subsample(batches: Sequence[Rows], n_states: int, rng: np.random.Generator) -> Rows:
     """Return all the rows, or a random part if they are too many to search among."""
     most = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_INDICATORS // n_states)
-    share = most / sum(len(batch.codes) for batch in batches)
+    fraction = most / sum(len(batch.codes) for batch in batches)
     # A row that stands for many is the likelier to stay; the new weights make up for that.
     unit = np.mean([batch.weights.mean() for batch in batches])
     parts = []
     for codes, weights in batches:
-        chances = np.ones(len(codes)) if share >= 1 else np.minimum(share * weights / unit, 1)
+        chances = np.ones(len(codes)) if fraction >= 1 else np.minimum(fraction * weights / unit, 1)
         kept = rng.random(len(codes)) < chances
-        parts.append(Rows(codes[kept], weights[kept] * min(share, 1) / chances[kept]))
+        parts.append(Rows(codes[kept], weights[kept] * min(fraction, 1) / chances[kept]))
     return join(parts)

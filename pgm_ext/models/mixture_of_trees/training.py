@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import xlogy
@@ -122,20 +122,20 @@ class MixtureTask:
         counter, n = self.counter, len(self.schema.columns)
         check_memory(32 * len(rows.codes) * self.n_components, f"{self.n_components:,} components")
         indicators = (rows.codes[:, counter.column_of] == counter.state_of).astype(float)
-        shares = rng.dirichlet(np.ones(self.n_components), len(indicators))
+        responsibilities = rng.dirichlet(np.ones(self.n_components), len(indicators))
         for _ in range(_CLUSTERING_STEPS):
-            shares *= rows.weights[:, None] / min(rows.weights.mean(), 1)
-            counts, sizes = indicators.T @ shares + 0.5, shares.sum(axis=0) + 1
+            responsibilities *= rows.weights[:, None] / min(rows.weights.mean(), 1)
+            counts, sizes = indicators.T @ responsibilities + 0.5, responsibilities.sum(axis=0) + 1
             tables = counts / counter.sum_states(counts)[counter.column_of]
-            shares = normalize(indicators @ np.log(tables) + np.log(sizes))[0]
+            responsibilities = normalize(indicators @ np.log(tables) + np.log(sizes))[0]
         parents = np.full((self.n_components, n), NO_PARENT)
         orders = np.tile(np.arange(n), (self.n_components, 1))
         tables = np.ascontiguousarray(tables.T)[..., None]
         return MixtureParameters(self.schema, sizes / sizes.sum(), parents, orders, tables)
 
     def expect(
-        self, parameters: MixtureParameters, batch: Rows, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, parameters: MixtureParameters, batch: Rows, engine: EngineFactory | None, start: None
+    ) -> Expectations[FloatArray, None]:
         """Return each component's expected moments, and the batch's part of the objective."""
         moments, log_likelihood = self.moments(parameters, batch)
         log_prior = self.log_prior(parameters) * self.size(batch) / self.total_weight
@@ -149,12 +149,16 @@ class MixtureTask:
         trees, log_likelihood = parameters.kernel(), 0.0
         for rows in self.counter.chunks(len(batch.codes)):
             codes, weights = batch.codes[rows], batch.weights[rows]
-            shares, log_likelihoods = normalize(beta * parameters.log_joint(codes))
+            responsibilities, log_likelihoods = normalize(beta * parameters.log_joint(codes))
             log_likelihood += float(weights @ log_likelihoods)
-            self._add_moments(trees, np.ascontiguousarray(codes), shares, weights, moments)
+            self._add_moments(
+                trees, np.ascontiguousarray(codes), responsibilities, weights, moments
+            )
         return moments, log_likelihood
 
-    def maximize(self, parameters: MixtureParameters | None, statistics: Any) -> MixtureParameters:
+    def maximize(
+        self, parameters: MixtureParameters | None, statistics: FloatArray
+    ) -> MixtureParameters:
         """Fit a tree to each component's moments."""
         counts = np.empty((len(statistics), self.counter.n_states, self.counter.n_states))
         for group in self.counter.groups(len(counts)):
@@ -180,13 +184,13 @@ class MixtureTask:
         self,
         trees: trees_dependency.Trees,
         codes: Codes,
-        shares: FloatArray,
+        responsibilities: FloatArray,
         weights: FloatArray,
         moments: FloatArray,
     ) -> None:
         counter, has_gap = self.counter, codes.min(axis=1) == MISSING
-        for component, share in enumerate(np.ascontiguousarray(shares.T)):
-            counted, weight = share > _NEGLIGIBLE, share * weights
+        for component, responsibility in enumerate(np.ascontiguousarray(responsibilities.T)):
+            counted, weight = responsibility > _NEGLIGIBLE, responsibility * weights
             if len(whole := np.flatnonzero(counted & ~has_gap)):
                 moments[component] += counter.moments(codes[whole], weight[whole])
             if len(gappy := np.flatnonzero(counted & has_gap)):

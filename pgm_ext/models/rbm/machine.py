@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy.special import expit
 
 from pgm_ext._kernels import learning_steps
@@ -24,6 +24,7 @@ Reals: TypeAlias = NDArray[Any]
 _MOST_ENUMERATED_UNITS = 25
 _MOST_TERMS = 2**32  # states of the smaller layer times units of the larger
 _BLOCK_TERMS, _BLOCK_INPUTS = 2**16, 2**22
+_BLOCK_STATES = 2**14  # whose moments are summed at once
 _MEAN_FIELD_SWEEPS = 50
 
 
@@ -43,7 +44,7 @@ class Machine:
     visible_bias: Reals
     hidden_bias: Reals
 
-    def astype(self, dtype: Any) -> "Machine":
+    def astype(self, dtype: DTypeLike) -> "Machine":
         """Return the machine in another precision."""
         arrays = (self.weights, self.visible_bias, self.hidden_bias)
         return Machine(*(array.astype(dtype, copy=False) for array in arrays))
@@ -88,16 +89,21 @@ class Machine:
             filled[gaps] = self.mirrored().hidden_chances(self.hidden_chances(filled))[gaps]
         return filled
 
-    def moments_given(self, visible: Reals, shares: Reals) -> Moments:
-        """Return the moments given each row, summed with the weights `shares`."""
-        hidden = self.hidden_chances(visible) * shares[:, None]
-        return Moments(visible.T @ hidden, shares @ visible, hidden.sum(axis=0))
+    def moments_given(self, visible: Reals, row_weights: Reals) -> Moments:
+        """Return the moments given each row, summed with these weights."""
+        hidden = self.hidden_chances(visible) * row_weights[:, None]
+        return Moments(visible.T @ hidden, row_weights @ visible, hidden.sum(axis=0))
+
+    @property
+    def n_terms(self) -> int:
+        """The terms of an exact sum: the states of the smaller layer times the other's units."""
+        small, large = sorted(self.weights.shape)
+        return int(2**small * large)
 
     @property
     def is_enumerable(self) -> bool:
         """Whether the states of the smaller layer are few enough to sum over."""
-        small, large = sorted(self.weights.shape)
-        return small <= _MOST_ENUMERATED_UNITS and 2**small * large <= _MOST_TERMS
+        return min(self.weights.shape) <= _MOST_ENUMERATED_UNITS and self.n_terms <= _MOST_TERMS
 
     def to_tables(self, domain: Domain | None = None) -> FactorTables:
         """Return the general form, whose variables are the visible units and then the hidden."""
@@ -160,7 +166,10 @@ class Enumeration:
         return Moments(pairs.T, large, small) if self.mirrored else Moments(pairs, small, large)
 
     def _block_moments(self) -> Iterator[Moments]:
-        n_units, n_blocks = len(self.machine.weights), max(len(self.probabilities) >> 14, 1)
+        n_units, n_blocks = (
+            len(self.machine.weights),
+            max(len(self.probabilities) // _BLOCK_STATES, 1),
+        )
         for numbers in np.arange(len(self.probabilities)).reshape(n_blocks, -1):
             yield self.machine.moments_given(_bits(numbers, n_units), self.probabilities[numbers])
 

@@ -1,20 +1,22 @@
 """Validation of the data that a restricted Boltzmann machine is given."""
 
 import reprlib
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from pgm_ext._utils.checks import as_floats, check_memory, check_shape
-from pgm_ext._utils.frames import as_frame
-from pgm_ext._utils.types import Variable
+from pgm_ext._utils.frames import TableLike, as_frame
+from pgm_ext._utils.types import BoolArray, Variable
 from pgm_ext.models.rbm.machine import Reals
+
+RowsLike: TypeAlias = TableLike | sparse.sparray | sparse.spmatrix
 
 
 def read_rows(
-    X: Any,
+    X: RowsLike,
     n_visible: int | None = None,
     columns: tuple[Variable, ...] | None = None,
     *,
@@ -60,7 +62,7 @@ def _numeric_columns(frame: pd.DataFrame, columns: tuple[Variable, ...] | None) 
     return frame
 
 
-def _refuse(X: Any, table: Reals, wrong: Any, requirement: str) -> None:
+def _refuse(X: RowsLike, table: Reals, wrong: BoolArray, requirement: str) -> None:
     if wrong.any():
         row, column = np.unravel_index(wrong.argmax(), wrong.shape)
         name = X.columns.tolist()[column] if isinstance(X, pd.DataFrame) else int(column)

@@ -3,20 +3,34 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.special import entr, expit, logit
 
 from pgm_ext._kernels import learning_steps
-from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray, Kind
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.annealing import LogPartition, annealed_log_partition, rough_log_partition
+from pgm_ext.learning.annealing import (
+    LogPartition,
+    annealed_log_partition,
+    combined,
+    rough_log_partition,
+)
 from pgm_ext.learning.contrastive import ContrastiveDivergence
-from pgm_ext.learning.em import EngineFactory, add_statistics
+from pgm_ext.learning.em import EngineFactory, add_expectations, add_statistics
 from pgm_ext.learning.jumps import MOST_ANCHORS
 from pgm_ext.learning.penalty import N_FOLDS, best_penalty, folds_needed
-from pgm_ext.learning.task import GibbsRun, Gradient, GradientTask, Schedule, Weights
+from pgm_ext.learning.task import (
+    GibbsRun,
+    Gradient,
+    GradientTask,
+    Schedule,
+    WarmStart,
+    Weights,
+    repeated,
+)
 from pgm_ext.models.rbm.machine import (
     Enumeration,
     Machine,
@@ -29,6 +43,8 @@ from pgm_ext.models.rbm.machine import (
 _INITIAL_SCALE = 0.02
 _MOST_STEPS, _STEP_BUDGET = 20_000, 1e11  # the budget is in rows times couplings
 _FEWEST_EPOCHS, _MOST_EPOCHS = 20, 2000
+_BATCH_SIZE, _LEARNING_RATE, _WIDE_LAYER = 64, 0.02, 64
+_GOLDEN_FRACTION = 0.6180339887  # its multiples spread evenly over [0, 1)
 _MONITORED_ROWS = 256
 _MOST_WATCHED_TERMS = 2**26  # of an exact log Z for a checkpoint
 _TRIAL_SHARE = 1 / 16  # of a run's epochs, for a trial of a penalty
@@ -76,11 +92,10 @@ class MachineTask(GradientTask[Rows]):
     watched = True
     penalty = 1.0
 
-    def __init__(self, means: FloatArray, n_hidden: int, dtype: Any) -> None:
+    def __init__(self, means: FloatArray, n_hidden: int, dtype: DTypeLike) -> None:
         self.shape = (len(means), n_hidden)
-        self.n_exempt = (
-            n_hidden  # a unit for a rare mode needs a bias as large as all its couplings
-        )
+        # A unit for a rare mode needs a bias as large as all its couplings.
+        self.n_exempt = n_hidden
         self.centres = np.concatenate([means, np.full(n_hidden, 0.5)]).astype(dtype)
         self.base = logit(means).astype(dtype)
 
@@ -113,11 +128,13 @@ class MachineTask(GradientTask[Rows]):
     def schedule(self, batches: Sequence[Rows], batch_size: int | None) -> Schedule:
         """Take enough steps for small data, and enough passes for large."""
         n_rows = len(batches[0].chosen)
-        batch_size = min(batch_size or 64, n_rows)
+        batch_size = min(batch_size or _BATCH_SIZE, n_rows)
         n_steps = min(_MOST_STEPS, _STEP_BUDGET / (batch_size * math.prod(self.shape)))
         n_epochs = min(math.ceil(n_steps / math.ceil(n_rows / batch_size)), _MOST_EPOCHS)
         # A unit's input moves with all its couplings at once, so wide layers take smaller steps.
-        rate = min(0.02, 0.16 / math.sqrt(max(self.shape)))
+        rate = min(
+            _LEARNING_RATE, _LEARNING_RATE * math.sqrt(_WIDE_LAYER) / math.sqrt(max(self.shape))
+        )
         return Schedule(max(n_epochs, _FEWEST_EPOCHS), batch_size, rate)
 
     def minibatches(
@@ -188,11 +205,11 @@ class MachineTask(GradientTask[Rows]):
         clamped = machine.log_weights(filled).sum() + (entr(guesses) + entr(1 - guesses)).sum()
         if not careful:
             free = rough_log_partition(path, filled, rng)
-        elif 2 ** min(self.shape) * max(self.shape) <= _MOST_WATCHED_TERMS:
+        elif machine.n_terms <= _MOST_WATCHED_TERMS:
             free = LogPartition(Enumeration.of(machine).log_partition)
         else:
             free = annealed_log_partition(path, rng)
-        return free._replace(value=float(clamped) / len(values) - free.value)
+        return combined(float(clamped) / len(values) - free, [free])
 
     def choose_penalty(self, batches: Sequence[Rows], rng: np.random.Generator) -> float:
         """Compare short runs of contrastive divergence by their held-out pseudo-likelihood."""
@@ -215,7 +232,7 @@ class MachineTask(GradientTask[Rows]):
         def score(penalty: float) -> float:
             trial, total = ContrastiveDivergence(penalty=penalty, n_epochs=n_epochs), 0.0
             for train, held in splits:
-                fit = trial.climb(task, [train], np.random.default_rng(seed))
+                fit = trial.maximize(task, [train], np.random.default_rng(seed))
                 machine = task.machine(fit.parameters)
                 for shift in range(min(_TRIAL_CELLS, self.shape[0])):
                     total += _log_conditionals(machine, held, shift).sum()
@@ -224,38 +241,29 @@ class MachineTask(GradientTask[Rows]):
         return best_penalty(score, self.penalty, len(chosen))
 
     def clamped(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
+    ) -> Expectations[Weights, WarmStart]:
         """Sum out the hidden layer exactly, and each row's missing cells as in `free`."""
         machine, values = self.machine(weights.astype(float)), batch.values()
         gapped = np.isnan(values).any(axis=1)
         complete = values[~gapped]
         moments = machine.moments_given(complete, np.ones(len(complete)))
-        log_partition, kind = float(machine.log_weights(complete).sum()), "exact"
+        total: Expectations[Moments, WarmStart]
+        total = Expectations(moments, float(machine.log_weights(complete).sum()), "exact")
         for row in values[gapped]:
-            rest, log_weight = machine.given(row)
-            found, gaps = _expect(rest, engine, None), np.isnan(row)
-            pairs, visible = np.outer(row, found.statistics.hidden), row.copy()
-            pairs[gaps], visible[gaps] = found.statistics[:2]
-            moments = add_statistics([moments, Moments(pairs, visible, found.statistics.hidden)])
-            log_partition += log_weight + (found.log_partition or 0.0)
-            kind = kind if found.kind == "exact" else "estimate"
-        return Expectations(self._centred(moments), log_partition, kind)  # type: ignore[arg-type]
+            total = add_expectations([total, _expect_given(machine, row, engine)])._replace(
+                state=None
+            )
+        return repeated(total, 1, self._centred(total.statistics))
 
     def free(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
+    ) -> Expectations[Weights, WarmStart]:
         """Enumerate the smaller layer, unless an engine is given."""
-        found, n_rows = (
-            _expect(self.machine(weights.astype(float)), engine, start),
-            self.size(batch),
-        )
-        return found._replace(
-            statistics=n_rows * self._centred(found.statistics),
-            log_partition=n_rows * (found.log_partition or 0.0),
-        )
+        found = _expect(self.machine(weights.astype(float)), engine, start)
+        return repeated(found, self.size(batch), self.size(batch) * self._centred(found.statistics))
 
-    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: Any) -> Gradient:
+    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: WarmStart) -> Gradient:
         """Flip each cell in turn, in O(VH) a row."""
         if batch.gaps is not None:
             raise ValueError(
@@ -279,7 +287,7 @@ def _log_conditionals(machine: Machine, batch: Rows, shift: int) -> FloatArray:
     """Return log P(cell | the rest of its row) for one cell a row, which `shift` moves along."""
     rows, n_visible = batch.table[batch.chosen], len(machine.weights)
     order = np.arange(len(rows))
-    units = (order * 0.6180339887 % 1 * n_visible + shift).astype(np.intp) % n_visible  # evenly
+    units = (order * _GOLDEN_FRACTION % 1 * n_visible + shift).astype(np.intp) % n_visible
     flips = 1 - 2 * rows[order, units]
     inputs = rows @ machine.weights
     gain = flips * machine.visible_bias[units]
@@ -290,7 +298,9 @@ def _log_conditionals(machine: Machine, batch: Rows, shift: int) -> FloatArray:
     return logs if batch.gaps is None else logs * ~batch.gaps[batch.chosen, units]
 
 
-def _expect(machine: Machine, engine: EngineFactory | None, start: Any) -> Expectations:
+def _expect(
+    machine: Machine, engine: EngineFactory | None, start: WarmStart
+) -> Expectations[Moments, WarmStart]:
     """Return a machine's `Moments` and log Z."""
     if engine is None:
         states = Enumeration.of(machine)
@@ -300,6 +310,21 @@ def _expect(machine: Machine, engine: EngineFactory | None, start: Any) -> Expec
     units, pairs = np.split(found.statistics, [2 * (n_visible + n_hidden)])
     moments = Moments(pairs[3::4].reshape(n_visible, -1), *np.split(units[1::2], [n_visible]))
     return found._replace(statistics=moments)
+
+
+def _expect_given(
+    machine: Machine, row: FloatArray, engine: EngineFactory | None
+) -> Expectations[Moments, WarmStart]:
+    """Return the same, given the cells of a row that are not NaN."""
+    rest, log_weight = machine.given(row)
+    found, gaps = _expect(rest, engine, None), np.isnan(row)
+    pairs, visible = np.outer(row, found.statistics.hidden), row.copy()
+    pairs[gaps], visible[gaps] = found.statistics[:2]
+    moments = Moments(pairs, visible, found.statistics.hidden)
+    kind: Kind = "exact" if found.kind == "exact" else "estimate"
+    if found.log_partition is None:
+        return Expectations(moments, None, kind, mean_log_weight=log_weight + found.objective)
+    return Expectations(moments, log_weight + found.log_partition, kind)
 
 
 def _flip_each(machine: Machine, rows: FloatArray) -> tuple[float, Moments]:

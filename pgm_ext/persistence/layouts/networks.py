@@ -13,8 +13,6 @@ from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext import inference
-from pgm_ext._utils.checks import check_count, read_only
-from pgm_ext._utils.frames import Schema
 from pgm_ext.factors import LogLinearFactor, named_factor
 from pgm_ext.learning import (
     ContrastiveDivergence,
@@ -26,11 +24,17 @@ from pgm_ext.learning.fields.problem import FieldParameters, given_names
 from pgm_ext.models import MarkovRandomField
 from pgm_ext.persistence.checks import (
     check_indices,
-    check_offsets,
     check_reals,
     check_type,
 )
-from pgm_ext.persistence.codec import Layout, attributes, present, record, restore
+from pgm_ext.persistence.codec import (
+    Layout,
+    attributes,
+    describe_fitted,
+    record,
+    restore,
+    restore_fitted,
+)
 
 _ENGINES = {
     "auto": inference.AutoInference,
@@ -46,7 +50,6 @@ _ENGINES = {
 }
 _GRADIENT = "penalty n_epochs batch_size learning_rate n_jobs show_progress"
 _DETERMINISTIC = f"{_GRADIENT} max_iter tol"
-_FIELD_LEARNED = "parameters_ estimator_ trace_ converged_ _n_draws"
 
 
 def _describe_engine(engine: type) -> dict[str, Any]:
@@ -158,39 +161,33 @@ def _describe_markov_network(network: DiscreteMarkovNetwork) -> dict[str, Any]:
     return _describe_graph(network) | attributes("factors latents")(network)
 
 
-def _fill_markov_network(network: Any, fields: dict[str, Any], others: str = "") -> Any:
+def _markov_network(**fields: Any) -> DiscreteMarkovNetwork:
+    network = DiscreteMarkovNetwork(latents=[])
     _fill_graph(network, fields)
     _check_factors(fields["factors"], "factors", DiscreteFactor)
-    restore(network, f"factors latents {others}", fields)
+    restore(network, "factors latents", fields)
     return network
 
 
 def _describe_field(model: MarkovRandomField) -> dict[str, Any]:
-    own = attributes("cliques templates state_names seed")(model) | present(model, _FIELD_LEARNED)
-    return _describe_markov_network(model) | own
+    own = attributes("cliques templates state_names seed _draws")(model)
+    return _describe_markov_network(model) | own | describe_fitted(model, "estimator_")
 
 
-def _field(state_names: Any, seed: Any, **fields: Any) -> MarkovRandomField:
-    _check_factors(fields["templates"], "templates", DiscreteFactor)
-    check_count(fields.get("_n_draws", 0), "The number of draws", minimum=0)
-    model = MarkovRandomField(state_names=state_names, seed=seed)
-    if "parameters_" in fields:
-        check_type(fields["parameters_"], "parameters_", FieldParameters)
-        model.__dict__["parameters_"] = fields.pop("parameters_")
-    return _fill_markov_network(model, fields, f"cliques templates {_FIELD_LEARNED}")
-
-
-def _check_field(parameters: FieldParameters) -> None:
-    check_type(parameters.schema, "schema", Schema)
-    check_type(parameters.weights, "weights", dict)
-    sizes, scopes = parameters.schema.cardinalities, parameters.scopes
-    check_indices(scopes, "scopes", (None,), len(sizes))
-    check_offsets(parameters.scope_offsets, "scope_offsets", None, len(scopes))
-    entries = np.multiply.reduceat(sizes[scopes].astype(float), parameters.scope_offsets[:-1])
-    [total] = check_reals(read_only(parameters.log_values), "log_values", (None,))
-    check_offsets(parameters.table_offsets, "table_offsets", len(entries), total)
-    if (np.diff(parameters.table_offsets) != entries).any():
-        raise ValueError("table_offsets must fit the scopes.")
+def _field(latents: Any, state_names: Any, seed: Any, **fields: Any) -> MarkovRandomField:
+    model = MarkovRandomField(latents=latents, state_names=state_names, seed=seed)
+    _fill_graph(model, fields)
+    for name in "factors", "templates":
+        _check_factors(fields[name], name, DiscreteFactor)
+    model.factors, model.templates = fields.pop("factors"), fields.pop("templates")
+    model.cliques = fields.pop("cliques")
+    # A field is its factors: it draws without a fit, whose parameters are only a record.
+    for name, cls in ("parameters_", FieldParameters), ("_draws", np.random.Generator):
+        if name in fields:
+            check_type(fields[name], name, cls)
+            vars(model)[name] = fields.pop(name)
+    restore_fitted(model, fields, "estimator_")
+    return model
 
 
 PARTS = [
@@ -206,7 +203,6 @@ PARTS = [
         "field_parameters",
         FieldParameters,
         "schema scopes scope_offsets log_values table_offsets weights",
-        _check_field,
     ),
     Layout("engine", type(inference.Engine), _describe_engine, lambda name: _ENGINES[name]),
     Layout("configured_engine", partial, attributes("func args keywords"), _configured_engine),
@@ -225,11 +221,6 @@ MODELS = [
         lambda network: _describe_graph(network) | {"cpds": network.cpds},
         _bayesian_network,
     ),
-    Layout(
-        "markov_network",
-        DiscreteMarkovNetwork,
-        _describe_markov_network,
-        lambda **fields: _fill_markov_network(DiscreteMarkovNetwork(latents=[]), fields),
-    ),
+    Layout("markov_network", DiscreteMarkovNetwork, _describe_markov_network, _markov_network),
     Layout("markov_random_field", MarkovRandomField, _describe_field, _field),
 ]
