@@ -16,9 +16,9 @@ from pgm_ext.inference import (
     LoopyBeliefPropagation,
     budget,
 )
-from pgm_ext.inference.tables import parts
-from pgm_ext.inference.tables.approximate import Approximation
-from pgm_ext.inference.tables.auto import AutoTables
+from pgm_ext.inference.tables.auto import parts
+from pgm_ext.inference.tables.auto.approximate import Approximation
+from pgm_ext.inference.tables.auto.policy import AutoTables
 from pgm_ext.models import DynamicTree, GridMRF
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.tables import FactorTables

@@ -17,6 +17,7 @@ from pgm_ext.inference.engines.variational import (
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
+from pgm_ext.inference.tables import auto, regions  # noqa: F401
 from pgm_ext.inference.tables.regions.free_energy import (
     bethe_free_energy,
     kikuchi_free_energy,

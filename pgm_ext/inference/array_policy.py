@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -11,19 +11,21 @@ import numpy as np
 from pgm_ext._utils.convergence import Convergence, time_limited
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.budget import Budget, affords_sampling, most_entries
-from pgm_ext.inference.diagnostics import LARGE_ERROR, Scrutiny
+from pgm_ext.inference.diagnostics import LARGE_ERROR, Diagnostics
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Doubt, Query, T, Task
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.inference.sweeps import Run, SweepSolver
-from pgm_ext.inference.tables.auto import AutoTables
+from pgm_ext.inference.tables.auto.policy import AutoTables
 from pgm_ext.inference.tables.junction_tree import TreeCache
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.tables import FactorTables
 
 # Small patches miss the longer loops: on images of 18×18 pixels they show half the true error.
 _WORTH_CORRECTING = LARGE_ERROR / 2
+# Belief propagation's part of a time limit: less where a sampler may have to follow it.
+_SHARE_BEFORE_CORRECTING, _SHARE_BEFORE_CHECKING = 0.3, 0.7
 
 
 class Remainder(NamedTuple):
@@ -34,7 +36,7 @@ class Remainder(NamedTuple):
     """
 
     tables: FactorTables
-    summarise: Callable[[FloatArray], Any]
+    summarise: Callable[[FloatArray], object]
 
 
 class ArrayPolicy(AutoSolver[FormT]):
@@ -79,13 +81,13 @@ class PropagationPolicy(ArrayPolicy[FormT]):
     """A policy for a form with a kernel for belief propagation."""
 
     @abstractmethod
-    def scrutiny(self, run: Run, evidence: Evidence) -> Scrutiny:
+    def diagnostics(self, run: Run, evidence: Evidence) -> Diagnostics:
         """Return the checks of a finished run."""
 
     @cached_property
     def propagation(self) -> SweepSolver[Any, Any]:
         """The form's belief propagation."""
-        solver = LoopyBeliefPropagation(self.network, **self.engine.shared_options()).solver
+        solver = self.engine.delegate(LoopyBeliefPropagation, self.network).solver
         assert isinstance(solver, SweepSolver)
         return solver
 
@@ -99,18 +101,16 @@ class PropagationPolicy(ArrayPolicy[FormT]):
         solver, correctable = self.propagation, self.is_correctable(query)
         if not correctable and query.task in (Task.EXPECT, Task.DECODE):
             with time_limited(budget.seconds):  # these have no `converged` for a check to set
-                return Answer(query.put_to(solver), solver.method, exact=False)
-        with time_limited(budget.share(0.3 if correctable else 0.7).seconds):
+                return Answer(query.resumed_by(solver), solver.method, exact=False)
+        share = _SHARE_BEFORE_CORRECTING if correctable else _SHARE_BEFORE_CHECKING
+        with time_limited(budget.share(share).seconds):
             run, outcome = solver.solve(query.evidence, query.start)
-        doubt = None if outcome.converged else Doubt.UNSETTLED
         exact = solver.kind_of(run, outcome.converged) == "exact"
+        doubt = None if outcome.converged else Doubt.UNSETTLED
         if doubt is None and not exact:
-            rng, checks = (
-                np.random.default_rng(self.engine.seed),
-                self.scrutiny(run, query.evidence),
-            )
             tolerance = _WORTH_CORRECTING if correctable else LARGE_ERROR
-            if checks.error(tolerance, rng, budget) >= tolerance:
+            rng = np.random.default_rng(self.engine.seed)
+            if self.diagnostics(run, query.evidence).error(tolerance, rng, budget) >= tolerance:
                 doubt = Doubt.FAILED_CHECKS
         if doubt is not None and correctable:
             corrected = self.on_tables(query, budget, approximate=True)
@@ -128,22 +128,20 @@ class Finished(Solver[Any, Any]):
         self, solver: SweepSolver[Any, Any], run: Run, outcome: Convergence, *, trusted: bool
     ) -> None:
         super().__init__(solver.network, solver.engine)
-        self._solver, self._run, self._trusted = solver, run, trusted
-        self._report = partial(solver.report, run, outcome)
-        self._kind = solver.kind_of(run, outcome.converged)
+        self._solver, self._run, self._outcome, self._trusted = solver, run, outcome, trusted
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Return the run's marginals."""
-        return replace(self._report(evidence), converged=self._trusted)
+        posterior = self._solver.report(self._run, self._outcome, evidence)
+        return replace(posterior, converged=self._trusted)
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[Any, Any]:
         """Return the run's statistics."""
-        run = self._run
-        return Expectations(run.statistics(), run.objective(), self._kind, run.state())
+        return self._solver.expectations(self._run, self._outcome)
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return the run's objective."""
-        return self._run.objective()
+        return self._solver.score(self._run, self._outcome)
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Decode afresh."""

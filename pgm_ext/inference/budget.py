@@ -38,6 +38,7 @@ _MOST_SAMPLED = 2500  # variables of a grid or forest; on images, sampling takes
 _SAMPLING_WORK = 100_000  # for each variable: about a thousand sweeps of tempering
 _LINEAR_WORK = 32  # a tree that takes this much per table entry is no dearer than approximating
 _USUAL_GAIN = 2**12  # at most, of the search for an order over its first try, on grids to 24×24
+_VITERBI_SPEEDUP = 20  # Viterbi gets through this many joint states in a beam's time for one
 _CHAIN_STEPS_PER_WORK = 7  # multiply-adds of forward-backward, measured on 3**10 and 2**19 states
 
 
@@ -103,6 +104,11 @@ def affords_forward_backward(network: CoupledChains, work: float) -> bool:
     """Say whether there is time for exact smoothing, or little to be saved by approximating."""
     few = network.parameters.n_joint_states <= FEW_JOINT_STATES
     return few or forward_backward_work(network) <= work
+
+
+def affords_viterbi(network: CoupledChains, width: int) -> bool:
+    """Say whether exact decoding is as quick as a beam of this width."""
+    return network.parameters.n_joint_states <= _VITERBI_SPEEDUP * width
 
 
 @dataclass

@@ -41,4 +41,4 @@ class DelegatingSolver(AutoSolver[FormT], Generic[FormT, EngineT]):
     def _ask(self, query: Query[T], budget: Budget) -> Answer[T]:
         solver = self._delegate.solver
         with time_limited(budget.seconds):
-            return Answer(query.put_to(solver), solver.method, exact=self._obstacle is None)
+            return Answer(query.resumed_by(solver), solver.method, exact=self._obstacle is None)

@@ -58,7 +58,7 @@ def opposed(shortfalls: FloatArray, places: FloatArray, push: float) -> FloatArr
     return np.minimum(shortfalls, push) + _TILT * places
 
 
-class Scrutiny(ABC):
+class Diagnostics(ABC):
     """The checks of one finished run of belief propagation, on `n_free` unobserved variables."""
 
     def __init__(self, run: Run, n_free: int) -> None:

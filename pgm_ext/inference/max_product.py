@@ -1,4 +1,4 @@
-"""The outer loop of max-product, on any form."""
+"""What decoding shares across forms: the outer loop of max-product, and the limit on ICM."""
 
 import itertools
 import math
@@ -7,6 +7,9 @@ from collections.abc import Callable
 from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.sweeps import Run
+
+MOST_ICM_SWEEPS = 100
+"""A guard on iterated conditional modes (Besag, 1986), which otherwise stops at a local optimum."""
 
 
 def best_reading(

@@ -4,11 +4,10 @@ A form lists its methods in `AutoSolver.methods`, the exact ones first. Each tes
 given the evidence, and returns an `Answer` or says why it `Declined`.
 """
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from sklearn.exceptions import ConvergenceWarning
 
@@ -17,7 +16,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.auto import AutoInference
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 
@@ -37,17 +36,26 @@ class Task(Enum):
 
 
 class Query(NamedTuple, Generic[T]):
-    """One call of a solver: `ask` makes it, and the other fields describe it."""
+    """One call of a solver: `ask` makes it, and the other fields describe it.
+
+    A form has one method that gives a `state`, and only that reads `start`.
+    """
 
     task: Task
     evidence: Evidence
     ask: Callable[[Solver[Any, Any], Evidence], T]
     positions: Sequence[int] = ()
-    start: Any = None
+    start: object = None
 
     def put_to(self, solver: Solver[Any, Any]) -> T:
         """Return the solver's result."""
         return self.ask(solver, self.evidence)
+
+    def resumed_by(self, solver: Solver[Any, Any]) -> T:
+        """Return the result of the solver that `start` came from."""
+        if self.task is Task.EXPECT:
+            return cast(T, solver.expect(self.evidence, self.start))
+        return self.put_to(solver)
 
 
 class Doubt(Enum):
@@ -97,20 +105,18 @@ class AutoSolver(Solver[FormT, AutoInference]):
         """Return every marginal, and log Z."""
         return self._answer(Query(Task.INFER, evidence, lambda solver, e: solver.infer(e)))
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: object = None) -> Expectations[Any, Any]:
         """Return the statistics for learning, without a warning."""
-        return self._answer(
-            Query(Task.EXPECT, evidence, lambda solver, e: solver.expect(e, start), start=start)
-        )
+        return self._answer(Query(Task.EXPECT, evidence, lambda s, e: s.expect(e), start=start))
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return log Z, which is -inf for impossible evidence."""
         try:
             return self._answer(
                 Query(Task.LOG_PARTITION, evidence, lambda solver, e: solver.log_partition(e))
             )
         except ImpossibleEvidenceError:
-            return -math.inf
+            return IMPOSSIBLE
 
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the marginals of some variables."""

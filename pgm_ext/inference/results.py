@@ -156,3 +156,7 @@ class Score(float):
 
     def __str__(self) -> str:
         return str(float(self))
+
+
+IMPOSSIBLE = Score(-np.inf, "exact")
+"""The log Z of evidence that has been shown to be impossible."""

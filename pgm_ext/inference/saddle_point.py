@@ -177,8 +177,8 @@ class _Spins(NamedTuple):
     def solve_tap(
         self, means: FloatArray, max_iter: int, tol: float
     ) -> tuple[FloatArray, Convergence]:
-        """Climb `tap` from `means`, by as much of each parallel update as goes uphill."""
-        height, length = self.tap(means), 1.0
+        """Maximise `tap` from `means`, by a backtracking line search along each update."""
+        value, length = self.tap(means), 1.0
 
         def update(at: FloatArray) -> FloatArray:
             reaction = at * (self.squares @ (1 - at**2))
@@ -187,17 +187,17 @@ class _Spins(NamedTuple):
         direction = update(means)
 
         def step() -> float:
-            nonlocal means, height, length, direction
+            nonlocal means, value, length, direction
             length = min(1.5 * length, 1)
             for _ in range(_MOST_HALVINGS):
                 trial = means + length * direction
                 reached, onward = self.tap(trial), update(trial)
-                # Near the top, heights differ only by rounding, but an overshoot still shows.
-                rises = reached >= height - 1e-12 * (1 + abs(height))
+                # Near the maximum, values differ only by rounding, but an overshoot still shows.
+                rises = reached >= value - 1e-12 * (1 + abs(value))
                 if rises and onward @ direction >= -0.5 * direction @ direction:
                     break
                 length /= 2
-            means, height, direction = trial, reached, onward
+            means, value, direction = trial, reached, onward
             return abs(direction).max(initial=0) / 2
 
         outcome = iterate(step, max_iter, tol, "TAP")

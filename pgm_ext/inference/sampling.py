@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from scipy.special import chdtri
@@ -55,10 +55,11 @@ class Sampler(ABC):
         """Return the present state's sufficient statistics, flattened."""
 
     @abstractmethod
-    def climb(self) -> None:
-        """Move uphill to a local maximum."""
+    def icm(self) -> None:
+        """Run iterated conditional modes: set each block to its mode until none changes."""
 
 
+ChainStates: TypeAlias = Sequence[IntArray | None]  # where each chain stopped
 Starter: TypeAlias = Callable[[np.random.Generator, IntArray | None], Sampler]
 
 
@@ -98,7 +99,7 @@ class _Totals(_Record):
     """The sums of the statistics and of the log weights, and the last state."""
 
     states: IntArray | None = None
-    statistics: Any = 0.0
+    statistics: FloatArray | float = 0.0
     log_weight = 0.0
 
     def add(self, sampler: Sampler) -> None:
@@ -107,12 +108,15 @@ class _Totals(_Record):
         self.states = sampler.states()
 
 
-class _Summary(NamedTuple):
+_RecordT = TypeVar("_RecordT", bound=_Record)
+
+
+class _Summary(NamedTuple, Generic[_RecordT]):
     """One chain's estimates. Both are averages over its two halves, weighted by their lengths."""
 
     beliefs: FloatArray  # of the `belief_shape`
     purity: FloatArray  # (n,): the sum of the squares of a half's beliefs
-    record: Any
+    record: _RecordT
 
 
 class SamplingSolver(Solver[FormT, Gibbs]):
@@ -146,7 +150,7 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         """Return the inverse temperature from which the first half of the burn-in cools."""
         return 1.0
 
-    def unflatten(self, statistics: FloatArray) -> Any:
+    def unflatten(self, statistics: FloatArray) -> object:
         """Return the form's statistics, given the mean of `Sampler.statistics`."""
         return statistics
 
@@ -184,17 +188,19 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         return np.array([row for rows in rounds for row in rows][:n_rows])
 
     def decode(self, evidence: Evidence) -> IntArray:
-        """Climb from the best state that each chain visits, and return the highest summit."""
+        """Run ICM from the best state that each chain visits, and return the best result."""
         best, rng = _Best(), np.random.default_rng(self.engine.seed)
         begin = self.starter(evidence)
         for record in self._records(begin, _Best, self.n_samples):
             sampler = begin(rng, record.states)
-            sampler.climb()
+            sampler.icm()
             best.add(sampler)
         assert best.states is not None
         return best.states
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(
+        self, evidence: Evidence, start: ChainStates | None = None
+    ) -> Expectations[Any, ChainStates]:
         """Average the statistics of the samples, resuming each chain where it stopped."""
         chains = self._run(self.starter(evidence), _Totals, self.n_samples, start)
         records = [chain.record for chain in chains]
@@ -208,8 +214,8 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         )
 
     def _records(
-        self, begin: Starter, new_record: Callable[[], _Record], n_sweeps: int
-    ) -> list[Any]:
+        self, begin: Starter, new_record: Callable[[], _RecordT], n_sweeps: int
+    ) -> list[_RecordT]:
         """Return each chain's record, and warn if the chains disagree."""
         chains = self._run(begin, new_record, n_sweeps)
         self._pool(chains, n_sweeps)
@@ -218,14 +224,18 @@ class SamplingSolver(Solver[FormT, Gibbs]):
     def _run(
         self,
         begin: Starter,
-        new_record: Callable[[], _Record],
+        new_record: Callable[[], _RecordT],
         n_sweeps: int,
-        start: Any = None,
-    ) -> list[_Summary]:
+        start: ChainStates | None = None,
+    ) -> list[_Summary[_RecordT]]:
         n_chains, each = self.engine.n_chains, 8 * math.prod(self.belief_shape()) + _CHAIN_BYTES
         check_memory(n_chains * each, f"The marginals of {n_chains:,} chains")
         streams = np.random.default_rng(self.engine.seed).spawn(self.engine.n_chains)
-        origins = [None] * len(streams) if start is None else self._checked(start)
+        origins = [None] * n_chains if start is None else start
+        if len(origins) != n_chains:
+            raise ValueError(
+                f"start is the state of {len(origins)} chains, but n_chains={n_chains}."
+            )
         return parallel_map(
             partial(self._run_chain, begin, new_record, n_sweeps),
             list(zip(streams, origins, strict=True)),
@@ -233,20 +243,13 @@ class SamplingSolver(Solver[FormT, Gibbs]):
             "Gibbs chains",
         )
 
-    def _checked(self, start: Any) -> list[Any]:
-        states, limits = np.asarray(start), self.domain.cardinalities
-        fits = states.shape == (self.engine.n_chains, len(limits)) and states.dtype == np.intp
-        if not (fits and ((states >= 0) & (states < limits)).all()):
-            raise ValueError("start must be the state of a Gibbs result on these variables.")
-        return list(states)
-
     def _run_chain(
         self,
         begin: Starter,
-        new_record: Callable[[], _Record],
+        new_record: Callable[[], _RecordT],
         n_sweeps: int,
         origin: tuple[np.random.Generator, IntArray | None],
-    ) -> _Summary:
+    ) -> _Summary[_RecordT]:
         rng, states = origin
         sampler, record = begin(rng, states), new_record()
         n_hot, hottest = self.burn_in // 2 if states is None else 0, self.hottest()
@@ -262,7 +265,7 @@ class SamplingSolver(Solver[FormT, Gibbs]):
         purity = (1 / np.maximum(lengths, 1)) @ np.array(squares)
         return _Summary(halves.sum(axis=0) / n_sweeps, purity / n_sweeps, record)
 
-    def _pool(self, chains: list[_Summary], n_sweeps: int) -> Posterior:
+    def _pool(self, chains: list[_Summary[_RecordT]], n_sweeps: int) -> Posterior:
         """Average the chains, and warn if their halves disagree."""
         beliefs = np.asarray(sum(chain.beliefs for chain in chains)) / len(chains)
         purity = np.asarray(sum(chain.purity for chain in chains)) / len(chains)

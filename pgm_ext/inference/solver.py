@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.budget import JOINT_BYTES
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import Form
 
@@ -24,14 +25,35 @@ State_co = TypeVar("State_co", covariant=True)
 _MOST_RUNS_PER_JOINT = 2**16
 
 
+class Origin(NamedTuple):
+    """The engine and the network that a `WarmStart` suits. The parameters may differ."""
+
+    engine: str
+    form: str
+    shape: tuple[int, ...]
+    n_variables: int
+    checksum: int  # of the cardinalities, and of the scopes of factor tables
+
+    def __str__(self) -> str:
+        return f"{self.engine} on a {self.form} of shape {self.shape}"
+
+
+@dataclass(frozen=True, eq=False)
+class WarmStart:
+    """Where a run ended: the `state` of `Engine.expect`, which takes it back as `start`."""
+
+    origin: Origin
+    point: Any = field(repr=False)  # of the type that the solver at `origin` chose
+
+
 class Expectations(NamedTuple, Generic[Statistics_co, State_co]):
     """What learning takes from inference.
 
     Attributes
     ----------
     statistics
-        Expected sufficient statistics, of a type that the form decides. For factor tables they
-        are the factors' marginals, laid out like `log_values`.
+        Expected sufficient statistics. On factor tables and grids they are the factors' marginals,
+        laid out like `log_values`; on chains `ChainStatistics`; on a forest `ForestStatistics`.
     log_partition
         As in `Posterior`: None from a sampler.
     kind
@@ -77,19 +99,30 @@ class Solver(ABC, Generic[FormT, EngineT]):
     def infer(self, evidence: Evidence) -> Posterior:
         """Return every marginal."""
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
-        """Return the statistics for learning, resuming from an earlier result's `state`."""
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations[Any, Any]:
+        """Return the statistics for learning. An override narrows the types to its own.
+
+        `start` is the `state` of an earlier result of this class on a network of this shape, as
+        the engine has checked. The evidence and the parameters may have changed since.
+        """
         raise TypeError(f"{self.method} gives no statistics for a {type(self.network).__name__}.")
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def state_from(self, marginals: object) -> object:
+        """Return the state for a `start` that is no `WarmStart`, where the method takes one."""
+        raise ValueError(
+            f"start must be None or the state of an earlier {self.method}.expect on a network like "
+            f"this one, not a {type(marginals).__name__}."
+        )
+
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return log Z alone, which is -inf for impossible evidence."""
         try:
-            value = self.infer(evidence).log_partition
+            posterior = self.infer(evidence)
         except ImpossibleEvidenceError:
-            return -math.inf
-        if value is None:
+            return IMPOSSIBLE
+        if posterior.log_partition is None:
             raise TypeError(f"{self.method} gives no value of log Z; choose another engine.")
-        return value
+        return Score(posterior.log_partition, posterior.kind)
 
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         """Return the marginals of some variables."""
@@ -139,8 +172,7 @@ class Solver(ABC, Generic[FormT, EngineT]):
         An approximate method fixes them one at a time, the most certain first.
         """
         if self.exact:
-            table = self.joint(positions, evidence)
-            return [int(state) for state in np.unravel_index(table.argmax(), table.shape)]
+            return mode_of(self.joint(positions, evidence))
         pending = list(positions)
         beliefs = self.marginals(pending, evidence)
         for _ in track(range(len(positions)), "Marginal MAP"):
@@ -167,3 +199,8 @@ class Solver(ABC, Generic[FormT, EngineT]):
             except ImpossibleEvidenceError:
                 continue
         raise ImpossibleEvidenceError
+
+
+def mode_of(joint: FloatArray) -> list[int]:
+    """Return the states at the largest entry of a joint table."""
+    return [int(state) for state in np.unravel_index(joint.argmax(), joint.shape)]

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from functools import partial, reduce
 from typing import Any, ClassVar, TypeVar
 
@@ -14,15 +15,27 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import VariationalEngine
-from pgm_ext.inference.results import Posterior, modes_of
+from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score, modes_of
 from pgm_ext.inference.solver import Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 
 VariationalEngineT = TypeVar("VariationalEngineT", bound=VariationalEngine)
 
 ANNEALING_SWEEPS = 50
+
+JITTER = 0.01
+"""The noise in a mean field's first beliefs: enough to leave the saddle of a symmetric model."""
+
 _COLDEST = 100.0  # the inverse temperature at which decoding ends
-_N_READINGS = 8
+_N_READINGS = 8  # of a joint state, on the way there
+
+
+class Ring(IntEnum):
+    """The arithmetic of messages, numbered as in the kernels."""
+
+    SUM_PRODUCT = 0
+    LOG_SUM = 1
+    MAX_SUM = 2
 
 
 class Run(ABC):
@@ -30,7 +43,11 @@ class Run(ABC):
 
     @abstractmethod
     def sweep(self, beta: float) -> float:
-        """Update everything once at inverse temperature `beta`; return the largest change."""
+        """Update everything once at inverse temperature `beta`; return the residual.
+
+        The residual is what `tol` bounds: the largest move of a marginal probability, or a stricter
+        measure such as the largest relative change in a message.
+        """
 
     @abstractmethod
     def objective(self) -> float:
@@ -41,10 +58,10 @@ class Run(ABC):
         """Return the marginals, in either layout of `Posterior.beliefs`."""
 
     @abstractmethod
-    def statistics(self) -> Any:
+    def statistics(self) -> object:
         """Return the form's expected sufficient statistics."""
 
-    def state(self) -> Any:
+    def state(self) -> object:
         """Return what `SweepSolver.start` needs to resume from here."""
         return None
 
@@ -70,9 +87,9 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         """Say what the run's objective is."""
         return self.kind
 
-    def posterior(self, run: Run, **summary: Any) -> Posterior:
-        """Wrap up a finished run."""
-        return Posterior(beliefs=run.beliefs(), **summary)
+    def wrap(self, posterior: Posterior, run: Run) -> Posterior:
+        """Return a finished run's plain posterior as one of the form's own class."""
+        return posterior
 
     def search(self, evidence: Evidence) -> IntArray:
         """Return the most probable joint state that the method finds without annealing for it."""
@@ -92,25 +109,45 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Sweep to convergence, and warn if `max_iter` comes first."""
+        return self.report(*self.finish(evidence), evidence)
+
+    def log_partition(self, evidence: Evidence) -> Score:
+        """Return the objective, without laying out the marginals."""
+        try:
+            return self.score(*self.finish(evidence))
+        except ImpossibleEvidenceError:
+            return IMPOSSIBLE
+
+    def finish(self, evidence: Evidence) -> tuple[Run, Convergence]:
+        """Return the result of `solve`, and warn if it has not converged."""
         run, outcome = self.solve(evidence)
         warn_unconverged(outcome, self.engine.tol, self.method)
-        return self.report(run, outcome, evidence)
+        return run, outcome
+
+    def score(self, run: Run, outcome: Convergence) -> Score:
+        """Return the objective of a finished run, with its kind."""
+        return Score(run.objective(), self.kind_of(run, outcome.converged))
 
     def report(self, run: Run, outcome: Convergence, evidence: Evidence) -> Posterior:
         """Return the posterior of a finished run."""
-        return self.posterior(
-            run,
+        posterior = Posterior(
+            beliefs=run.beliefs(),
             domain=self.domain,
             log_partition=run.objective(),
             kind=self.kind_of(run, outcome.converged),
             method=self.method,
             replay=partial(self._trace, evidence),
-            **outcome._asdict(),
+            converged=outcome.converged,
+            n_iter=outcome.n_iter,
         )
+        return self.wrap(posterior, run)
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: Any = None) -> Expectations[Any, Any]:
         """Sweep as `infer` does, but never warn: a partial E-step still makes progress."""
-        run, outcome = self.solve(evidence, start)
+        return self.expectations(*self.solve(evidence, start))
+
+    def expectations(self, run: Run, outcome: Convergence) -> Expectations[Any, Any]:
+        """Return the statistics of a finished run."""
         kind = self.kind_of(run, outcome.converged)
         return Expectations(run.statistics(), run.objective(), kind, run.state())
 

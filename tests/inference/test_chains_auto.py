@@ -69,7 +69,7 @@ def test_a_beam_that_depends_on_its_width_is_not_converged():
 @pytest.mark.parametrize(("case", "winner"), [(SLOW, BeamSearch), (FAST, StructuredMeanField)])
 def test_every_query_goes_to_the_higher_bound_and_warns_once(case, winner, query):
     network = random_chains(**case)
-    options = {} if winner is BeamSearch else {"annealing": True}
+    options = {} if winner is BeamSearch else {"annealing": True, "beam_width": 0}
     with pytest.warns(ApproximationWarning, match=winner.__name__) as caught:
         answer = QUERIES[query](cramped(network))
     assert [warning.filename for warning in caught] == [__file__]
@@ -80,7 +80,7 @@ def test_expect_is_silent_and_resumes():
     engine = AutoInference(random_chains(**FAST))
     first = engine.expect()
     second = engine.expect(start=first.state)
-    assert first.state["StructuredMeanField"] is not None
+    assert first.state is not None
     assert second.log_partition >= first.log_partition - 1e-9
 
 

@@ -40,7 +40,8 @@ def test_statistics_match_enumeration(network):
         for part, wanted in zip(ours, expected, strict=True):
             assert_allclose(part, wanted, atol=0.06)
     assert result.kind == "estimate"
-    assert_allclose(result.log_partition, oracle.probabilities @ oracle.log_joint, atol=0.1)
+    assert result.log_partition is None
+    assert_allclose(result.objective, oracle.probabilities @ oracle.log_joint, atol=0.1)
 
 
 @pytest.mark.parametrize("state_variances", [False, True])

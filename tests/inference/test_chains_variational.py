@@ -171,17 +171,19 @@ def test_running_out_of_sweeps_is_not_convergence(engine):
 
 @both
 @pytest.mark.parametrize("damping", [None, 0.5])
-def test_a_warm_start_continues_the_climb(engine, damping):
+def test_a_warm_start_continues_the_ascent(engine, damping):
     network = random_chains((3, 2, 3), 60, 2, noise=0.4, missing=0.1)
     solver = engine(network, max_iter=1, damping=damping, beam_width=0)
     first = solver.expect()
-    before = first.state.copy()
+    before = first.state.point.copy()
     second = solver.expect(start=first.state)
     assert first.log_partition < second.log_partition
     assert second.log_partition < solver.expect(start=second.state).log_partition
-    assert_array_equal(first.state, before)
+    assert_array_equal(first.state.point, before)
     with pytest.raises(ValueError, match=r"\(60, 8\)"):
         solver.expect(start=before[1:])
+    with pytest.raises(ValueError, match="sum to 1"):
+        solver.expect(start=2 * before)
 
 
 def test_mean_field_drops_a_warm_start_that_the_model_forbids():

@@ -95,7 +95,7 @@ def test_zeros_give_finite_true_bounds_or_an_error(seed):
                 engine(network).expect()
             continue
         result = engine(network).expect()
-        assert math.isfinite(result.log_partition)
+        assert math.isfinite(result.objective)
         assert not result.statistics.counts[
             np.isneginf([x.log_table for x in network.layers])
         ].any()
@@ -266,7 +266,7 @@ def test_default_damping_converges_on_images(span):
         assert LoopyBeliefPropagation(model.given(image)).infer().converged
 
 
-def test_leaps_reach_the_fixed_point_of_plain_sweeps_sooner():
+def test_extrapolation_reaches_the_fixed_point_of_plain_sweeps_sooner():
     rows, columns = np.indices((24, 24))
     network = DynamicTree((24, 24), 6).given((rows // 7 + (rows + columns) // 11) % 6)
     plain = LoopyBeliefPropagation(network, damping=0.65, tol=1e-9).infer()
@@ -282,7 +282,7 @@ def test_runs_repeat_and_resume(engine):
     done = solver.expect()
     resumed = engine(solver.network, max_iter=1).expect(start=done.state)
     assert_allclose(resumed.statistics.counts, done.statistics.counts, atol=1e-4)
-    with pytest.raises(ValueError, match="start must be"):
+    with pytest.raises(ValueError, match="start is the state of"):
         engine(DynamicTree((9,))).expect(start=done.state)
 
 

@@ -58,7 +58,7 @@ def test_propagation_is_exact_on_a_tree_at_any_scale(kind, shape, seed, scale):
 
 
 @given(kinds, small_shapes, seeds, st.sampled_from([0.5, 3, 1e4]), st.sampled_from([0, 0.6]))
-def test_mean_fields_climb_below_log_z(kind, shape, seed, scale, damping):
+def test_mean_fields_ascend_below_log_z(kind, shape, seed, scale, damping):
     arguments = random_arguments(kind, shape, seed, scale)
     arguments["unary"][0, 0, 1:] = -np.inf
     model, limit = GridMRF(**arguments), Enumeration(**arguments).log_partition

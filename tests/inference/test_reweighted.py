@@ -41,7 +41,8 @@ def test_any_messages_give_a_bound(seed, zeros, scale):
     truth = Enumeration.of(model)
     assume(truth.possible)
     engine = TreeReweightedBeliefPropagation(model, max_iter=1, damping=0.9)
-    start = scale * np.random.default_rng(seed).normal(size=len(engine.expect().state))
+    start = engine.expect().state
+    start.point[:] = scale * np.random.default_rng(seed).normal(size=len(start.point))
     assert truth.log_partition - 1e-9 <= engine.expect(start=start).log_partition < math.inf
 
 

@@ -16,9 +16,9 @@ from tests.oracles.chains import random_chains
 NETWORK = random_chains((2, 3, 2), 5)
 
 
-def r_hat_of(shares):
-    """R-hat from the (halves, variables) shares of the first of two states."""
-    halves = np.stack([shares, 1 - shares], axis=2)
+def r_hat_of(fractions):
+    """R-hat from the (halves, variables) fractions of the first of two states."""
+    halves = np.stack([fractions, 1 - fractions], axis=2)
     return split_r_hat(
         (halves.mean(axis=0) ** 2).sum(axis=1), (halves**2).sum(axis=2).mean(axis=0), len(halves)
     )
@@ -32,10 +32,10 @@ def test_r_hat_compares_the_variances_of_the_indicators():
 
 def test_one_stuck_variable_stands_out_among_many_that_mix():
     rng, n = np.random.default_rng(0), 200_000
-    shares = rng.binomial(50, rng.random(n) ** 3, (8, n)) / 50
-    shares[:, 7] = [1, 1, 0, 0, 0, 0, 0, 0]
-    shares[:, 8] = 1
-    assert np.flatnonzero(r_hat_of(shares) > r_hat_limit(n, 8)).tolist() == [7]
+    fractions = rng.binomial(50, rng.random(n) ** 3, (8, n)) / 50
+    fractions[:, 7] = [1, 1, 0, 0, 0, 0, 0, 0]
+    fractions[:, 8] = 1
+    assert np.flatnonzero(r_hat_of(fractions) > r_hat_limit(n, 8)).tolist() == [7]
 
 
 def test_a_single_draw_is_not_convergence():
@@ -79,13 +79,12 @@ def test_too_many_samples_are_refused():
 def test_expect_resumes_without_touching_its_start():
     engine = Gibbs(NETWORK, n_samples=5, burn_in=0)
     first = engine.expect()
-    before = np.array(first.state)
+    before = np.array(first.state.point)
     assert first.log_partition is None
     assert np.isfinite(engine.expect(start=first.state).objective)
-    assert_array_equal(first.state, before)
-    for wrong in [before[1:], before + 3]:
-        with pytest.raises(ValueError, match="start"):
-            engine.expect(start=wrong)
+    assert_array_equal(first.state.point, before)
+    with pytest.raises(ValueError, match="start is the state of 4 chains, but n_chains=2"):
+        Gibbs(NETWORK, n_chains=2).expect(start=first.state)
 
 
 @pytest.mark.parametrize(

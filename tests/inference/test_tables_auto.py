@@ -12,12 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext._kernels.tables_elimination import Eliminator, anneal_order
 from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation, budget
-from pgm_ext.inference.tables.block_sampling import sample_blocks
-from pgm_ext.inference.tables.climbing import climb_cutsets
-from pgm_ext.inference.tables.conditioning import Conditioning
+from pgm_ext.inference.tables.auto.block_sampling import sample_blocks
+from pgm_ext.inference.tables.auto.conditioning import Conditioning
+from pgm_ext.inference.tables.auto.local_search import search_cutsets
+from pgm_ext.inference.tables.auto.tempering import temper
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.inference.tables.reduction import Reduction
-from pgm_ext.inference.tables.tempering import temper
 from pgm_ext.models import GridMRF
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import as_form
@@ -183,9 +183,9 @@ def test_annealing_improves_an_order_and_cutsets_bound_its_cliques(seed):
     )
 
 
-def test_climbing_reaches_the_most_probable_state():
+def test_local_search_reaches_the_most_probable_state():
     graph, rng = reduced(ising(8, 1, 1, seed=0)), np.random.default_rng(0)
-    states = climb_cutsets(graph, np.zeros(64, np.intp), budget.Budget(1e8), 2e4, rng)
+    states = search_cutsets(graph, np.zeros(64, np.intp), budget.Budget(1e8), 2e4, rng)
     assert_array_equal(states, JunctionTree(graph).decode())
 
 

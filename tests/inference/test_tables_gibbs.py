@@ -125,8 +125,8 @@ def test_samples_carry_names_and_evidence():
 def test_chains_resume_unless_their_states_became_impossible(split):
     engine = Gibbs(ising(4, 0.5, 0.5, seed=0), n_samples=5, burn_in=0)
     start = engine.expect({"x0": 0}).state
-    assert [states[0] for states in engine.expect({"x0": 0}, start).state] == [0] * 4
-    assert [states[0] for states in engine.expect({"x0": 1}, start).state] == [1] * 4
+    assert [states[0] for states in engine.expect({"x0": 0}, start).state.point] == [0] * 4
+    assert [states[0] for states in engine.expect({"x0": 1}, start).state.point] == [1] * 4
 
 
 def test_results_do_not_depend_on_the_workers(split):

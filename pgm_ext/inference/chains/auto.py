@@ -11,7 +11,7 @@ import numpy as np
 from pgm_ext._utils.convergence import time_limited
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.array_policy import ArrayPolicy, Remainder
+from pgm_ext.inference.array_policy import ArrayPolicy, Finished, Remainder
 from pgm_ext.inference.budget import (
     CHAINS_SHARE,
     E_STEP_SHARE,
@@ -32,7 +32,7 @@ from pgm_ext.inference.policy import Answer, Declined, Doubt, Method, Query, T, 
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.sweeps import SweepSolver
-from pgm_ext.networks.chains import CoupledChains
+from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import FREE, Evidence
 
 # Long sequences get a narrower beam and fewer sweeps, to hold T × D × N times either to these.
@@ -43,7 +43,7 @@ _LEAST_SWEEPS = 50
 
 # On a long sequence the rival beam covers a part, and so adds a sixteenth to the time.
 _RIVAL_SHORTENING, _LEAST_RIVAL_STEPS = 8, 1000
-_PATCH_STATES = 64
+_PATCH_STATES = 64  # the joint states of the chains in a patch
 _ROUNDING = 1e-12  # bounds this close are equal, and the beam's marginals are the better
 
 
@@ -90,34 +90,50 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         return chains.remainder() if chains.n_entries <= most_entries else None
 
     def higher_bound(self, query: Query[T], budget: Budget) -> Answer[T]:
-        """Run the beam and structured mean field, and check the marginals of the better."""
-        beam, mean_field, evidence = self._beam, self._mean_field, query.evidence
+        """Answer by the beam or by structured mean field, whichever has the higher bound."""
         if query.task is Task.EXPECT:
-            with time_limited(budget.seconds):
-                return cast(Answer[T], self._expect(evidence, query.start or {}))
-        checked = query.task in (Task.INFER, Task.MARGINALS)
-        best = beam.infer(evidence) if checked else None
-        solver, bound = beam, math.nan
-        if mean_field is not None or query.task is Task.LOG_PARTITION:
-            bound = beam.log_partition(evidence) if best is None else _bound_of(best)
-            if bound == -math.inf:
-                raise ImpossibleEvidenceError
-        if mean_field is not None:
-            with time_limited(budget.seconds):
-                run, outcome = mean_field.solve(evidence)
-            if run.objective() > bound + _ROUNDING * abs(bound):
-                solver, bound = mean_field, run.objective()
-                best = mean_field.report(run, outcome, evidence) if checked else None
-        if query.task is Task.LOG_PARTITION:
-            return Answer(cast(T, bound), solver.method, exact=False)
-        if best is None:
-            with time_limited(budget.seconds if query.task is Task.DECODE else None):
-                return Answer(query.put_to(solver), solver.method, exact=False)
-        doubt = None if best.converged else Doubt.UNSETTLED
-        error = self._beam_error if solver is beam else self._mean_field_error
-        if doubt is None and error(best.marginals, evidence) >= LARGE_ERROR:
-            best, doubt = replace(best, converged=False), Doubt.FAILED_CHECKS
-        return Answer(query.put_to(_Known(solver, best)), solver.method, False, doubt)
+            return cast(Answer[T], self._expect(query, budget))
+        if query.task in (Task.INFER, Task.MARGINALS):
+            solver, posterior, doubt = self._checked_posterior(query.evidence, budget)
+            return Answer(query.put_to(_Known(solver, posterior)), solver.method, False, doubt)
+        solver = self._beam
+        if self._mean_field is not None or query.task is Task.LOG_PARTITION:
+            bound = solver.log_partition(query.evidence)
+            if rival := self._mean_field_above(bound, query.evidence, budget):
+                solver, bound = rival, rival.log_partition(query.evidence)
+            if query.task is Task.LOG_PARTITION:
+                return Answer(cast(T, bound), solver.method, exact=False)
+        with time_limited(budget.seconds if query.task is Task.DECODE else None):
+            return Answer(query.put_to(solver), solver.method, exact=False)
+
+    def _mean_field_above(
+        self, bound: float, evidence: Evidence, budget: Budget
+    ) -> Finished | None:
+        """Run structured mean field, and return it if its ELBO is above the beam's `bound`."""
+        if bound == -math.inf:
+            raise ImpossibleEvidenceError
+        if self._mean_field is None:
+            return None
+        with time_limited(budget.seconds):
+            run, outcome = self._mean_field.solve(evidence)
+        if run.objective() > bound + _ROUNDING * abs(bound):
+            return Finished(self._mean_field, run, outcome, trusted=outcome.converged)
+        return None
+
+    def _checked_posterior(
+        self, evidence: Evidence, budget: Budget
+    ) -> tuple[Solver[Any, Any], Posterior, Doubt | None]:
+        """Return the solver with the higher bound, its posterior, and any doubt of that."""
+        solver, error = self._beam, self._beam_error
+        posterior = solver.infer(evidence)
+        assert posterior.log_partition is not None
+        if rival := self._mean_field_above(posterior.log_partition, evidence, budget):
+            solver, posterior, error = rival, rival.infer(evidence), self._mean_field_error
+        if not posterior.converged:
+            return solver, posterior, Doubt.UNSETTLED
+        if error(posterior.marginals, evidence) >= LARGE_ERROR:
+            return solver, replace(posterior, converged=False), Doubt.FAILED_CHECKS
+        return solver, posterior, None
 
     def _allowed(self, query: Query[T], budget: Budget) -> Budget:
         """Return the part of the budget that an exact method may take."""
@@ -125,13 +141,18 @@ class AutoChains(ArrayPolicy[CoupledChains]):
             return budget.share(E_STEP_SHARE)
         return budget.share(CHAINS_SHARE) if self.engine.time_limit is None else budget
 
-    def _expect(self, evidence: Evidence, states: dict[str, Any]) -> Answer[Expectations]:
-        """Resume each method from its own state: the best one changes as a model learns."""
-        solvers = [solver for solver in (self._beam, self._mean_field) if solver is not None]
-        results = {s.method: s.expect(evidence, states.get(s.method)) for s in solvers}
-        method = max(results, key=lambda name: _bound_of(results[name]))
-        states = {name: result.state for name, result in results.items()}
-        return Answer(results[method]._replace(state=states), method, exact=False)
+    def _expect(
+        self, query: Query[T], budget: Budget
+    ) -> Answer[Expectations[ChainStatistics, FloatArray]]:
+        """Keep mean field's state even if the beam wins: the better changes as a model learns."""
+        beam = self._beam.expect(query.evidence)
+        if self._mean_field is None:
+            return Answer(beam, self._beam.method, exact=False)
+        with time_limited(budget.seconds):
+            rival = self._mean_field.expect(query.evidence, query.start)
+        if rival.objective > beam.objective:
+            return Answer(rival, self._mean_field.method, exact=False)
+        return Answer(beam._replace(state=rival.state), self._beam.method, exact=False)
 
     def _beam_error(self, marginals: FloatArray, evidence: Evidence) -> float:
         """Return the mean distance from a beam of half the width, over the first steps."""
@@ -140,7 +161,8 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         soft = {i: logs for i, logs in evidence.log_likelihoods.items() if i < n_steps * n_chains}
         given = Evidence(evidence.states[: n_steps * n_chains], soft)
         start = CoupledChains(network.parameters, network.observations[:n_steps])
-        rival = BeamSearch(start, width=self._beam.engine.width // 2).solver.infer(given)
+        width = self._beam.engine.width // 2
+        rival = self.engine.delegate(BeamSearch, start, width=width).solver.infer(given)
         n_free = int(np.count_nonzero(given.states == FREE))
         return distance(rival.marginals, marginals[:n_steps], n_free)
 
@@ -163,7 +185,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
 
     @cached_property
     def _exact(self) -> Solver[Any, Any]:
-        return ExactInference(self.network, memory_limit=self.engine.memory_limit).solver
+        return self.engine.delegate(ExactInference, self.network).solver
 
     @cached_property
     def _size(self) -> int:
@@ -172,7 +194,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
     @cached_property
     def _beam(self) -> Solver[Any, Any]:
         width = min(BeamSearch.width, max(_LEAST_WIDTH, _BEAM_BUDGET // self._size))
-        return BeamSearch(self.network, width=width, **self.engine.shared_options()).solver
+        return self.engine.delegate(BeamSearch, self.network, width=width).solver
 
     @cached_property
     def _mean_field(self) -> SweepSolver[Any, Any] | None:
@@ -181,9 +203,8 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         max_iter = min(
             StructuredMeanField.max_iter, max(_LEAST_SWEEPS, _SWEEP_BUDGET // self._size)
         )
-        options = self.engine.shared_options()
-        solver = StructuredMeanField(
-            self.network, annealing=True, max_iter=max_iter, **options
+        solver = self.engine.delegate(
+            StructuredMeanField, self.network, annealing=True, max_iter=max_iter, beam_width=0
         ).solver
         assert isinstance(solver, SweepSolver)
         return solver
@@ -198,7 +219,3 @@ class _Known(Solver[Any, Any]):
 
     def infer(self, evidence: Evidence) -> Posterior:
         return self._posterior
-
-
-def _bound_of(result: Posterior | Expectations) -> float:
-    return -math.inf if result.log_partition is None else result.log_partition

@@ -4,9 +4,9 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logsumexp, softmax
 
 from pgm_ext._kernels import chains_beam
@@ -17,7 +17,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
@@ -42,7 +42,7 @@ class FullBeam(Solver[CoupledChains, BeamSearch]):
         """Return the exact marginals."""
         return replace(self.solver.infer(evidence), kind="lower_bound", method=self.method)
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[ChainStatistics, None]:
         """Return the exact statistics."""
         return self.solver.expect(evidence)._replace(kind="lower_bound")
 
@@ -50,9 +50,9 @@ class FullBeam(Solver[CoupledChains, BeamSearch]):
         """Return the most probable path."""
         return self.solver.decode(evidence)
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return the exact log-likelihood."""
-        return self.solver.log_partition(evidence)
+        return Score(self.solver.log_partition(evidence), "lower_bound")
 
 
 class PrunedBeam(Solver[CoupledChains, BeamSearch]):
@@ -100,17 +100,17 @@ class PrunedBeam(Solver[CoupledChains, BeamSearch]):
         """Return the best path that stays in the beam."""
         return _Run(self, evidence, maximise=True).marginals().argmax(axis=2).ravel()
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[ChainStatistics, None]:
         """Return the statistics of the paths that stay in the beam."""
         run = _Run(self, evidence)
         return Expectations(run.statistics(), run.log_partition, "lower_bound")
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return the bound, from the forward pass alone."""
         try:
-            return _Run(self, evidence, keep=False).log_partition
+            return Score(_Run(self, evidence, keep=False).log_partition, "lower_bound")
         except ImpossibleEvidenceError:
-            return -math.inf
+            return IMPOSSIBLE
 
 
 class _Run:
@@ -133,7 +133,7 @@ class _Run:
             output, offsets, solver.log_links, order, spread, guide, solver.engine.width, maximise
         )
 
-        self.checkpoints: list[tuple[int, int, Any, FloatArray]] = []
+        self.checkpoints: list[tuple[int, int, NDArray[np.uint16], FloatArray]] = []
         self.trellises: deque[chains_beam.Trellis] = deque(maxlen=solver.n_kept if keep else 0)
         log_weights = self._filter()
         self.log_partition += float(logsumexp(log_weights))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from pgm_ext.inference.chains.passes import (
 )
 from pgm_ext.inference.chains.window import Window
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
@@ -34,10 +33,12 @@ class ExactChains(Solver[CoupledChains, ExactInference]):
 
     exact = True
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return log Z from the forward pass alone; -inf if the evidence is impossible."""
         limit = self.engine.memory_limit
-        return run_forward(self.network, evidence, limit, checkpoints=False).log_mass
+        return Score(
+            run_forward(self.network, evidence, limit, checkpoints=False).log_mass, "exact"
+        )
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Return every marginal, and log Z."""
@@ -54,7 +55,7 @@ class ExactChains(Solver[CoupledChains, ExactInference]):
             method=self.method,
         )
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[ChainStatistics, None]:
         """Return the `ChainStatistics`, and log Z."""
         forward = run_forward(self.network, evidence, self.engine.memory_limit)
         sums = _Sums(self.network, forward.kernel)
@@ -82,7 +83,9 @@ class ExactChains(Solver[CoupledChains, ExactInference]):
         return Window(self.network, evidence, positions, self.engine.memory_limit).best_states()
 
 
-def expect_joined(network: CoupledChains, bounds: IntArray) -> Expectations | None:
+def expect_joined(
+    network: CoupledChains, bounds: IntArray
+) -> Expectations[ChainStatistics, None] | None:
     """Run exact inference on the independent sequences that lie between the steps `bounds`.
 
     One call of the kernel covers them all, and holds the messages of the longest. The result is

@@ -7,12 +7,12 @@ from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal
 from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
 
 _WIDEST_PAIR = 36  # joint states; a block's cost grows with their square
-_MOST_CLIMBING_SWEEPS = 100
 
 
 class _PathSampler(Sampler):
@@ -27,13 +27,13 @@ class _PathSampler(Sampler):
         order = self._rng.permutation(len(self._paths))
         self._kernel.sweep(order, beta, draw_key(self._rng), sums)
 
-    def climb(self) -> None:
+    def icm(self) -> None:
         # Any one sweep tries only some of the pairs, so one that gains nothing is not the end.
-        height, n_idle = self.log_weight(), 0
-        for _ in range(_MOST_CLIMBING_SWEEPS):
+        value, n_idle = self.log_weight(), 0
+        for _ in range(MOST_ICM_SWEEPS):
             self._kernel.sweep(self._rng.permutation(len(self._paths)), 1, 0, maximise=True)
-            before, height = height, self.log_weight()
-            n_idle = 0 if height > before else n_idle + 1
+            before, value = value, self.log_weight()
+            n_idle = 0 if value > before else n_idle + 1
             if n_idle >= min(2 * len(self._paths), 10):
                 break
 

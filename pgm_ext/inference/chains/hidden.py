@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.chains.layout import ChainLayout
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainParameters, ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
@@ -63,9 +62,9 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
         if self._log_weight == -math.inf:
             raise ImpossibleEvidenceError
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Add the log probability of the known paths to the others' log Z."""
-        return self._log_weight + self._solver.log_partition(self._given)
+        return Score(self._log_weight + self._solver.log_partition(self._given), "exact")
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Return every marginal, and log Z."""
@@ -81,10 +80,10 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
             log_partition=self._log_weight + found.log_partition,
         )
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[ChainStatistics, None]:
         """Return the `ChainStatistics`; a known chain is independent of every other."""
-        found, log_partition, kind, _ = self._solver.expect(self._given)
-        assert log_partition is not None
+        result = self._solver.expect(self._given)
+        found: ChainStatistics = result.statistics
         parameters, layout = self.network.parameters, ChainLayout(self.network, evidence)
         owners = np.arange(len(parameters.sizes)).repeat(parameters.sizes)
         [columns] = np.nonzero(np.isin(owners, self._hidden))
@@ -95,7 +94,7 @@ class HiddenChains(Solver[CoupledChains, ExactInference]):
         for chain, own in zip(self._hidden, found.transitions, strict=True):
             counts[chain] = own
         statistics = ChainStatistics(marginals, tuple(counts), products)
-        return Expectations(statistics, self._log_weight + log_partition, kind)
+        return Expectations(statistics, self._log_weight + result.objective, "exact")
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the most probable path."""

@@ -1,7 +1,6 @@
 """Mean field and structured mean field on coupled chains."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -10,21 +9,19 @@ from pgm_ext._kernels import chains_sweeps
 from pgm_ext._utils.checks import as_floats
 from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.budget import affords_viterbi
 from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal
 from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.variational import MeanField, MeanFieldEngine, StructuredMeanField
-from pgm_ext.inference.sweeps import FactorisedSolver, Run, SweepSolver
+from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
+from pgm_ext.inference.sweeps import JITTER, FactorisedSolver, Run, SweepSolver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
-
-_JITTER = 0.01
-_MOST_DECODING_SWEEPS = 100
 
 # The default beam narrows on long sequences, to hold T × D × N × width to the budget. The widths
 # were tuned on the appliances of benchmarks/topics/chains_approximate.py.
 _WIDEST_BEAM, _NARROWEST_BEAM = 100, 20
 _BEAM_BUDGET = 2 * 10**7
-_EXACT_SPEEDUP = 20  # Viterbi gets through this many joint states in a beam's time for one
 
 
 class _ChainRun(Run):
@@ -123,7 +120,7 @@ class _ChainSolver(SweepSolver[CoupledChains, MeanFieldEngine]):
         """Give each chain in turn its Viterbi path, starting from the beliefs, until none moves."""
         run, outcome = super().solve(evidence)
         assert isinstance(run, _ChainRun)
-        starts = [run.marginals, *(self._resumed(run.layout, s) for s in self._beam(evidence))]
+        starts = [run.marginals, *(s.T.copy() for s in self._beam(evidence))]
         paths = [_best_paths(run.layout, marginals) for marginals in starts]
         best = max(paths, key=_FactorisedRun.objective)
         if best is paths[0]:
@@ -131,7 +128,7 @@ class _ChainSolver(SweepSolver[CoupledChains, MeanFieldEngine]):
         return best.beliefs().argmax(axis=1)
 
     def solve(
-        self, evidence: Evidence, state: Any = None, trace: list[float] | None = None
+        self, evidence: Evidence, state: FloatArray | None = None, trace: list[float] | None = None
     ) -> tuple[Run, Convergence]:
         """Resume from `state`, or else keep the better of the plain start and the beam's."""
         if state is not None:
@@ -166,12 +163,20 @@ class _ChainSolver(SweepSolver[CoupledChains, MeanFieldEngine]):
         rng = np.random.default_rng(self.engine.seed)
         for rows in layout.rows:
             chain = marginals[rows]
-            chain *= rng.uniform(1 - _JITTER, 1 + _JITTER, chain.shape)
+            chain *= rng.uniform(1 - JITTER, 1 + JITTER, chain.shape)
             chain /= chain.sum(axis=0)
         return marginals
 
-    def _resumed(self, layout: ChainLayout, state: Any) -> FloatArray:
-        return np.ascontiguousarray(as_floats(state, "start", layout.bias.shape[::-1]).T)
+    def state_from(self, marginals: object) -> FloatArray:
+        """Take any (T, N) array of stacked marginals."""
+        parameters = self.network.parameters
+        state = as_floats(marginals, "start", (self.domain.shape[0], int(parameters.offsets[-1])))
+        sums = np.add.reduceat(state, parameters.offsets[:-1], axis=1)
+        if state.min() < 0 or not np.allclose(sums, 1):
+            raise ValueError(
+                "start must hold each chain's probabilities, which sum to 1 at a step."
+            )
+        return state
 
 
 def _default_width(network: CoupledChains) -> int:
@@ -179,14 +184,13 @@ def _default_width(network: CoupledChains) -> int:
     parameters = network.parameters
     size = network.observations.size * int(parameters.offsets[-1])
     width = min(_WIDEST_BEAM, max(_NARROWEST_BEAM, _BEAM_BUDGET // size))
-    n_states = parameters.n_joint_states
-    return n_states if n_states <= _EXACT_SPEEDUP * width else width
+    return parameters.n_joint_states if affords_viterbi(network, width) else width
 
 
 def _best_paths(layout: ChainLayout, marginals: FloatArray) -> _FactorisedRun:
     """Run ICM over whole chains, in place. The result's objective is its path's log weight."""
     run, chains = _FactorisedRun(layout, marginals), np.arange(len(layout.rows))
-    iterate(lambda: run.kernel.sweep_paths(chains), _MOST_DECODING_SWEEPS, 1e-9, "Decoding")
+    iterate(lambda: run.kernel.sweep_paths(chains), MOST_ICM_SWEEPS, 1e-9, "ICM")
     return run
 
 
@@ -196,10 +200,10 @@ class StructuredChains(_ChainSolver):
 
     anneals_by_default = True
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin at `state`, or else at the prior."""
         layout = ChainLayout(self.network, evidence)
-        marginals = self._prior(layout) if state is None else self._resumed(layout, state)
+        marginals = self._prior(layout) if state is None else state.T.copy()
         return _StructuredRun(layout, marginals, self.damping)
 
 
@@ -207,13 +211,13 @@ class StructuredChains(_ChainSolver):
 class FactorisedChains(_ChainSolver, FactorisedSolver[CoupledChains, MeanFieldEngine]):
     """Mean field over every chain and step: O(TMK(K + D)) a sweep."""
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin at `state` if its bound is finite, or else after one structured sweep."""
         layout = ChainLayout(self.network, evidence)
         if state is None:
             marginals = self._prior(layout)
         else:
-            marginals = self._resumed(layout, state)
+            marginals = state.T.copy()
             run = _FactorisedRun(layout, marginals, self.damping)
             if run.objective() > -np.inf:
                 return run

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from pgm_ext._kernels.chains_exact import LogPass, ScaledPass
 from pgm_ext._utils.checks import check_memory
@@ -72,8 +73,7 @@ class Window:
         logs = np.full([size for shape in shapes for size in shape], -np.inf)
         for branch in track(branches, "Joint", n_branches):
             logs[branch.states] = self._close(branch)
-        table = np.exp(logs - logs.max()).reshape(self.shape)
-        return table.transpose(self.ranks) / table.sum()
+        return softmax(logs.ravel()).reshape(self.shape).transpose(self.ranks)
 
     def best_states(self) -> list[int]:
         """Return the queried variables' most probable states.

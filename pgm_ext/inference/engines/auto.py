@@ -1,10 +1,13 @@
 """The engine that chooses an engine."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
 
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_number
 from pgm_ext.inference.engines.base import Engine
+from pgm_ext.networks.forms import Form
+
+_EngineT = TypeVar("_EngineT", bound=Engine)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -47,6 +50,7 @@ class AutoInference(Engine):
         if self.time_limit is not None:
             check_number(self.time_limit, "time_limit", above=0)
 
-    def shared_options(self) -> dict[str, Any]:
-        """Return the options that every engine which does the work is given."""
-        return {"seed": self.seed, "n_jobs": self.n_jobs}
+    def delegate(self, engine: type[_EngineT], network: Form, **options: Any) -> _EngineT:
+        """Build an engine that does some of the work, with each option that it shares with this."""
+        shared = {option.name for option in fields(engine)}.intersection(self._options())
+        return engine(network, **{name: getattr(self, name) for name in shared}, **options)

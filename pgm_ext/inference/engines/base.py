@@ -1,6 +1,7 @@
 """The interface that all engines share: pgmpy's queries, and `infer` and `decode`."""
 
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import singledispatch
@@ -14,8 +15,8 @@ from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import IntArray, Seed, State, Variable
-from pgm_ext.inference.results import Posterior
-from pgm_ext.inference.solver import Expectations, Solver
+from pgm_ext.inference.results import Posterior, Score
+from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -198,19 +199,59 @@ class Engine(Inference):
 
     def log_partition(
         self, evidence: EvidenceLike = None, virtual_evidence: VirtualEvidenceLike = None
-    ) -> float:
+    ) -> Score:
         """Return the `log_partition` that `infer` would, or -inf for impossible evidence.
 
-        An exact engine needs only half of its work for this.
+        It is a float with the posterior's `kind`. An exact engine needs only half of its work.
         """
         return self.solver.log_partition(self._parse(evidence, virtual_evidence))
 
-    def expect(self, evidence: EvidenceLike = None, start: Any = None) -> Expectations:
+    def expect(
+        self, evidence: EvidenceLike = None, start: object = None
+    ) -> Expectations[Any, WarmStart]:
         """Return the expected statistics that estimators learn from.
 
-        `start` is the `state` of an earlier result, from which a variational method resumes.
+        Parameters
+        ----------
+        evidence
+            As in `infer`.
+        start
+            The `state` of an earlier result, from which an iterative method resumes. It must come
+            from this class of engine, on a network of the same form and shape. The parameters and
+            the evidence may differ; if they rule out what it holds, the run starts afresh. The
+            mean fields on coupled chains also take a (T, N) array of stacked marginals.
+
+        Raises
+        ------
+        ValueError
+            If `start` is anything else.
         """
-        return self.solver.expect(self._parse(evidence, None), start)
+        known, state = self._parse(evidence, None), self._unwrap(start)
+        result = self._solver_for(resuming=state is not None).expect(known, state)
+        if result.state is None:
+            return result
+        return result._replace(state=WarmStart(self._origin(), result.state))
+
+    def _solver_for(self, *, resuming: bool) -> Solver[Any, Any]:
+        """Return the solver of one call of `expect`."""
+        return self.solver
+
+    def _unwrap(self, start: object) -> object:
+        """Return the solver's own state in `start`, or refuse it."""
+        if not isinstance(start, WarmStart):
+            return None if start is None else self.solver.state_from(start)
+        if start.origin != (origin := self._origin()):
+            alike = " with other variables or factors" if str(start.origin) == str(origin) else ""
+            raise ValueError(f"start is the state of {start.origin}, but this is {origin}{alike}.")
+        return start.point
+
+    def _origin(self) -> Origin:
+        network, domain = self.network, self.network.domain
+        checksum = zlib.crc32(domain.cardinalities.astype(np.int32).data)
+        if isinstance(network, FactorTables):
+            checksum = zlib.crc32(network.scopes.astype(np.int32).data, checksum)
+        names = type(self).__name__, type(network).__name__
+        return Origin(*names, tuple(domain.shape), len(domain), checksum)
 
     def _parse(self, evidence: EvidenceLike, virtual: VirtualEvidenceLike) -> Evidence:
         return Evidence.parse(self.network.domain, evidence, virtual)

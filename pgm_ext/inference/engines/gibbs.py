@@ -9,7 +9,7 @@ from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Seed
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
-from pgm_ext.inference.solver import Expectations, Solver
+from pgm_ext.inference.solver import Solver
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 
 
@@ -86,10 +86,9 @@ class Gibbs(Engine):
             states = solver.sample(n_rows, self._parse(evidence, virtual_evidence))
         return self.network.domain.frame(states)
 
-    def expect(self, evidence: EvidenceLike = None, start: Any = None) -> Expectations:
-        """Return statistics for learning. Chains that resume from `start` draw as `sample` does."""
-        solver = self.solver if start is None else self._reseeded(self._source)
-        return solver.expect(self._parse(evidence, None), start)
+    def _solver_for(self, *, resuming: bool) -> Solver[Any, Any]:
+        """Let chains that resume draw as `sample` does."""
+        return self._reseeded(self._source) if resuming else self.solver
 
     def _reseeded(self, seed: Seed) -> Solver[Any, Any]:
         return self.solver if seed is self.seed else self._with({"seed": seed}).solver

@@ -16,16 +16,16 @@ from pgm_ext.inference.budget import (
     affordable_work,
     hopeful_work,
 )
-from pgm_ext.inference.diagnostics import Scrutiny
+from pgm_ext.inference.diagnostics import Diagnostics
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.forest.diagnostics import ForestDiagnostics
 from pgm_ext.inference.forest.exact import n_entries, summarise
 from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.forest.propagation import PropagationRun
-from pgm_ext.inference.forest.scrutiny import ForestScrutiny
 from pgm_ext.inference.policy import Answer, Declined, Method, Query, T, Task
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.sweeps import Run
@@ -48,7 +48,7 @@ class AutoForest(PropagationPolicy[LayeredForest]):
         several_runs = query.task in (Task.JOINT, Task.MARGINAL_MAP)
         if several_runs or not is_loop_free(self.network.conditioned(query.evidence)):
             return Declined.UNSUITED
-        return Answer(query.put_to(self.propagation), self.propagation.method, exact=True)
+        return Answer(query.resumed_by(self.propagation), self.propagation.method, exact=True)
 
     def exact_where_narrow(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use the factor tables, unless even the upper layers are too wide."""
@@ -78,10 +78,10 @@ class AutoForest(PropagationPolicy[LayeredForest]):
         """Return a `ForestPosterior`."""
         return ForestPosterior.of(posterior, self.network)
 
-    def scrutiny(self, run: Run, evidence: Evidence) -> Scrutiny:
+    def diagnostics(self, run: Run, evidence: Evidence) -> Diagnostics:
         """Return the checks of a finished run."""
         assert isinstance(run, PropagationRun)
-        return ForestScrutiny(run, evidence)
+        return ForestDiagnostics(run, evidence)
 
 
 def _tops(layers: Sequence[ForestLayer]) -> Iterator[tuple[IntArray, IntArray]]:

@@ -1,14 +1,10 @@
 """What the sweeping solvers of a layered forest share."""
 
-import math
 from abc import abstractmethod
-from typing import Any
 
-from pgm_ext._utils.convergence import warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.forest.feasible import repaired
-from pgm_ext.inference.forest.fixed import climb
+from pgm_ext.inference.forest.fixed import icm
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.sweeps import Run, SweepSolver, VariationalEngineT
@@ -37,25 +33,13 @@ class ForestRun(Run):
 class ForestSolver(SweepSolver[LayeredForest, VariationalEngineT]):
     """A solver whose sweeps take O(EK + nK²) time, for E candidate edges and n nodes."""
 
-    def posterior(self, run: Run, **summary: Any) -> Posterior:
-        """Wrap up a finished run."""
-        return ForestPosterior(network=self.network, beliefs=run.beliefs(), **summary)
-
-    def log_partition(self, evidence: Evidence) -> float:
-        """Return log Z, without laying out the marginals."""
-        try:
-            return self._finish(evidence).objective()
-        except ImpossibleEvidenceError:
-            return -math.inf
+    def wrap(self, posterior: Posterior, run: Run) -> Posterior:
+        """Return a `ForestPosterior`."""
+        return ForestPosterior.of(posterior, self.network)
 
     def decode(self, evidence: Evidence) -> IntArray:
-        """Climb from the forest of each node's most probable parent."""
-        run = self._finish(evidence)
-        choices = [rows.argmax(axis=0) for rows in run.statistics().choices]
-        return self.network.join_state(repaired(run.layers, climb(run.layers, choices)))
-
-    def _finish(self, evidence: Evidence) -> ForestRun:
-        run, outcome = self.solve(evidence)
-        warn_unconverged(outcome, self.engine.tol, self.method)
+        """Run ICM from the forest of each node's most probable parent."""
+        run, _ = self.finish(evidence)
         assert isinstance(run, ForestRun)
-        return run
+        choices = [rows.argmax(axis=0) for rows in run.statistics().choices]
+        return self.network.join_state(repaired(run.layers, icm(run.layers, choices)))

@@ -33,10 +33,11 @@ class ExactForest(ExactTables):
         """Return every marginal, and log Z."""
         return ForestPosterior.of(super().infer(evidence), self.forest)
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[Any, None]:
         """Return the forest's statistics, and log Z."""
         result = super().expect(evidence)
-        return result._replace(statistics=summarise(self.forest.layers, result.statistics))
+        statistics = summarise(self.forest.layers, result.statistics)
+        return Expectations(statistics, result.log_partition, result.kind)
 
 
 def n_entries(layers: Sequence[ForestLayer]) -> int:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.forest.fixed import climb
-from pgm_ext.inference.forest.messages import Propagation, Ring
+from pgm_ext.inference.forest.fixed import icm
+from pgm_ext.inference.forest.messages import Propagation
+from pgm_ext.inference.sweeps import Ring
 from pgm_ext.inference.tables.base import require_possible_state
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
@@ -35,7 +36,7 @@ def possible_state(layers: Sequence[ForestLayer]) -> ForestState:
         guide.sweep()
     if guide.summarise()[1] == -np.inf:
         raise ImpossibleEvidenceError
-    return repaired(layers, climb(layers, guide.decode().choices))
+    return repaired(layers, icm(layers, guide.decode().choices))
 
 
 def repaired(layers: Sequence[ForestLayer], state: ForestState) -> ForestState:
@@ -48,7 +49,7 @@ def repaired(layers: Sequence[ForestLayer], state: ForestState) -> ForestState:
     found = np.zeros(0, dtype=np.intp)
     if graph.n_variables:
         found = require_possible_state(graph, graph.log_values[: graph.n_states])
-    return climb(layers, network.split_state(reduction.expand_states(found)).choices)
+    return icm(layers, network.split_state(reduction.expand_states(found)).choices)
 
 
 def check_possible(layers: Sequence[ForestLayer]) -> None:

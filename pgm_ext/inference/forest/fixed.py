@@ -8,9 +8,8 @@ import numpy as np
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, log_weight
-
-_MOST_CLIMBING_SWEEPS = 100
 
 
 class Support(NamedTuple):
@@ -85,14 +84,29 @@ def draw_prior(layers: Sequence[ForestLayer], rng: np.random.Generator) -> Fores
     return draw_down(layers, Support([rows[:-1] for rows in flat], flat, 0.0), rng)
 
 
-def climb(layers: Sequence[ForestLayer], choices: Sequence[IntArray]) -> ForestState:
-    """Move uphill from a forest, until no layer gains by other parents for its subtrees."""
+def gibbs_sweep(
+    layers: Sequence[ForestLayer],
+    choices: Sequence[IntArray],
+    rng: np.random.Generator | None,
+    leaves: FloatArray | None = None,
+    sums: Sequence[tuple[FloatArray | None, FloatArray | None]] | None = None,
+) -> ForestState:
+    """Redraw each layer's choices and states together, with the states below it summed out.
+
+    With no `rng` it maximises in place of summing and drawing, which is a sweep of ICM. `leaves`
+    is as in `gather_support`, and `sums` as in `draw_down`.
+    """
+    support = gather_support(layers, choices, maximise=rng is None, leaves=leaves)
+    return draw_down(layers, support, rng, sums)
+
+
+def icm(layers: Sequence[ForestLayer], choices: Sequence[IntArray]) -> ForestState:
+    """Run iterated conditional modes, until no layer gains by other parents for its subtrees."""
     leaves = lift(layers[-1], layers[-1].log_evidence, maximise=True)
-    height = -np.inf
-    for _ in range(_MOST_CLIMBING_SWEEPS):
-        support = gather_support(layers, choices, maximise=True, leaves=leaves)
-        state = draw_down(layers, support, None)
-        choices, before, height = state.choices, height, log_weight(layers, state)
-        if height <= before:
+    value = -np.inf
+    for _ in range(MOST_ICM_SWEEPS):
+        state = gibbs_sweep(layers, choices, None, leaves)
+        choices, before, value = state.choices, value, log_weight(layers, state)
+        if value <= before:
             break
     return state

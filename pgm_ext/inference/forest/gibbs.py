@@ -46,12 +46,13 @@ class ForestSampler(Sampler):
             names = self._network.names
             choices = [None, *(sums[span] for span in names.choices[1:])]
             rows = list(zip(choices, (sums[span] for span in names.nodes), strict=True))
-        support = fixed.gather_support(self._layers, self.state.choices, leaves=self._leaves)
-        self.state = fixed.draw_down(self._layers, support, self._rng, rows)
+        self.state = fixed.gibbs_sweep(
+            self._layers, self.state.choices, self._rng, self._leaves, rows
+        )
 
-    def climb(self) -> None:
-        """Move uphill to a local maximum."""
-        self.state = fixed.climb(self._layers, self.state.choices)
+    def icm(self) -> None:
+        """Run iterated conditional modes, a layer at a time."""
+        self.state = fixed.icm(self._layers, self.state.choices)
 
     def states(self) -> IntArray:
         """Return the state of every variable."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,8 +10,9 @@ import numpy as np
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.forest.extrapolation import Leaps
 from pgm_ext.inference.forest.fixed import Support, draw_down, lift
-from pgm_ext.inference.forest.leaps import Leaps
+from pgm_ext.inference.sweeps import Ring
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics
 
 _WIDEST_LOG_RANGE = 600.0  # of a product of messages that is safe outside logs
@@ -20,14 +20,6 @@ _FIRST_DAMPING, _MOST_DAMPING = 0.5, 0.9
 _SWEEPS_PER_CHECK = 5  # for swings, which also gives a new damping time to act
 _STEP_CUT = 0.7  # the share of an update that survives each rise in the damping
 _PLAIN_SWEEPS = 15  # before any leap, while the messages are still far from a fixed point
-
-
-class Ring(IntEnum):
-    """The arithmetic of the messages, numbered as in the kernel."""
-
-    SUM_PRODUCT = 0
-    LOG_SUM = 1
-    MAX_SUM = 2
 
 
 class Saved(NamedTuple):
@@ -205,7 +197,7 @@ class Propagation:
 
     def _resume(self, saved: Saved) -> None:
         shapes = [rows.shape for rows in self._messages]
-        if not isinstance(saved, Saved) or [rows.shape for rows in saved.messages] != shapes:
+        if [rows.shape for rows in saved.messages] != shapes:
             raise ValueError("start must be the state of belief propagation on these layers.")
         if self._adapts:
             self._damping = saved.damping

@@ -14,7 +14,7 @@ import numpy as np
 
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.checks import read_only
-from pgm_ext._utils.convergence import iterate
+from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.delegate import DelegatingSolver, Plan
 from pgm_ext.inference.engines.auto import AutoInference
@@ -27,12 +27,12 @@ from pgm_ext.inference.engines.variational import (
 from pgm_ext.inference.forest.base import ForestRun, ForestSolver
 from pgm_ext.inference.forest.feasible import check_possible
 from pgm_ext.inference.forest.gaussians import Positions, Scatter
-from pgm_ext.inference.forest.messages import Propagation, Ring, Saved, fastest_sum
+from pgm_ext.inference.forest.messages import Propagation, Saved, fastest_sum
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.forest.variational import MeanFieldRun, StructuredRun
+from pgm_ext.inference.forest.variational import Beliefs, MeanFieldRun, StructuredRun
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.inference.sweeps import FactorisedSolver, Run
+from pgm_ext.inference.sweeps import FactorisedSolver, Ring, Run
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestStatistics
@@ -76,10 +76,17 @@ class PositionStatistics(NamedTuple):
     scatter: Scatter
 
 
+class _Messages(NamedTuple):
+    """The state of belief propagation, and the choices that the positions last heard of."""
+
+    saved: Saved | None
+    choices: Sequence[FloatArray]
+
+
 class Resumption(NamedTuple):
     """The point from which a run resumes: the discrete method's state, and the hidden means."""
 
-    discrete: Any
+    discrete: Beliefs | _Messages
     means: list[FloatArray]
 
 
@@ -101,7 +108,7 @@ class PositionRun(ForestRun):
             self._warm_up(len(network.positions))
             return
         shapes = [means.shape for means in self.positions.means[:-1]]
-        if not isinstance(start, Resumption) or [means.shape for means in start.means] != shapes:
+        if [means.shape for means in start.means] != shapes:
             raise ValueError("start must be the state of a run on these layers with positions.")
         self._begin(evidence, start.discrete)
         self.positions.means[:-1] = start.means
@@ -125,7 +132,7 @@ class PositionRun(ForestRun):
         """Per layer, the (C + 1, n) probabilities of the choices."""
 
     @abstractmethod
-    def _begin(self, evidence: Evidence, state: Any) -> None:
+    def _begin(self, evidence: Evidence, state: Beliefs | _Messages | None) -> None:
         """Set up the discrete method, as yet without the positions."""
 
     @abstractmethod
@@ -133,7 +140,7 @@ class PositionRun(ForestRun):
         """Update the choices and states under the priors of `layers`."""
 
     @abstractmethod
-    def _discrete_state(self) -> Any:
+    def _discrete_state(self) -> Beliefs | _Messages:
         """Return what `_begin` resumes from."""
 
     def _move(self) -> float:
@@ -183,15 +190,16 @@ class BoundRun(PositionRun):
         """Return the counts, and each layer's marginals."""
         return self._run.statistics()
 
-    def _begin(self, evidence: Evidence, state: Any) -> None:
+    def _begin(self, evidence: Evidence, state: Beliefs | _Messages | None) -> None:
         assert isinstance(self.engine, MeanField | StructuredMeanField)
+        assert not isinstance(state, _Messages)
         method = MeanFieldRun if isinstance(self.engine, MeanField) else StructuredRun
         self._run = method(self.network, evidence, self.engine, state)
 
     def _sweep_discrete(self, beta: float) -> float:
         return self._run.sweep(beta)
 
-    def _discrete_state(self) -> Any:
+    def _discrete_state(self) -> Beliefs:
         return self._run.state()
 
     def _reweigh(self) -> None:
@@ -219,13 +227,14 @@ class MessageRun(PositionRun):
         """Return the counts, and each layer's marginals."""
         return self._statistics
 
-    def _begin(self, evidence: Evidence, state: Any) -> None:
+    def _begin(self, evidence: Evidence, state: Beliefs | _Messages | None) -> None:
         check_possible(self.layers)
         self._saved: Saved | None = None
         self._choices: Sequence[FloatArray]
         if state is None:
             self._choices = [forest_sweeps.softmax(layer.log_prior) for layer in self.layers]
         else:
+            assert isinstance(state, _Messages)
             self._saved, self._choices = state
         if [x.shape for x in self._choices] != [layer.log_prior.shape for layer in self.layers]:
             raise ValueError("start must be the state of belief propagation on these layers.")
@@ -246,8 +255,8 @@ class MessageRun(PositionRun):
         self._choices = self._statistics.choices
         return changes[-1]
 
-    def _discrete_state(self) -> Any:
-        return self._saved, self._choices
+    def _discrete_state(self) -> _Messages:
+        return _Messages(self._saved, self._choices)
 
 
 class PositionSolver(ForestSolver[Any]):
@@ -259,28 +268,25 @@ class PositionSolver(ForestSolver[Any]):
         super().__init__(network.forest, engine)
         self.positioned = network
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: Resumption | None = None) -> Run:
         """Begin with each node amid its likely children, or from `state`."""
         return self.run_class(self.positioned, evidence, self.engine, state)
 
-    def posterior(self, run: Run, **summary: Any) -> Posterior:
-        """Wrap up a finished run."""
+    def wrap(self, posterior: Posterior, run: Run) -> Posterior:
+        """Return a `PositionPosterior`."""
         assert isinstance(run, PositionRun)
         means, covariances = (
             tuple(map(_nodes_first, arrays, [layer.shape for layer in run.layers]))
             for arrays in run.positions.moments(run.choices)
         )
-        return PositionPosterior(
-            network=self.network,
-            beliefs=run.beliefs(),
-            positions=means,
-            position_covariances=covariances,
-            **summary,
+        return PositionPosterior.of(
+            posterior, self.network, positions=means, position_covariances=covariances
         )
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
-        """Return `PositionStatistics`, without a warning about convergence."""
-        run, _ = self.solve(evidence, start)
+    def expectations(
+        self, run: Run, outcome: Convergence
+    ) -> Expectations[PositionStatistics, Resumption]:
+        """Add the scatter of the positions to the forest's statistics."""
         assert isinstance(run, PositionRun)
         statistics = PositionStatistics(run.statistics(), run.positions.scatter(run.choices))
         return Expectations(statistics, run.objective(), self.kind, run.state())
@@ -313,9 +319,7 @@ class AutoPositions(DelegatingSolver[PositionedForest, AutoInference]):
 
     def plan(self) -> Plan:
         """Choose the same engine at every size."""
-        return Plan(
-            [LoopyBeliefPropagation(self.network, **self.engine.shared_options())], OBSTACLE
-        )
+        return Plan([self.engine.delegate(LoopyBeliefPropagation, self.network)], OBSTACLE)
 
 
 def _nodes_first(array: FloatArray, shape: tuple[int, ...]) -> FloatArray:

@@ -30,11 +30,13 @@ class ForestPosterior(Posterior):
     network: LayeredForest
 
     @classmethod
-    def of(cls, posterior: Posterior, network: LayeredForest) -> Self:
+    def of(
+        cls, posterior: Posterior, network: LayeredForest, **more: tuple[FloatArray, ...]
+    ) -> Self:
         """Return a plain posterior over the variables of `network` as one of this class."""
         parts = {field.name: getattr(posterior, field.name) for field in fields(Posterior)}
         parts["beliefs"] = posterior.rows()
-        return cls(**parts, network=network)
+        return cls(**parts, network=network, **more)
 
     @cached_property
     def node_marginals(self) -> tuple[FloatArray, ...]:

@@ -1,20 +1,18 @@
 """Loopy belief propagation on a layered forest."""
 
-from typing import Any
-
 from pgm_ext._utils.convergence import iterate
 from pgm_ext._utils.types import IntArray, Kind
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.base import ForestRun, ForestSolver
 from pgm_ext.inference.forest.feasible import check_possible, repaired
-from pgm_ext.inference.forest.fixed import climb
-from pgm_ext.inference.forest.messages import Propagation, Ring, Saved, fastest_sum, is_loop_free
-from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.forest.fixed import icm
+from pgm_ext.inference.forest.messages import Propagation, Saved, fastest_sum, is_loop_free
+from pgm_ext.inference.sweeps import Ring, Run
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestStatistics, log_weight
 
-# Max-product seldom settles on a loopy forest, so its decodings only serve as starts for a climb.
+# Max-product seldom settles on a loopy forest, so its decodings only serve as starts for ICM.
 _DECODING_ROUNDS, _SWEEPS_PER_ROUND = 4, 10
 
 
@@ -62,7 +60,7 @@ class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
 
     kind = "estimate"
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: Saved | None = None) -> Run:
         """Begin with flat messages, or those of `state`."""
         return PropagationRun(self.network, evidence, self.engine.damping, state)
 
@@ -72,15 +70,15 @@ class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
         return "exact" if converged and run.loop_free else self.kind
 
     def decode(self, evidence: Evidence) -> IntArray:
-        """Climb from what max-product decodes every few sweeps, and return the highest summit."""
+        """Run ICM from what max-product decodes every few sweeps, and return the best result."""
         layers = self.network.conditioned(evidence)
         check_possible(layers)
         messages = Propagation(layers, Ring.MAX_SUM, self.engine.damping)
-        summits = []
+        optima = []
         for _ in range(_DECODING_ROUNDS):
             outcome = iterate(messages.sweep, _SWEEPS_PER_ROUND, self.engine.tol, self.method)
-            summits.append(climb(layers, messages.decode().choices))
+            optima.append(icm(layers, messages.decode().choices))
             if outcome.converged:
                 break
-        best = max(summits, key=lambda state: log_weight(layers, state))
+        best = max(optima, key=lambda state: log_weight(layers, state))
         return self.network.join_state(repaired(layers, best))

@@ -7,7 +7,7 @@ and since 0 log 0 is 0, no update leaves what is possible.
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,10 @@ from pgm_ext.inference.engines.variational import MeanField, StructuredMeanField
 from pgm_ext.inference.forest.base import ForestRun, ForestSolver
 from pgm_ext.inference.forest.feasible import has_zeros, possible_state
 from pgm_ext.inference.forest.fixed import lift
-from pgm_ext.inference.sweeps import FactorisedSolver, Run
+from pgm_ext.inference.sweeps import JITTER, FactorisedSolver, Run
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestStatistics, count_state
-
-_PERTURBATION = 0.01  # of mean field's first log beliefs, which breaks ties between states
 
 
 class Beliefs(NamedTuple):
@@ -82,12 +80,12 @@ class _BoundRun(ForestRun):
 
     def _from_priors(self, rng: np.random.Generator) -> Beliefs:
         *hidden, leaves = (layer.log_evidence for layer in self.layers)
-        logs = [*(rows + _PERTURBATION * rng.random(rows.shape) for rows in hidden), leaves]
+        logs = [*(rows + JITTER * rng.random(rows.shape) for rows in hidden), leaves]
         return Beliefs(*(list(map(forest_sweeps.softmax, x)) for x in (self.log_priors, logs)))
 
     def _copied(self, start: Beliefs) -> Beliefs:
         wanted = [[rows.shape for rows in part] for part in (self.log_priors, self._support)]
-        if not isinstance(start, Beliefs) or [[x.shape for x in part] for part in start] != wanted:
+        if [[x.shape for x in part] for part in start] != wanted:
             raise ValueError("start must be the state of a mean field on these layers.")
         return Beliefs(*([rows.copy() for rows in part] for part in start))
 
@@ -159,7 +157,7 @@ class MeanFieldRun(_BoundRun):
         return max(changes)
 
     def objective(self) -> float:
-        """Return the bound."""
+        """Return the ELBO."""
         self._mix_observed()
         links = map(forest_sweeps.expectation, self._parents, self._lifted)
         nodes = (
@@ -214,7 +212,7 @@ class StructuredRun(_BoundRun):
         return change
 
     def objective(self) -> float:
-        """Return the bound, in the short form that holds after a pass upwards."""
+        """Return the ELBO, in the short form that holds after a pass upwards."""
         pairs = zip(self.choices, self._lifted, strict=True)
         roots = sum(forest_sweeps.expectation(p[-1:], logs[-1:]) for p, logs in pairs)
         return self._structure_term() + roots
@@ -255,7 +253,7 @@ class StructuredRun(_BoundRun):
 class ForestMeanField(ForestSolver[MeanField], FactorisedSolver[LayeredForest, MeanField]):
     """Mean field over every node's state and choice of parent."""
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: Beliefs | None = None) -> Run:
         """Begin with the priors over parents and nearly flat beliefs, or from `state`."""
         return MeanFieldRun(self.network, evidence, self.engine, state)
 
@@ -266,6 +264,6 @@ class ForestStructuredMeanField(ForestSolver[StructuredMeanField]):
 
     kind = "lower_bound"
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
-        """Begin with the priors over parents, or from the `state` of either mean field."""
+    def start(self, evidence: Evidence, state: Beliefs | None = None) -> Run:
+        """Begin with the priors over parents, or from `state`."""
         return StructuredRun(self.network, evidence, self.engine, state)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.array_policy import PropagationPolicy, Remainder
 from pgm_ext.inference.budget import Budget
-from pgm_ext.inference.diagnostics import Scrutiny
+from pgm_ext.inference.diagnostics import Diagnostics
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.grid.base import has_kernels
+from pgm_ext.inference.grid.diagnostics import GridDiagnostics
 from pgm_ext.inference.grid.layout import unary_planes
 from pgm_ext.inference.grid.propagation import GridMessages
 from pgm_ext.inference.grid.remainder import FreePixels
-from pgm_ext.inference.grid.scrutiny import GridScrutiny
 from pgm_ext.inference.policy import Answer, Declined, Method, Query, T, Task
 from pgm_ext.inference.solver import Solver
 from pgm_ext.inference.sweeps import Run
@@ -55,10 +55,10 @@ class AutoGrid(PropagationPolicy[Grid]):
         pixels = self._pixels(query)
         return pixels.remainder() if pixels.n_entries <= most_entries else None
 
-    def scrutiny(self, run: Run, evidence: Evidence) -> Scrutiny:
+    def diagnostics(self, run: Run, evidence: Evidence) -> Diagnostics:
         """Return the checks of a finished run."""
         assert isinstance(run, GridMessages)
-        return GridScrutiny(run, evidence, FreePixels(self.network, evidence).free)
+        return GridDiagnostics(run, evidence, FreePixels(self.network, evidence).free)
 
     def _pixels(self, query: Query[T]) -> FreePixels:
         return FreePixels(self.network, query.evidence, cut_edges=query.task is Task.EXPECT)

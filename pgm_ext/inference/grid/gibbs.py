@@ -16,11 +16,11 @@ from pgm_ext.inference.grid.base import (
     sweep_checkerboard,
 )
 from pgm_ext.inference.grid.layout import Couplings, merge, split, unary_planes
+from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import Grid
 
-_MOST_CLIMBING_SWEEPS = 100
 _SCATTERING_BETA = 1e-100  # at 0, the log weight of a forbidden state would be NaN
 
 # Past the critical coupling of two states, chains may all freeze into the same one of several
@@ -29,12 +29,12 @@ _ORDERING_SPREAD, _MOST_PIXELS_TO_SWAP = 0.88, 64 * 64
 _SWEEPS_PER_SWAP = 10
 
 
-def climb(couplings: Couplings, unary: FloatArray, states: IntArray, n_threads: int) -> None:
+def icm(couplings: Couplings, unary: FloatArray, states: IntArray, n_threads: int) -> None:
     """Give each pixel its best state given its neighbours', in place, until none changes."""
     kernel = grid_sweeps.Sampler(couplings, unary, states)
     kernel.maximise, kernel.threshold = True, 1
     step = partial(sweep_checkerboard, kernel, couplings.shape[0], n_threads)
-    iterate(step, _MOST_CLIMBING_SWEEPS, 1, "Polishing")
+    iterate(step, MOST_ICM_SWEEPS, 1, "ICM")
 
 
 class _PixelSampler(Sampler):
@@ -75,8 +75,8 @@ class _PixelSampler(Sampler):
         if gain > -self._rng.exponential():
             split(proposal, self._states)
 
-    def climb(self) -> None:
-        climb(self._solver.couplings, self._unary, self._states, self._n_threads)
+    def icm(self) -> None:
+        icm(self._solver.couplings, self._unary, self._states, self._n_threads)
 
     def states(self) -> IntArray:
         return merge(self._states, self._width).ravel()

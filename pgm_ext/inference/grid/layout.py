@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.sweeps import Ring
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.grid import ENDS, Grid
 
@@ -31,14 +32,6 @@ class Storage(IntEnum):
     POTTS = 0
     SHARED = 1
     PER_EDGE = 2
-
-
-class Ring(IntEnum):
-    """The arithmetic of messages, as in grid_rows.pxd."""
-
-    SUM_PRODUCT = 0
-    LOG_SUM = 1
-    MAX_SUM = 2
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> NDArray[Any]:

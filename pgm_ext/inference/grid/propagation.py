@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -19,10 +19,10 @@ from pgm_ext.inference.grid.base import (
     join_statistics,
     solves_grids,
 )
-from pgm_ext.inference.grid.gibbs import climb
-from pgm_ext.inference.grid.layout import Ring, aligned_zeros, merge, split, to_ring, unary_planes
+from pgm_ext.inference.grid.gibbs import icm
+from pgm_ext.inference.grid.layout import aligned_zeros, merge, split, to_ring, unary_planes
 from pgm_ext.inference.max_product import best_reading
-from pgm_ext.inference.sweeps import Run, SweepSolver
+from pgm_ext.inference.sweeps import Ring, Run, SweepSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
 
@@ -30,6 +30,13 @@ from pgm_ext.networks.grid import ENDS, Grid
 _SUM_PRODUCT_PATIENCE, _MAX_PRODUCT_PATIENCE = 100, 30
 _LATE_DAMPING = 0.5
 _SWEEPS_PER_READING = 10
+
+
+class Saved(NamedTuple):
+    """The messages of a run, and whether they are plain numbers rather than logs."""
+
+    linear: bool
+    messages: FloatArray
 
 
 class GridMessages(Run):
@@ -119,15 +126,15 @@ class GridMessages(Run):
         image = merge(planes, self.width)
         return safe_log(image) if self.linear else image
 
-    def state(self) -> tuple[bool, FloatArray]:
-        """Return the messages, and whether they are plain numbers rather than logs."""
-        return self.linear, self.messages
+    def state(self) -> Saved:
+        """Return the messages."""
+        return Saved(self.linear, self.messages)
 
     def read_off(self) -> IntArray:
         """Return the (H, W) states that max-product messages point to, at a local maximum."""
         states = aligned_zeros(self.unary[:, :, 0].shape, np.intp)
         self.kernel.read_off(states)
-        climb(self.solver.couplings, self.unary, states, self.solver.n_threads())
+        icm(self.solver.couplings, self.unary, states, self.solver.n_threads())
         return merge(states, self.width)
 
 
@@ -139,12 +146,11 @@ class GridPropagation(
 
     kind = "estimate"
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
-        """Begin with uniform messages, or with those of `state` if they fit."""
+    def start(self, evidence: Evidence, state: Saved | None = None) -> Run:
+        """Begin with uniform messages, or with those of `state` if they are in the same ring."""
         run = GridMessages(self, evidence)
-        linear, messages = state if isinstance(state, tuple) else (None, None)
-        if linear is run.linear and np.shape(messages) == run.messages.shape:
-            run.messages[:] = messages
+        if state is not None and state.linear == run.linear:
+            run.messages[:] = state.messages
         return run
 
     def decode(self, evidence: Evidence) -> IntArray:

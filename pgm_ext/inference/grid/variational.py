@@ -19,17 +19,22 @@ from pgm_ext.inference.grid.base import (
 )
 from pgm_ext.inference.grid.layout import (
     Couplings,
-    Ring,
     aligned_zeros,
     merge,
     split,
     unary_planes,
 )
-from pgm_ext.inference.sweeps import FactorisedSolver, Run, SweepSolver, VariationalEngineT
+from pgm_ext.inference.sweeps import (
+    JITTER,
+    FactorisedSolver,
+    Ring,
+    Run,
+    SweepSolver,
+    VariationalEngineT,
+)
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import Grid
 
-_JITTER = 0.01  # enough to leave the saddle that uniform beliefs are in a symmetric model
 _STIFF_SPREAD = 10.0
 _LANES_PER_UNIT = 32
 
@@ -43,13 +48,15 @@ class _Ascent(GridSolver[VariationalEngineT], SweepSolver[Grid, VariationalEngin
         return self.couplings.spread > _STIFF_SPREAD
 
 
-def _initial_beliefs(solver: GridSolver[Any], unary: FloatArray, state: Any) -> FloatArray:
-    """Return the (H, W, K) beliefs of `state` if they fit, and else those of the pixels alone."""
+def _initial_beliefs(
+    solver: GridSolver[Any], unary: FloatArray, state: FloatArray | None
+) -> FloatArray:
+    """Return the (H, W, K) beliefs of `state`, or else those of the pixels alone."""
     shape = solver.network.unary.shape
-    if isinstance(state, np.ndarray) and state.shape == (len(solver.domain), shape[2]):
-        return np.asarray(state, dtype=float).reshape(shape)
+    if state is not None:
+        return state.reshape(shape)
     beliefs = np.random.default_rng(solver.engine.seed).random(shape)
-    beliefs *= _JITTER / max(solver.couplings.spread, 1)
+    beliefs *= JITTER / max(solver.couplings.spread, 1)
     beliefs += merge(unary, shape[1])
     np.exp(beliefs, out=beliefs)
     beliefs /= np.einsum("hwk->hw", beliefs)[..., None]
@@ -59,7 +66,9 @@ def _initial_beliefs(solver: GridSolver[Any], unary: FloatArray, state: Any) -> 
 class PixelBeliefs(Run):
     """A distribution per pixel: the black ones are updated together, and then the white."""
 
-    def __init__(self, solver: "GridMeanField", evidence: Evidence, state: Any) -> None:
+    def __init__(
+        self, solver: "GridMeanField", evidence: Evidence, state: FloatArray | None
+    ) -> None:
         self.solver, self.grid, self.relaxation = solver, solver.network, Relaxation(solver)
         self.unary, self.log_constant = unary_planes(self.grid, evidence)
         self.planes = split(_initial_beliefs(solver, self.unary, state))
@@ -102,7 +111,7 @@ class PixelBeliefs(Run):
 class GridMeanField(_Ascent[MeanField], FactorisedSolver[Grid, MeanField]):
     """Coordinate ascent: O(HWK) a sweep for Potts edges, and O(HWK²) for tables."""
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin from `state`, or from the unary weights."""
         return PixelBeliefs(self, evidence, state)
 
@@ -159,7 +168,9 @@ class LineBeliefs(Run):
     Changing from one family to the other within an ascent could lower the bound.
     """
 
-    def __init__(self, solver: "GridStructuredMeanField", evidence: Evidence, state: Any) -> None:
+    def __init__(
+        self, solver: "GridStructuredMeanField", evidence: Evidence, state: FloatArray | None
+    ) -> None:
         self.solver, self.grid, self.n_threads = solver, solver.network, solver.n_threads()
         unary, self.log_constant = unary_planes(self.grid, evidence)
         beliefs, damping = _initial_beliefs(solver, unary, state), solver.engine.damping or 0.0
@@ -214,6 +225,6 @@ class GridStructuredMeanField(_Ascent[StructuredMeanField]):
         grid = self.network.transposed()
         return grid, Couplings.of(grid)
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin from `state`, or from the unary weights."""
         return LineBeliefs(self, evidence, state)

@@ -1,12 +1,10 @@
-"""Solvers for the general form."""
+"""Solvers for the general form. `regions` builds on them, and `auto` on both."""
 
 from pgm_ext.inference.tables import (  # noqa: F401
-    auto,
     exact,
     gibbs,
     mean_field,
     propagation,
-    regions,
     reweighted,
     structured,
 )

@@ -1,12 +1,11 @@
 """Annealing on factor tables: where it starts, and how it ends in a joint state."""
 
-from typing import Any
-
 import numpy as np
 
 from pgm_ext._kernels import tables_blocks, tables_sweeps
 from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
 from pgm_ext.inference.sweeps import Run, SweepSolver, VariationalEngineT
 from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.networks.evidence import Evidence
@@ -29,7 +28,7 @@ class TableSweeps(TableSolver[VariationalEngineT], SweepSolver[FactorTables, Var
         return 2 / max(float(np.quantile(pulls, 0.9)), 10)
 
     def solve(
-        self, evidence: Evidence, state: Any = None, trace: list[float] | None = None
+        self, evidence: Evidence, state: object = None, trace: list[float] | None = None
     ) -> tuple[Run, Convergence]:
         """Sweep to convergence. Of lower bounds with and without annealing, keep the higher."""
         if state is not None or not self.engine.annealing or self.kind != "lower_bound":
@@ -49,11 +48,11 @@ class TableSweeps(TableSolver[VariationalEngineT], SweepSolver[FactorTables, Var
         states = find_possible_state(reduction.graph, reduction.restrict_beliefs(beliefs))
         if states is None:
             return None
-        polish(reduction.graph, states)
+        icm(reduction.graph, states)
         return reduction.expand_states(states)
 
 
-def polish(graph: FactorGraph, states: IntArray) -> float:
-    """Change single variables of `states` while that helps; return the log weight reached."""
-    iterate(lambda: tables_sweeps.climb(graph, states), 100, 0.5, "Polishing")
+def icm(graph: FactorGraph, states: IntArray) -> float:
+    """Run iterated conditional modes on `states`, in place; return the log weight reached."""
+    iterate(lambda: tables_sweeps.climb(graph, states), MOST_ICM_SWEEPS, 0.5, "ICM")
     return graph.log_weight(states)

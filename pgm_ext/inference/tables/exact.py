@@ -1,8 +1,6 @@
 """Exact inference on factor tables."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
@@ -51,7 +49,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         beliefs, _ = self._solve(self.reduce_for(positions, evidence), positions, evidence)
         return pick_beliefs(self.graph, beliefs, positions)
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[FloatArray, None]:
         """Return the factors' marginals, and log Z."""
         reduction = Reduction(self.graph, evidence)
         graph = reduction.graph
@@ -60,14 +58,15 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         statistics = reduction.expand_factor_marginals(found.factors)
         return Expectations(statistics, reduction.log_constant + found.log_partition, "exact")
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         """Return log Z from one pass; -inf if the evidence is impossible."""
         try:
             reduction = self.reduce_for([], evidence)
         except ImpossibleEvidenceError:
-            return -math.inf
+            return IMPOSSIBLE
         graph = reduction.graph
-        return reduction.log_constant + self.trees.plan(graph).log_partition(graph.log_values)
+        value = self.trees.plan(graph).log_partition(graph.log_values)
+        return Score(reduction.log_constant + value, "exact")
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the most probable joint state."""

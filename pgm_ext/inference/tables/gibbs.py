@@ -144,7 +144,7 @@ class _BlockSampler(Sampler):
     def statistics(self) -> FloatArray:
         return tables_blocks.indicators(self._schedule.original, self.states())
 
-    def climb(self) -> None:
+    def icm(self) -> None:
         graph = self._schedule.graph
         tables_blocks.Passes(graph, self._schedule.solved).maximise(self._present())
         climb(graph, self._passes, self._states)

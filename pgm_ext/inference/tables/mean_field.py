@@ -1,7 +1,5 @@
 """Mean field on factor tables."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import entr
 
@@ -9,14 +7,13 @@ from pgm_ext._kernels import tables_sweeps
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.engines.variational import MeanField
-from pgm_ext.inference.sweeps import FactorisedSolver, Run
+from pgm_ext.inference.sweeps import JITTER, FactorisedSolver, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
 
-_JITTER = 0.01  # enough to leave the saddle that uniform beliefs are in a symmetric model
 _GUIDING_SWEEPS = 20
 
 
@@ -63,7 +60,7 @@ class IndependentBeliefs(Run):
 
 def jittered(probabilities: FloatArray, rng: np.random.Generator) -> FloatArray:
     """Return the probabilities with a little noise, which keeps their zeros but not their sum."""
-    return probabilities * rng.uniform(1 - _JITTER, 1 + _JITTER, len(probabilities))
+    return probabilities * rng.uniform(1 - JITTER, 1 + JITTER, len(probabilities))
 
 
 def initial_beliefs(reduction: Reduction, rng: np.random.Generator) -> FloatArray:
@@ -74,7 +71,7 @@ def initial_beliefs(reduction: Reduction, rng: np.random.Generator) -> FloatArra
         states, _ = max_product(reduction, _GUIDING_SWEEPS, tol=1e-3)
         probabilities[graph.state_offsets[:-1] + states] = 1
     else:
-        noise = _JITTER * rng.random(graph.n_states)
+        noise = JITTER * rng.random(graph.n_states)
         tables_sweeps.normalise(graph.state_offsets, noise, probabilities)
     return probabilities
 
@@ -83,7 +80,7 @@ def initial_beliefs(reduction: Reduction, rng: np.random.Generator) -> FloatArra
 class TableMeanField(TableSweeps[MeanField], FactorisedSolver[FactorTables, MeanField]):
     """Coordinate ascent over the variables."""
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin from `state`, unless new zeros have made it impossible."""
         reduction, damping = self.reduce(evidence), self.engine.damping or 0.0
         if state is not None:

@@ -38,9 +38,9 @@ class Ties:
         self.ends = graph.scopes[np.array([edges, edges + 1])]
         self.strengths = per_factor[graph.edge_factors[edges]]
 
-        shares = np.diff(graph.table_offsets) / np.diff(graph.scope_offsets)
-        shares *= np.where(per_factor >= _TIGHT, tight_growth, growth)
-        self._allowances = np.bincount(graph.scopes, shares[graph.edge_factors], n) + 1e-6
+        entries = np.diff(graph.table_offsets) / np.diff(graph.scope_offsets)
+        entries *= np.where(per_factor >= _TIGHT, tight_growth, growth)
+        self._allowances = np.bincount(graph.scopes, entries[graph.edge_factors], n) + 1e-6
         bonus = min(_ENTRIES_PER_VARIABLE, _ENTRIES_IN_ALL / max(n, 1))
         components = self._components(self.ends)
         self.solved = np.where(self._fits(components, bonus), components, NO_BLOCK)

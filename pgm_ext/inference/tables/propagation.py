@@ -1,7 +1,5 @@
 """Belief propagation on factor tables."""
 
-from typing import Any
-
 import numpy as np
 
 from pgm_ext._kernels import tables_sweeps
@@ -10,7 +8,7 @@ from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.max_product import best_reading
 from pgm_ext.inference.sweeps import Run
-from pgm_ext.inference.tables.annealing import TableSweeps, polish
+from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.inference.tables.base import require_possible_state
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
@@ -47,10 +45,10 @@ class Messages(Run):
 
         peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
         self.centred = graph.log_values - peaks.repeat(np.diff(graph.table_offsets))
-        self.shares = None  # the weight of each entry of the messages
+        self.exponents = None  # the weight of each entry of the messages
         if weights is not None:
             self.centred /= weights.repeat(np.diff(graph.table_offsets))
-            self.shares = weights[graph.edge_factors].repeat(np.diff(graph.message_offsets))
+            self.exponents = weights[graph.edge_factors].repeat(np.diff(graph.message_offsets))
         # Round a loop of zeros a message can run away. No true one goes below the total spread.
         spread = -self.centred.sum(where=self.centred > -np.inf)
         self.floor = -(spread + graph.n_states + 1000)
@@ -70,7 +68,7 @@ class Messages(Run):
 
     def _add_up(self) -> float:
         """Sum the messages afresh, so that rounding does not build up; return the beliefs' move."""
-        terms = self.messages if self.shares is None else self.shares * self.messages
+        terms = self.messages if self.exponents is None else self.exponents * self.messages
         self.totals = np.bincount(self.graph.message_states, terms).astype(float, copy=False)
         before, self.probabilities = self.probabilities, np.empty(len(self.totals))
         self.normalisers = tables_sweeps.normalise(
@@ -147,12 +145,12 @@ def max_product(
 
     def read_off() -> tuple[float, IntArray]:
         states = tables_sweeps.read_off(graph, graph.traversal.variables, run.messages, run.totals)
-        return polish(graph, states), states
+        return icm(graph, states), states
 
     weight, best, outcome = best_reading(run, read_off, _SWEEPS_PER_READING, max_iter, tol)
     if weight == -np.inf:
         best = require_possible_state(graph, run.totals)
-        polish(graph, best)
+        icm(graph, best)
     return best, outcome
 
 
@@ -162,7 +160,7 @@ class TablePropagation(TableSweeps[LoopyBeliefPropagation]):
 
     kind = "estimate"
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin with uniform messages."""
         return Messages(self.reduce(evidence), self.engine.damping, start=state)
 

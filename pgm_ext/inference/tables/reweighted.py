@@ -1,6 +1,6 @@
 """Tree-reweighted belief propagation on factor tables."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class ReweightedMessages(Messages):
         graph = self.graph
         if graph.traversal.is_forest:
             return super().sweep(beta)
-        assert self.shares is not None
+        assert self.exponents is not None
         if beta != self.beta:
             self._heat(beta)
             self.history = None
@@ -95,7 +95,7 @@ class ReweightedMessages(Messages):
         # A constant added to a message changes nothing.
         means = np.add.reduceat(beliefs * moves, graph.message_offsets[:-1])
         moves -= means.repeat(np.diff(graph.message_offsets))
-        self.history.record(self.messages, moves * np.sqrt(beliefs * self.shares))
+        self.history.record(self.messages, moves * np.sqrt(beliefs * self.exponents))
         # Two damped updates go 1 - damping² of the way to the factor's own marginal.
         wanted = self.totals[graph.message_states] + moves / (1 - damping**2)
         tables_sweeps.normalise(graph.message_offsets, wanted, wanted)
@@ -123,7 +123,7 @@ class TableReweighted(TableSweeps[TreeReweightedBeliefPropagation]):
 
     kind = "upper_bound"
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin with uniform messages, or with those of `state`."""
         return ReweightedMessages(self.reduce(evidence), self.engine.damping, state)
 

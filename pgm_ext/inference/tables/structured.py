@@ -1,7 +1,7 @@
 """Structured mean field on factor tables."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
@@ -137,7 +137,7 @@ class TableClusters(TableSweeps[StructuredMeanField]):
             labels = np.where(ties.unsolved, -1 - ties.partition(ties.strengths), labels)
         return Blocks(graph, np.unique(labels, return_inverse=True)[1])
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: _State | None = None) -> Run:
         """Begin from `state` if it still fits, or else from the most promising of a few guesses."""
         reduction, damping = self.reduce(evidence), self.engine.damping or 0.0
         if state is not None and (resumed := self._resume(reduction, state, damping)):
@@ -154,9 +154,7 @@ class TableClusters(TableSweeps[StructuredMeanField]):
         )
         return max(runs, key=lambda run: run.trial(_TRIAL_SWEEPS))
 
-    def _resume(self, reduction: Reduction, state: Any, damping: float) -> Run | None:
-        if not isinstance(state, _State):
-            raise ValueError("start must be the state of a StructuredMeanField result.")
+    def _resume(self, reduction: Reduction, state: _State, damping: float) -> Run | None:
         graph = reduction.graph
         if not (
             np.array_equal(state.scopes, graph.scopes)

@@ -1,18 +1,18 @@
 """Generalised belief propagation and CCCP on factor tables."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pgm_ext._utils.convergence import iterate
 from pgm_ext._utils.types import IntArray, Kind
 from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation, RegionEngine
 from pgm_ext.inference.sweeps import Run
-from pgm_ext.inference.tables.annealing import TableSweeps, polish
+from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.regions.double_loop import DoubleLoop
 from pgm_ext.inference.tables.regions.layout import Regions
 from pgm_ext.inference.tables.regions.recipes import choose_regions, locate
-from pgm_ext.inference.tables.regions.runs import RegionMessages
+from pgm_ext.inference.tables.regions.runs import RegionMessages, State
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
 
@@ -38,7 +38,7 @@ class RegionSolver(TableSweeps[RegionEngine]):
             choice = [[renamed[v] for v in region if renamed[v] >= 0] for region in choice]
         return choose_regions(reduction.graph, choice, self.engine.max_region_size)
 
-    def start(self, evidence: Evidence, state: Any = None) -> Run:
+    def start(self, evidence: Evidence, state: State | None = None) -> Run:
         """Begin with uniform messages, or with those of `state` if its regions are the same."""
         reduction = self.reduce(evidence)
         return self.run_type(reduction, self.regions(reduction), self.engine.damping, start=state)
@@ -61,7 +61,7 @@ class RegionSolver(TableSweeps[RegionEngine]):
         def step() -> float:
             nonlocal best
             change, states = run.sweep(1.0), run.kernel.read_off()
-            if polish(graph, states) > graph.log_weight(best):
+            if icm(graph, states) > graph.log_weight(best):
                 best = states
             return change
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgm_ext._kernels import tables_structure
 from pgm_ext._utils.types import BoolArray
-from pgm_ext.inference.diagnostics import N_PATCHES, Patch, Scrutiny, opposed
+from pgm_ext.inference.diagnostics import N_PATCHES, Diagnostics, Patch, opposed
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.inference.tables.propagation import Messages
@@ -16,7 +16,7 @@ _PATCH_WORK = 2**20
 _PATCH_SIZES = (128, 64, 32, 24, 18, 12, 8, 6, 4, 3, 2, 1)
 
 
-class TableScrutiny(Scrutiny):
+class TableDiagnostics(Diagnostics):
     """A patch is the largest neighbourhood of a variable that has a small junction tree."""
 
     def __init__(self, run: Messages) -> None:

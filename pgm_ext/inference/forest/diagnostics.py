@@ -7,10 +7,9 @@ import numpy as np
 
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference.diagnostics import N_PATCHES, Patch, Scrutiny, opposed
-from pgm_ext.inference.forest.messages import Ring
+from pgm_ext.inference.diagnostics import N_PATCHES, Diagnostics, Patch, opposed
 from pgm_ext.inference.forest.propagation import PropagationRun
-from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.sweeps import Ring, Run
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forest import LayeredForest
@@ -21,7 +20,7 @@ _PATCH_WORK = 2**16
 _PATCH_SIZES = (4, 3, 2, 1)  # nodes, besides their candidates
 
 
-class ForestScrutiny(Scrutiny):
+class ForestDiagnostics(Diagnostics):
     """A patch is a few nodes of one layer that share candidates, and all those candidates."""
 
     def __init__(self, run: PropagationRun, evidence: Evidence) -> None:

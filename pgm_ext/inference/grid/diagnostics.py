@@ -9,7 +9,7 @@ from scipy.special import softmax
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import BoolArray
 from pgm_ext.inference.budget import Budget
-from pgm_ext.inference.diagnostics import N_PATCHES, ROUGH_TOL, Patch, Scrutiny, opposed
+from pgm_ext.inference.diagnostics import N_PATCHES, ROUGH_TOL, Diagnostics, Patch, opposed
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.grid.base import Relaxation
 from pgm_ext.inference.grid.propagation import GridMessages, GridPropagation
@@ -30,7 +30,7 @@ _WINDOW, _CLEAR_LEAD = 64, 1.0  # pixels a side, and nats
 _BORDERS = np.s_[:, :, 0], np.s_[:, :, -1], np.s_[:, 0], np.s_[:, -1]  # by a message's direction
 
 
-class GridScrutiny(Scrutiny):
+class GridDiagnostics(Diagnostics):
     """A patch is a small square about a free pixel. All the squares share one junction tree."""
 
     def __init__(self, run: GridMessages, evidence: Evidence, free: BoolArray) -> None:
@@ -77,7 +77,7 @@ class GridScrutiny(Scrutiny):
             nothing = Evidence.parse(window.domain)
             run, _ = solver.solve(nothing)
             assert isinstance(run, GridMessages)
-            checks = GridScrutiny(run, nothing, FreePixels(window, nothing).free)
+            checks = GridDiagnostics(run, nothing, FreePixels(window, nothing).free)
             if (gap := checks.mode_gap(tolerance, budget)) < tolerance:
                 return gap
         return super().mode_gap(tolerance, budget, sweep_work)

@@ -13,17 +13,17 @@ from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Doubt, Method, Query, T, exactly
-from pgm_ext.inference.results import Posterior
-from pgm_ext.inference.solver import Expectations, Solver
-from pgm_ext.inference.tables.approximate import Algorithm
+from pgm_ext.inference.results import Posterior, Score
+from pgm_ext.inference.solver import Expectations, Solver, mode_of
+from pgm_ext.inference.tables.auto.approximate import Algorithm
+from pgm_ext.inference.tables.auto.parts import PartwiseQuery
 from pgm_ext.inference.tables.exact import ExactTables, pick_beliefs, read_query, with_query
 from pgm_ext.inference.tables.junction_tree import TreeCache
-from pgm_ext.inference.tables.parts import PartwiseQuery
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
 
-_LARGEST_MAP_JOINT = 2**10
+_LARGEST_MAP_JOINT = 2**10  # entries; it is a factor added to the graph
 
 
 @AutoInference.solves(FactorTables)
@@ -41,7 +41,7 @@ class AutoTables(AutoSolver[FactorTables]):
         work: float | None = None,
     ) -> None:
         super().__init__(network, engine)
-        solver = ExactInference(network, memory_limit=engine.memory_limit).solver
+        solver = engine.delegate(ExactInference, network).solver
         assert isinstance(solver, ExactTables)
         work = work_within(engine.time_limit) if work is None else work
         most_work = affordable_work(len(network.log_values), work)
@@ -66,7 +66,7 @@ class AutoTables(AutoSolver[FactorTables]):
             value = query.put_to(_Parts(self._exact, self.engine, parts))
         except TooLargeError:
             if approximate:
-                raise
+                raise  # no method comes after this one
             return Declined.MEMORY_OR_TIME
         return Answer(
             value, parts.method, parts.exact, None if parts.converged else Doubt.UNSETTLED
@@ -87,25 +87,26 @@ class _Parts(Solver[FactorTables, AutoInference]):
             domain=self.domain,
             beliefs=reduction.expand_beliefs(found.variables),
             log_partition=reduction.log_constant + found.log_partition,
-            kind="exact" if parts.exact else "estimate",
+            kind=parts.kind,
             method=parts.method,
             converged=parts.converged,
             n_iter=parts.n_iter,
         )
 
-    def expect(self, evidence: Evidence, start: Any = None) -> Expectations:
+    def expect(self, evidence: Evidence, start: None = None) -> Expectations[FloatArray, None]:
         reduction = Reduction(self._exact.graph, evidence)
         found = self._parts.marginals(reduction.graph, factors=True)
         assert found.factors is not None
         return Expectations(
             reduction.expand_factor_marginals(found.factors),
             reduction.log_constant + found.log_partition,
-            "exact" if self._parts.exact else "estimate",
+            self._parts.kind,
         )
 
-    def log_partition(self, evidence: Evidence) -> float:
+    def log_partition(self, evidence: Evidence) -> Score:
         reduction = self._exact.reduce_for([], evidence)
-        return reduction.log_constant + self._parts.marginals(reduction.graph).log_partition
+        found = self._parts.marginals(reduction.graph)
+        return Score(reduction.log_constant + found.log_partition, self._parts.kind)
 
     def marginals(self, positions: Sequence[int], evidence: Evidence) -> list[FloatArray]:
         reduction = self._exact.reduce_for(positions, evidence)
@@ -132,14 +133,13 @@ class _Parts(Solver[FactorTables, AutoInference]):
         """Return the mode of a small joint, or else fix the variables one at a time."""
         if math.prod(self.domain.cardinalities[list(positions)].tolist()) > _LARGEST_MAP_JOINT:
             return self._propagation().marginal_map(positions, evidence)
-        table = self.joint(positions, evidence)
-        return [int(state) for state in np.unravel_index(table.argmax(), table.shape)]
+        return mode_of(self.joint(positions, evidence))
 
     def _propagation(self) -> Solver[Any, Any]:
         """Turn to the solver for queries that take a run for each of many conditionals."""
         self._parts.require_approximation()
         self._parts.algorithms = {Algorithm.PROPAGATION}
-        return LoopyBeliefPropagation(self.network, **self.engine.shared_options()).solver
+        return self.engine.delegate(LoopyBeliefPropagation, self.network).solver
 
 
 def _remaining(reduction: Reduction, positions: Sequence[int]) -> IntArray:

@@ -8,7 +8,7 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
-from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
+from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph

@@ -15,22 +15,24 @@ from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.diagnostics import LARGE_ERROR
 from pgm_ext.inference.sweeps import Run
-from pgm_ext.inference.tables.block_sampling import sample_blocks
-from pgm_ext.inference.tables.climbing import climb_cutsets
+from pgm_ext.inference.tables.auto.block_sampling import sample_blocks
+from pgm_ext.inference.tables.auto.diagnostics import TableDiagnostics
+from pgm_ext.inference.tables.auto.local_search import search_cutsets
+from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_error
+from pgm_ext.inference.tables.auto.tempering import sweep_work, temper
 from pgm_ext.inference.tables.propagation import Messages, max_product
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.regions.recipes import choose_regions
 from pgm_ext.inference.tables.regions.runs import RegionMessages
-from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error
-from pgm_ext.inference.tables.scrutiny import TableScrutiny
-from pgm_ext.inference.tables.tempering import sweep_work, temper
 
-_TOL = 1e-6
+_TOL, _REGION_TOL = 1e-6, 1e-4
+# Each stage's part of what is left of the budget. The last stage, a sampler, takes the rest.
+_STAGE_SHARE, _JOIN_GRAPH_SHARE, _MAX_PRODUCT_SHARE, _SEARCH_SHARE = 0.3, 0.25, 0.25, 0.5
 _FEWEST_SWEEPS, _MOST_SWEEPS, _MOST_REGION_SWEEPS = 5, 300, 100
-_WORK_PER_ENTRY = 10  # in a sweep of belief propagation
+_WORK_PER_ENTRY, _SWEEP_OVERHEAD = 10, 10_000  # in a sweep of belief propagation
 _WORK_PER_SET, _USUAL_REGION_ENTRIES = 1500, 2**23  # in building a join graph, and its size
 _ONE_SWEEP_ERROR = 0.2  # about a sampler's mean error, times the root of its sweeps
-_MANY_ZEROS = 0.05
+_MANY_ZEROS = 0.05  # of the entries; with more, tempering gives way to blocked Gibbs
 _LARGEST_CONFLICT = 1.0  # nats, between the messages' log Z and what the samples allow
 
 
@@ -62,6 +64,15 @@ class PartAnswer(NamedTuple):
     n_iter: int = 1
 
 
+class _Checked(NamedTuple):
+    """A run of belief propagation, its estimated error, and whether no sampler could beat that."""
+
+    run: Messages
+    outcome: Convergence
+    error: float
+    trusted: bool
+
+
 class Approximation:
     """Belief propagation if it passes its checks, and else the best of several methods."""
 
@@ -71,7 +82,7 @@ class Approximation:
         self.part, self.graph = part, part.graph
         self.budget, self.memory_limit = budget, memory_limit
         self.rng = rng
-        self._sweep_work = _WORK_PER_ENTRY * len(self.graph.log_values) + 10_000
+        self._sweep_work = _WORK_PER_ENTRY * len(self.graph.log_values) + _SWEEP_OVERHEAD
         self._many_zeros = np.isinf(self.graph.log_values).mean() > _MANY_ZEROS
 
     def answer(self, factors: bool) -> PartAnswer:
@@ -92,11 +103,16 @@ class Approximation:
                 best = _answer_of(run, Algorithm.PROPAGATION, factors, outcome)
                 error = self._error(run, LARGE_ERROR) if more.converged else math.inf
             return best._replace(converged=best.converged and error < LARGE_ERROR)
+        return self._choose(best, error, algorithm, sampled, factors)
 
+    def _choose(
+        self, best: PartAnswer, error: float, algorithm: Algorithm, sampled: Sampled, factors: bool
+    ) -> PartAnswer:
+        """Return the `best` messages' answer or the sampler's; `error` is belief propagation's."""
         precise = mean_error(self.graph, sampled.variances) < LARGE_ERROR
         log_partition, consistent = self._log_partition(best, sampled)
         if self._is_nearer(best, sampled):
-            if error < LARGE_ERROR or best is finer:
+            if error < LARGE_ERROR or best.algorithm is Algorithm.JOIN_GRAPH:
                 log_partition = best.log_partition
             converged = best.converged and (precise or error < LARGE_ERROR) and consistent
             return best._replace(log_partition=log_partition, converged=converged)
@@ -123,36 +139,41 @@ class Approximation:
 
     def decode(self) -> tuple[Algorithm, IntArray]:
         """Return the method and the best state found: by max-product, or from it or a sample."""
-        n_sweeps = int(self.budget.left / 4 / self._sweep_work)
+        n_sweeps = int(self.budget.left * _MAX_PRODUCT_SHARE / self._sweep_work)
         n_sweeps = min(max(n_sweeps, _FEWEST_SWEEPS), _MOST_SWEEPS)
         states, outcome = max_product(self.part, n_sweeps, _TOL)
         self.budget.spend(outcome.n_iter * self._sweep_work)
-        run, _, _, trusted = self._propagate()
-        if outcome.converged and trusted:
+        checked = self._propagate()
+        if outcome.converged and checked.trusted:
             return Algorithm.PROPAGATION, states
         starts = {Algorithm.PROPAGATION: states}
-        method, sampled = self._sample(self.budget.share(0.3), run.probabilities, False)
+        method, sampled = self._sample(
+            self.budget.share(_STAGE_SHARE), checked.run.probabilities, False
+        )
         if sampled is not None and self.graph.log_weight(sampled.best) > -math.inf:
             starts[method] = sampled.best
-        ends = [(name, self._climb(start)) for name, start in starts.items()]
+        ends = [(name, self._local_search(start)) for name, start in starts.items()]
         return max(ends, key=lambda end: self.graph.log_weight(end[1]))
 
-    def _propagate(self) -> tuple[Messages, Convergence, float, bool]:
-        """Run belief propagation; give its estimated error, and say if no sampler could beat it."""
+    def _propagate(self) -> _Checked:
+        """Run belief propagation, and check it."""
         run = Messages(self.part, None)
-        outcome = _settle(run, self.budget.share(0.3), self._sweep_work, _MOST_SWEEPS)
+        outcome = _settle(run, self.budget.share(_STAGE_SHARE), self._sweep_work, _MOST_SWEEPS)
         n_samples = self.budget.left / sweep_work(self.graph) + 1
         allowed = min(max(_ONE_SWEEP_ERROR / math.sqrt(n_samples), SMALL_ERROR), LARGE_ERROR)
         error = self._error(run, allowed) if outcome.converged else math.inf
-        return run, outcome, error, error < allowed
+        return _Checked(run, outcome, error, trusted=error < allowed)
 
     def _error(self, run: Messages, tolerance: float) -> float:
-        share = self.budget.share(0.3)
-        return TableScrutiny(run).error(tolerance, self.rng, share, self._sweep_work)
+        share = self.budget.share(_STAGE_SHARE)
+        return TableDiagnostics(run).error(tolerance, self.rng, share, self._sweep_work)
 
     def _join_graph(self, factors: bool) -> PartAnswer | None:
         """Pass messages between bounded clusters, if the limits leave room for that."""
-        budget, building = self.budget.share(0.25), _WORK_PER_SET * len(self.graph.scopes)
+        budget, building = (
+            self.budget.share(_JOIN_GRAPH_SHARE),
+            _WORK_PER_SET * len(self.graph.scopes),
+        )
         if building + _FEWEST_SWEEPS * _USUAL_REGION_ENTRIES > budget.left:
             return None
         budget.spend(building)
@@ -164,7 +185,7 @@ class Approximation:
         except TooLargeError:
             return None
         per_sweep = regions.n_entries + self._sweep_work
-        outcome = _settle(run, budget, per_sweep, _MOST_REGION_SWEEPS, 1e-4)
+        outcome = _settle(run, budget, per_sweep, _MOST_REGION_SWEEPS, _REGION_TOL)
         return _answer_of(run, Algorithm.JOIN_GRAPH, factors, outcome)
 
     def _sample(
@@ -177,9 +198,9 @@ class Approximation:
                 return Algorithm.TEMPERING, sampled
         return Algorithm.GIBBS, sample_blocks(self.graph, guess, budget, self.rng, factors)
 
-    def _climb(self, states: IntArray) -> IntArray:
-        budget = self.budget.share(0.5)
-        return climb_cutsets(self.graph, states, budget, self.memory_limit, self.rng)
+    def _local_search(self, states: IntArray) -> IntArray:
+        budget = self.budget.share(_SEARCH_SHARE)
+        return search_cutsets(self.graph, states, budget, self.memory_limit, self.rng)
 
     def _is_nearer(self, answer: PartAnswer, sampled: Sampled) -> bool:
         """Whether an answer seems nearer the truth than the sampler's.
@@ -203,6 +224,8 @@ def _settle(
     return Convergence(False, n_iter)
 
 
-def _answer_of(run: Run, algorithm: Algorithm, factors: bool, outcome: Convergence) -> PartAnswer:
+def _answer_of(
+    run: Messages | RegionMessages, algorithm: Algorithm, factors: bool, outcome: Convergence
+) -> PartAnswer:
     statistics = run.statistics() if factors else None
     return PartAnswer(algorithm, run.objective(), run.beliefs(), statistics, *outcome)

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pgm_ext._utils.types import BoolArray, IntArray
+from pgm_ext._utils.types import BoolArray, IntArray, Kind
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.budget import Budget, affordable_work
-from pgm_ext.inference.tables.approximate import Algorithm, Approximation, PartAnswer
-from pgm_ext.inference.tables.conditioning import Conditioning
+from pgm_ext.inference.tables.auto.approximate import Algorithm, Approximation, PartAnswer
+from pgm_ext.inference.tables.auto.conditioning import Conditioning
+from pgm_ext.inference.tables.auto.diagnostics import restricted
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
 from pgm_ext.inference.tables.reduction import Reduction
-from pgm_ext.inference.tables.scrutiny import restricted
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import find_possible_state
@@ -22,6 +22,7 @@ from pgm_ext.networks.reduction import find_possible_state
 _EXACT = {JunctionTree: Algorithm.JUNCTION_TREE, Conditioning: Algorithm.CONDITIONING}
 
 _MOST_PARTS = 64  # the smallest components beyond these share one part
+_EXACT_SHARE = 0.8  # the most of the budget for one part, while larger ones are still to come
 
 
 class _Part(NamedTuple):
@@ -59,6 +60,11 @@ class PartwiseQuery:
     def exact(self) -> bool:
         """Whether only exact methods have run."""
         return self.algorithms <= set(_EXACT.values())
+
+    @property
+    def kind(self) -> Kind:
+        """What the sum of the parts' log Z is."""
+        return "exact" if self.exact else "estimate"
 
     @property
     def method(self) -> str:
@@ -112,7 +118,9 @@ class PartwiseQuery:
         for part in parts:
             if wanted is not None and not part.variables[wanted].any():
                 _check_possible(part.reduction.graph)
-            elif solver := _exact_solver(part.tree, left * (1 if part is parts[-1] else 0.8)):
+            elif solver := _exact_solver(
+                part.tree, left * (1 if part is parts[-1] else _EXACT_SHARE)
+            ):
                 left = max(left - solver.work, 0)
                 easy.append((part, solver))
             else:
@@ -146,11 +154,8 @@ class PartwiseQuery:
 def _exact_solver(tree: JunctionTree, work: float) -> JunctionTree | Conditioning | None:
     if tree.n_bytes > tree.memory_limit:
         return Conditioning.plan(tree, work)
-    return (
-        tree
-        if tree.fits and tree.work <= affordable_work(len(tree.graph.log_values), work)
-        else None
-    )
+    affordable = tree.work <= affordable_work(len(tree.graph.log_values), work)
+    return tree if tree.fits and affordable else None
 
 
 def _exact_answer(

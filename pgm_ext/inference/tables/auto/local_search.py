@@ -1,4 +1,4 @@
-"""Improving a joint state by maximising over all but a random cutset at once."""
+"""Large-neighbourhood local search: each move maximises over all but a random cutset."""
 
 import math
 
@@ -17,7 +17,7 @@ _USUAL_MOVES, _PATIENCE = 200, 20
 _PRIORITY_NOISE, _RATE_STEP = 0.7, 0.1
 
 
-def climb_cutsets(
+def search_cutsets(
     graph: FactorGraph,
     states: IntArray,
     budget: Budget,
@@ -28,7 +28,7 @@ def climb_cutsets(
     overhead = 2 * replanning_work(graph)
     work = min(max(budget.left / _USUAL_MOVES, overhead), memory_limit / 8)  # of one tree
     largest, cut_rates = work / graph.n_variables, np.zeros(graph.n_variables)
-    height, n_failures = graph.log_weight(states), 0
+    value, n_failures = graph.log_weight(states), 0
     while n_failures < _PATIENCE and budget.left > 0:
         # Without the rates, the busiest variables would be in every cutset and never move.
         priorities = rng.lognormal(0, _PRIORITY_NOISE, graph.n_variables) * (1 - cut_rates)
@@ -42,6 +42,6 @@ def climb_cutsets(
         tree = JunctionTree(given.graph, memory_limit=math.inf, ranks=ranks[given.renamed >= 0])
         budget.spend(overhead + 3 * eliminator.n_steps + tree.work)
         states = given.expand_states(tree.decode())
-        before, height = height, graph.log_weight(states)
-        n_failures = 0 if height > before + 1e-9 else n_failures + 1
+        before, value = value, graph.log_weight(states)
+        n_failures = 0 if value > before + 1e-9 else n_failures + 1
     return states

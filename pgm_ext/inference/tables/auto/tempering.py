@@ -8,7 +8,7 @@ from pgm_ext._kernels.tables_tempering import N_RUNGS, Replicas
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.budget import Budget
-from pgm_ext.inference.tables.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
+from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
 from pgm_ext.networks.graph import FactorGraph
 
 _N_TUNINGS, _N_BATCHES, _FEWEST_BATCHES = 10, 50, 12
