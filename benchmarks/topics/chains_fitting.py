@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from benchmarks.harness import Table, duration, timed
 from pgm_ext.models import FactorialHMM
-from pgm_ext.models.factorial_hmm import fitting, proposals
+from pgm_ext.models.factorial_hmm.fitting import proposals, starts
 
 SEEDS = range(100, 104)  # none of which the search was tuned on
 N_STEPS, MARGIN = 2000, 20
@@ -82,7 +82,7 @@ def few_steps():
         truth = plant(means, (1 - correlation) * np.eye(n_outputs) + correlation, 0.95)
         train, test = (truth.sample(n_steps, seed=seed).observations for seed in SEEDS[:2])
         scores = [truth.score(test)]
-        for switch in (nullcontext(), patch.object(fitting, "is_scarce", return_value=False)):
+        for switch in (nullcontext(), patch.object(starts, "is_scarce", return_value=False)):
             with switch:
                 scores.append(fit(truth, train)[0].score(test))
         scores.append(norm.logpdf(test, train.mean(axis=0), train.std(axis=0)).sum())

@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from benchmarks.harness import Table, data_folder, duration, timed
 from pgm_ext.models import FactorialHMM
-from pgm_ext.models.factorial_hmm import hybrid
+from pgm_ext.models.factorial_hmm.sources import hybrid
 
 HOUSES = {
     "REDD 1": ("redd_house1", 10),

@@ -12,8 +12,8 @@ from joblib import parallel_config
 from benchmarks.harness import Table, duration, speedup
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import DynamicTree, FactorialHMM
-from pgm_ext.models.factorial_hmm.batches import join
-from pgm_ext.models.factorial_hmm.training import Training
+from pgm_ext.models.factorial_hmm.fitting.batches import join
+from pgm_ext.models.factorial_hmm.fitting.training import Training
 
 BAR = "1.6x"
 N_ROUNDS = 2

@@ -1,6 +1,6 @@
 """Markov random fields over the pixels of an image."""
 
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,8 @@ from pgm_ext._utils.checks import as_floats, check_entries, read_only
 from pgm_ext._utils.images import could_be_colours
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.grid import EdgeArrays, Grid
+
+_Pair: TypeAlias = tuple[ArrayLike, ArrayLike]
 
 
 class GridMRF(Grid):
@@ -63,7 +65,7 @@ class GridMRF(Grid):
         weights = None if edge_weights is None else _checked_weights(edge_weights, shapes, tables)
         super().__init__(logs, tables, weights)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """Lock the arrays of a copy too, as an edit would not reach what is built from them."""
         self.__dict__.update(state)
         for part in (self.unary, self.pairwise, self.edge_weights or ()):
@@ -77,7 +79,7 @@ class GridMRF(Grid):
 
 
 def _checked_tables(
-    pairwise: Any, shapes: dict[str, tuple[int, int]], n_states: int
+    pairwise: ArrayLike | _Pair, shapes: dict[str, tuple[int, int]], n_states: int
 ) -> FloatArray | EdgeArrays:
     table = (n_states, n_states)
     if _is_pair(pairwise) and any(_depth(part) > 1 for part in pairwise):
@@ -97,7 +99,7 @@ def _checked_tables(
 
 
 def _checked_weights(
-    weights: Any, shapes: dict[str, tuple[int, int]], table: FloatArray | EdgeArrays
+    weights: _Pair, shapes: dict[str, tuple[int, int]], table: FloatArray | EdgeArrays
 ) -> EdgeArrays:
     if isinstance(table, tuple):
         raise ValueError("edge_weights scale a Potts strength or one table, not a table per edge.")
@@ -119,11 +121,11 @@ def _checked_weights(
     return checked[0], checked[1]
 
 
-def _is_pair(value: Any) -> bool:
+def _is_pair(value: object) -> TypeGuard[_Pair]:
     return isinstance(value, tuple | list) and len(value) == 2
 
 
-def _depth(value: Any) -> int:
+def _depth(value: ArrayLike) -> int:
     """Return the number of axes, even of a ragged list."""
     if isinstance(value, tuple | list):
         return 1 + (_depth(value[0]) if value else 0)

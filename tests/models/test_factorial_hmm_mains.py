@@ -15,7 +15,7 @@ from pgm_ext._kernels.chains_hybrid import descend, smooth
 from pgm_ext.inference import ExactInference
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import FactorialHMM
-from pgm_ext.models.factorial_hmm import windows
+from pgm_ext.models.factorial_hmm.sources import windows
 
 SOURCES = ["pump", "kettle"]
 

@@ -14,7 +14,7 @@ from pgm_ext.errors import TooLargeError
 from pgm_ext.inference import ExactInference, MeanField, StructuredMeanField
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import FactorialHMM
-from pgm_ext.models.factorial_hmm.initialization import SearchedTraining
+from pgm_ext.models.factorial_hmm.fitting.initialization import SearchedTraining
 
 
 def plant(means, covariance, stay=0.95):

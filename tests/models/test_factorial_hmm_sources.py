@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from pgm_ext.inference import BeamSearch, MeanField
 from pgm_ext.models import FactorialHMM
-from pgm_ext.models.factorial_hmm.levels import level_edges
+from pgm_ext.models.factorial_hmm.sources.levels import level_edges
 
 
 def house(seed, n_steps=600):

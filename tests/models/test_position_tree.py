@@ -279,7 +279,7 @@ def test_k16_layouts():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"covariances": -1}, "eigenvalues of covariances must be positive"),
+        ({"covariances": -1}, "covariances must be positive definite"),
         ({"covariances": np.nan}, "covariances must be finite"),
         ({"covariances": [1, 1]}, r"covariances must have shape \(3,\)"),
         ({"covariances": np.eye(2)}, "Give positions"),

@@ -3,13 +3,23 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from pgm_ext._kernels import forest_sweeps
-from pgm_ext._utils.checks import as_floats, check_entries, check_memory, check_shape, read_only
+from pgm_ext._utils.checks import (
+    as_covariance,
+    as_floats,
+    check_count,
+    check_entries,
+    check_memory,
+    check_shape,
+    read_only,
+)
+from pgm_ext._utils.stored import check_array, check_reals
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.forest.gaussians import Positions
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
@@ -18,6 +28,7 @@ from pgm_ext.networks.forest_positions import Geometry
 
 _MOST_SURVEYED_LEAVES, _MOST_SURVEYED_IMAGES = 2**16, 64
 _MOST_SPACINGS = 2**10  # measured in one image
+_CELL_VARIANCE = 1 / 12  # of a uniform distribution of width 1
 _COVARIANCE_COPIES = 4  # the (D, D) matrices that inference holds for each leaf
 
 
@@ -48,14 +59,18 @@ class PositionParameters(TreeParameters):
         own = {field.name: getattr(tree, field.name) for field in fields(TreeParameters)}
         return cls(**own, **vars(geometry), positions=positions)
 
-    def check_replacement(self, new: Self) -> None:
-        """Refuse invalid Gaussians too."""
-        super().check_replacement(new)
-        n_layers = len(self.shapes)
-        n_axes = as_floats(new.root_means, "root_means", (n_layers, None)).shape[1]
+    def check(self) -> None:
+        """Refuse invalid Gaussians and positions too."""
+        super().check()
+        n_layers, n_axes = check_reals(self.root_means, "root_means", (len(self.shapes), None))
+        check_count(n_axes, "The number of axes")
         for name, n in (("covariances", n_layers - 1), ("root_covariances", n_layers)):
-            matrices = as_floats(getattr(new, name), name, (n, n_axes, n_axes))
-            _read_covariances(matrices, name, n, n_axes)
+            check_reals(getattr(self, name), name, (n, n_axes, n_axes))
+            as_covariance(getattr(self, name), name, n_axes, stack=(n,))
+        if self.positions is not None:
+            n_leaves = math.prod(self.shapes[-1])
+            check_array(self.positions, "positions", (n_leaves, n_axes), [np.float64])
+            read_positions(self.positions, (n_leaves,), n_axes)
 
     @property
     def geometry(self) -> Geometry:
@@ -69,7 +84,7 @@ def pixel_grid(shape: tuple[int, ...]) -> FloatArray:
 
 
 def read_positions(
-    value: Any, shape: tuple[int, ...], n_axes: int | None, n_images: int | None = None
+    value: ArrayLike, shape: tuple[int, ...], n_axes: int | None, n_images: int | None = None
 ) -> FloatArray:
     """Return the positions of one image or each of `n_images`, as (1 or n_images, n_leaves, D).
 
@@ -140,10 +155,10 @@ def least_variance(positions: FloatArray) -> float:
             spacings.append(index.query(probes, k=[2])[0].ravel())
     distances = np.concatenate(spacings)
     if distances.any():
-        return float(np.median(distances[distances > 0]) ** 2 / 12)
+        return float(np.median(distances[distances > 0]) ** 2 * _CELL_VARIANCE)
     known = positions[~np.isnan(positions[..., 0])]
     extent = np.ptp(known, axis=0).max() / positions.shape[1] if len(known) else 0.0
-    return float((extent or 1.0) ** 2 / 12)
+    return float((extent or 1.0) ** 2 * _CELL_VARIANCE)
 
 
 def draw_positions(
@@ -188,7 +203,7 @@ def _suited_geometry(tree: TreeParameters, positions: FloatArray) -> Geometry:
         covariances[depth] += (axes * values.clip(0)) @ axes.T
     # Distant candidates inflate that guess, and EM widens a link more readily than it narrows one.
     if n_layers > 1:
-        covariances *= min(12 * floor.trace() / covariances[-1].trace(), 1)
+        covariances *= min(floor.trace() / _CELL_VARIANCE / covariances[-1].trace(), 1)
     return Geometry(covariances, vague.root_means, spread)
 
 
@@ -206,14 +221,6 @@ def _read_means(array: FloatArray, name: str, n_layers: int, n_axes: int) -> Flo
 
 def _read_covariances(array: FloatArray, name: str, n_layers: int, n_axes: int) -> FloatArray:
     """Accept a variance or a matrix, for each layer or for all."""
-    shapes = [(), (n_layers,), (n_axes, n_axes), (n_layers, n_axes, n_axes)]
-    check_shape(array, name, shapes[min(array.ndim, 3)])
-    if array.ndim < 2:
-        array = array[..., None, None] * np.eye(n_axes)
-    array = np.broadcast_to(array, shapes[-1])
-    scales = abs(array).max(axis=(1, 2), keepdims=True)
-    check_entries(array, abs(array - array.mT) <= 1e-6 * scales, name, "symmetric")
-    array = (array + array.mT) / 2
-    values = np.linalg.eigvalsh(array)
-    check_entries(values, values > 1e-14 * values[:, -1:], f"The eigenvalues of {name}", "positive")
-    return array
+    stack = (n_layers,) if array.ndim % 2 else ()
+    matrices = as_covariance(array, name, n_axes, stack=stack)
+    return np.broadcast_to(matrices, (n_layers, n_axes, n_axes)).copy()

@@ -4,29 +4,40 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import as_floats, check_entries, is_plain
 from pgm_ext._utils.images import could_be_colours
 from pgm_ext._utils.labels import Labels, as_labels, void_mark
 from pgm_ext._utils.numerics import safe_log
-from pgm_ext._utils.types import State
+from pgm_ext._utils.types import FloatArray, State
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
 from pgm_ext.networks.domain import label_order
 from pgm_ext.networks.evidence import FREE
 from pgm_ext.networks.forest_layers import ForestLayer, repeat_layers
 
+ImageLike: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
+"""States in the model's shape, NaN or masked where missing; or likelihoods, states last."""
+
+ImagesLike: TypeAlias = ImageLike | Sequence[ImageLike]
+"""An array with a first axis over images, or a list of them."""
+
+Leaves: TypeAlias = NDArray[np.int32] | FloatArray
+"""N images of n leaves: (N, n) state indices with `FREE` for missing, or (N, n, K) likelihoods."""
+
+_Rows = TypeVar("_Rows", bound=np.ndarray[Any, Any])
+
 _BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
 
 
 def read_leaves(
-    value: Any, parameters: TreeParameters, name: str, *, several: bool
-) -> NDArray[Any]:
-    """Return N images as (N, n) state indices with `FREE` for missing, or (N, n, K) likelihoods.
+    value: ImagesLike, parameters: TreeParameters, name: str, *, several: bool
+) -> Leaves:
+    """Validate and convert images.
 
     Unless there are `several`, `value` is one image, with no first axis over the images.
     """
@@ -52,7 +63,7 @@ def read_leaves(
     )
 
 
-def find_labels(value: Any, parameters: TreeParameters) -> tuple[State, ...] | None:
+def find_labels(value: ImagesLike, parameters: TreeParameters) -> tuple[State, ...] | None:
     """Return the sorted values in some images, if they are not state indices already."""
     array, n_states = as_labels(value, "images"), parameters.n_states
     if array.shape[1:] != parameters.shapes[-1]:
@@ -75,7 +86,7 @@ def find_labels(value: Any, parameters: TreeParameters) -> tuple[State, ...] | N
     return tuple(values)
 
 
-def split_batches(leaves: NDArray[Any]) -> list[NDArray[Any]]:
+def split_batches(leaves: _Rows) -> list[_Rows]:
     """Cut the result of `read_leaves` into runs of images that are solved as one forest."""
     if not len(leaves):
         raise ValueError("images is empty.")
@@ -83,7 +94,7 @@ def split_batches(leaves: NDArray[Any]) -> list[NDArray[Any]]:
     return [leaves[first : first + size] for first in range(0, len(leaves), size)]
 
 
-def observe(layers: Sequence[ForestLayer], leaves: NDArray[Any]) -> list[ForestLayer]:
+def observe(layers: Sequence[ForestLayer], leaves: Leaves) -> list[ForestLayer]:
     """Return a copy of `layers` for each image of `read_leaves`; one keeps the layers' shapes."""
     *hidden, last = layers if len(leaves) == 1 else repeat_layers(layers, len(leaves))
     if leaves.ndim == 3:
@@ -108,7 +119,7 @@ def _indices(array: Labels, labels: Sequence[State], name: str) -> NDArray[np.in
     return indices
 
 
-def _by_label(value: Any, labels: Sequence[State], n_axes: int, name: str) -> Any:
+def _by_label(value: ImagesLike, labels: Sequence[State], n_axes: int, name: str) -> ImagesLike:
     """Put the last of the likelihoods' `n_axes` in the order of `labels`, if pandas names it."""
     if isinstance(value, pd.DataFrame | pd.Series):
         return value.to_numpy()[..., label_order(name, value.axes[-1], labels)]

@@ -1,23 +1,24 @@
 """The dynamic tree."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, Literal, NamedTuple, NoReturn, Self, TypeVar, overload
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 
-from pgm_ext._utils.checks import check_count, check_memory, read_only
+from pgm_ext._utils.checks import check_count, check_memory, check_shape, read_only
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import Seed, State, Variable
-from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
+from pgm_ext._utils.types import FloatArray, Kind, Seed, State, Variable
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.forest.auto import plan_forest
 from pgm_ext.inference.forest.fixed import draw_prior
@@ -25,36 +26,49 @@ from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import (
     EngineFactory,
     ExpectationMaximization,
-    Fit,
     check_em,
     check_engine,
     weakest_kind,
 )
-from pgm_ext.models.dynamic_tree import export
-from pgm_ext.models.dynamic_tree.leaves import find_labels, observe, read_leaves, split_batches
+from pgm_ext.models.base import Model
+from pgm_ext.models.dynamic_tree import export, queries
+from pgm_ext.models.dynamic_tree.leaves import (
+    ImageLike,
+    ImagesLike,
+    find_labels,
+    observe,
+    read_leaves,
+    split_batches,
+)
 from pgm_ext.models.dynamic_tree.parameters import (
+    ShapeLike,
     TreeParameters,
+    check_labels,
     check_parameters,
     regular_parameters,
 )
+from pgm_ext.models.dynamic_tree.queries import Images
 from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.forest import LayeredForest
-from pgm_ext.networks.forest_layers import ForestLayer, ForestState, repeat_layers
+from pgm_ext.networks.forest_layers import ForestState, repeat_layers
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import LazyGraph
 
-_EXACT_BYTES_PER_LEAF = 2**15  # that `fit` and `score` will spend on a junction tree
+_Result = TypeVar("_Result")
+
+_EXACT_BYTES_PER_LEAF = 2**15  # that a loop over images will spend on a junction tree
+_IMAGE_BYTES, _FOREST_BYTES = 16, 2000  # per leaf of a sample
 
 
 class Sample(NamedTuple):
     """Images, and the forest that made each."""
 
-    images: NDArray[Any]
+    images: NDArray[np.generic]
     forests: list[nx.DiGraph]
 
 
-class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
+class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     """A prior over forests in which each node picks its parent, and over the nodes' states.
 
     A node picks one of its candidates in the layer above, or none, by a softmax of affinities. It
@@ -89,9 +103,14 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     parameters_
         A `TreeParameters`. Before `fit`, children tend to copy parents, and to pick near ones.
         Others of the same layers and states may be assigned.
-    trace_, kind_, converged_
-        The objective after each EM iteration, whether it is "exact", a "lower_bound" or an
-        "estimate" of the log-likelihood, and whether the tolerance was met.
+    trace_, n_iter_, converged_
+        The objective after each EM iteration, their number, and whether the tolerance was met.
+    kind_
+        Whether the objective is "exact", a "lower_bound" or an "estimate" of the log-likelihood.
+
+    References
+    ----------
+    Williams, C. K. I. and Adams, N. J. (1999). DTs: dynamic trees. NIPS 11.
 
     Examples
     --------
@@ -102,15 +121,18 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     [0, 0, 0, 1, 1, 1]
     """
 
-    parameters_: TreeParameters
     shape: tuple[int, ...]
     n_states: int
+    span: int | None  # None, as is `roots`, where the layers came from `from_parameters`
+    roots: bool | None
+    labels: tuple[State, ...] | None
+    kind_: Kind | None
     _editable_copy = "to_bayesian_network"
-    _read_only = (*LazyGraph._read_only, "shape", "n_states", "span", "roots", "labels", "prior")
+    _read_only = (*LazyGraph._read_only, "prior")
 
     def __init__(
         self,
-        shape: int | Sequence[int],
+        shape: ShapeLike,
         n_states: int = 2,
         *,
         span: int = 2,
@@ -118,20 +140,23 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         labels: Iterable[State] | None = None,
         seed: Seed = 0,
     ) -> None:
-        self._begin(regular_parameters(shape, n_states, span, bool(roots), labels), seed)
+        origin = regular_parameters(shape, n_states, span, bool(roots), labels)
+        self._begin(origin, seed, int(span), bool(roots))
 
     @classmethod
     def from_parameters(
         cls,
-        affinities: Any,
-        cpts: Any,
-        root_priors: Any,
+        affinities: Iterable[ArrayLike],
+        cpts: ArrayLike,
+        root_priors: ArrayLike,
         *,
-        shape: Sequence[int] | None = None,
+        shape: ShapeLike | None = None,
         labels: Iterable[State] | None = None,
         seed: Seed = 0,
     ) -> Self:
         """Return the model with the given layers and parameters.
+
+        Each fit starts from these, and so does a clone. Its `span` and `roots` are None.
 
         Parameters
         ----------
@@ -148,28 +173,58 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         labels, seed
             As in the constructor.
         """
+        return cls._starting_from(
+            check_parameters(affinities, cpts, root_priors, shape, labels), seed
+        )
+
+    @classmethod
+    def _starting_from(
+        cls, origin: TreeParameters, seed: Seed, span: int | None = None, roots: bool | None = None
+    ) -> Self:
         model = object.__new__(cls)
-        model._begin(check_parameters(affinities, cpts, root_priors, shape, labels), seed)
+        model._begin(origin, seed, span, roots)
         return model
 
-    def _begin(self, parameters: TreeParameters, seed: Seed) -> None:
+    def _begin(
+        self, origin: TreeParameters, seed: Seed, span: int | None, roots: bool | None
+    ) -> None:
+        """Set the options, and the parameters near which each fit starts."""
         LazyGraph.__init__(self)
-        self._origin, self.seed = parameters, seed
-        shape, n_states = parameters.shapes[-1], parameters.n_states
-        self.__dict__.update(parameters_=parameters, shape=shape, n_states=n_states)
+        self.shape, self.n_states, self.labels = origin.shapes[-1], origin.n_states, origin.labels
+        self.span, self.roots, self.seed = span, roots, seed
+        self._origin = origin
+        self._hold(origin)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Check new `parameters_`, and drop whatever was built from the old ones."""
-        if name == "parameters_":
-            self._origin.check_replacement(value)
-            state = self.__getstate__()
-            self.__dict__.clear()
-            self.__dict__.update(state)
-        super().__setattr__(name, value)
+    def _rebuilt(self, options: Mapping[str, Any]) -> Self:
+        if self.span is not None:
+            return super()._rebuilt(options)
+        for name in ("shape", "n_states", "span", "roots"):
+            if not np.array_equal(np.ravel(options[name]), np.ravel(getattr(self, name))):
+                raise ValueError(f"{name} cannot change, as the layers came from from_parameters.")
+        labels = check_labels(options["labels"], self.n_states)
+        return self._starting_from(replace(self._origin, labels=labels), options["seed"])
+
+    def _check_parameters(self, parameters: object) -> TreeParameters:
+        origin = self._origin
+        if not isinstance(parameters, TreeParameters) or type(parameters) is not type(origin):
+            raise TypeError(
+                f"parameters_ must be a {type(origin).__name__}, not a {type(parameters).__name__}."
+            )
+        if parameters.shapes != origin.shapes:
+            raise ValueError(
+                f"parameters_ must have the layers {origin.shapes}, not {parameters.shapes}."
+            )
+        check_shape(parameters.cpts, "cpts", origin.cpts.shape)
+        parameters.check()
+        return parameters
+
+    def _hold(self, parameters: TreeParameters) -> None:
+        super()._hold(parameters)
+        self.__networkx_cache__ = {}
 
     def fit(
         self,
-        images: Any,
+        images: ImagesLike,
         estimator: ExpectationMaximization | None = None,
         *,
         warm_start: bool = False,
@@ -184,28 +239,23 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
             Its E-step is by default exact where that is cheap. Otherwise it is belief
             propagation, with Gibbs sampling for the counts that loops would bias. A mean field
             guarantees progress on a bound, but the bound can prefer a model with no dependence
-            at all.
+            at all. `AutoInference` stands for the default.
         warm_start
             Start from the present parameters, rather than near those the model was built with.
         """
-        check_em(estimator)
+        estimator = choose_estimator(estimator)
         origin = self.parameters_ if warm_start else self._origin
         if origin.labels is None:
             origin = replace(origin, labels=find_labels(images, origin))
         leaves = read_leaves(images, origin, "images", several=True)
-        batches, estimator = split_batches(leaves), estimator or ExpectationMaximization()
-        if estimator.engine is None and self._plan(leaves)[0] is ExactInference:
+        batches = split_batches(leaves)
+        if estimator.engine is None and self._plan()[0] is ExactInference:
             estimator = replace(estimator, engine=ExactInference)
         task = Training.on(origin, len(leaves), jitter=not warm_start, seed=self.seed)
-        return self._adopt(estimator.run(task, batches, self.seed))
+        fit = estimator.run(task, batches, self.seed)
+        return self.adopt(fit, kind_=fit.kind)
 
-    def _adopt(self, fit: Fit[Any]) -> Self:
-        """Take on the result of EM."""
-        self.parameters_, self.trace_, self.kind_ = fit.parameters, fit.trace, fit.kind
-        self.converged_ = fit.convergence.converged
-        return self
-
-    def given(self, leaves: Any) -> LayeredForest:
+    def given(self, leaves: ImageLike) -> LayeredForest:
         """Return the Markov network over every node and choice, given one image.
 
         Any engine runs on it, and its partition function is the image's likelihood.
@@ -214,26 +264,44 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         return LayeredForest(observe(self.prior.layers, read), self.parameters_.labels)
 
     def score(
-        self, images: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+        self, images: ImagesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
     ) -> Score:
         """Return the mean log-likelihood of some images, in nats: a float with a `kind`.
 
-        `engine` is an engine class, or a `functools.partial` of one. By default the score is exact
-        where that is cheap, and otherwise the Bethe estimate with an `ApproximationWarning`.
-        `n_jobs` workers share the images.
+        `engine` is an engine class, or a `functools.partial` of one. By default, as with
+        `AutoInference`, the score is exact where that is cheap, and otherwise the Bethe estimate
+        with an `ApproximationWarning`. `n_jobs` workers share the images.
         """
-        check_engine(engine)
-        leaves = read_leaves(images, self.parameters_, "images", several=True)
-        batches, obstacle = split_batches(leaves), None
-        if engine is None:
-            engine, obstacle = self._plan(leaves)
-        task = partial(_score_batch, self.prior.layers, engine)
-        totals, kinds = zip(*parallel_map(task, batches, n_jobs, "Images"), strict=True)
-        if obstacle is not None:
-            warn(f"This score is an estimate and no bound: {obstacle}.", ApproximationWarning)
-        return Score(math.fsum(totals) / len(leaves), weakest_kind(kinds))
+        return self._score(self._read(images), engine, n_jobs)
 
-    def sample(self, n_images: int, seed: Seed = None, *, return_forests: bool = False) -> Any:
+    def score_samples(
+        self, images: ImagesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> FloatArray:
+        """Return the log-likelihood of each image. The options are those of `score`."""
+        return np.concatenate(self._each(queries.each_score, self._read(images), engine, n_jobs))
+
+    def predict_proba(
+        self, images: ImagesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> FloatArray:
+        """Return the posterior of each pixel's state, as (n_images, *shape, K).
+
+        An observed pixel is certain. The options are those of `score`.
+        """
+        return self._marginals(self._read(images), engine, n_jobs)
+
+    @overload
+    def sample(
+        self, n_images: int, seed: Seed = None, *, return_forests: Literal[False] = False
+    ) -> NDArray[np.generic]: ...
+
+    @overload
+    def sample(
+        self, n_images: int, seed: Seed = None, *, return_forests: Literal[True]
+    ) -> Sample: ...
+
+    def sample(
+        self, n_images: int, seed: Seed = None, *, return_forests: bool = False
+    ) -> NDArray[np.generic] | Sample:
         """Draw images, as an (n_images, *shape) array of labels.
 
         With `return_forests`, the result is a pair of the `images` and their `forests`: networkx
@@ -241,9 +309,9 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         a `seed`, each call draws afresh.
         """
         n_images, prior = check_count(n_images, "n_images"), self.prior
-        per_leaf = 2000 if return_forests else 16
+        per_leaf = _FOREST_BYTES if return_forests else _IMAGE_BYTES
         check_memory(per_leaf * n_images * math.prod(self.shape), f"{n_images:,} samples")
-        rng, images, forests = np.random.default_rng(seed), [], []
+        rng, images, forests = self.generator(seed), [], []
         for batch in split_batches(np.broadcast_to(0, (n_images, math.prod(self.shape)))):
             drawn = draw_prior(repeat_layers(prior.layers, len(batch)), rng)
             images.append(drawn.states[-1].reshape(-1, *self.shape))
@@ -286,17 +354,19 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         nx.DiGraph.add_edges_from(network, self.edges)  # pgmpy's would search for a cycle each time
         return network
 
-    def do(self, nodes: Any, inplace: bool = False) -> DiscreteBayesianNetwork:
+    def do(
+        self, nodes: Variable | Iterable[Variable], inplace: bool = False
+    ) -> DiscreteBayesianNetwork:
         """Return a plain pgmpy network with the edges into `nodes` cut."""
         if inplace:
             self._refuse_edit()
         return self.to_bayesian_network().do(nodes)
 
-    def simulate(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
+    def simulate(self, *args: object, **kwargs: object) -> pd.DataFrame:
         """Run pgmpy's simulation, which edits its network, on a plain copy."""
         return self.to_bayesian_network().simulate(*args, **kwargs)
 
-    def save(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def save(self, *args: object, **kwargs: object) -> NoReturn:
         """Refuse pgmpy's formats, which would drop the parameters and labels."""
         raise TypeError(
             "pgmpy's formats cannot hold this model. Use pgm_ext.save(model, path), or "
@@ -304,7 +374,7 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         )
 
     @staticmethod
-    def load(*args: Any, **kwargs: Any) -> NoReturn:
+    def load(*args: object, **kwargs: object) -> NoReturn:
         """Refuse pgmpy's formats."""
         raise TypeError("pgmpy's formats cannot hold this model. Use pgm_ext.load(path).")
 
@@ -313,28 +383,68 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
         return DiscreteBayesianNetwork()
 
     @cached_property
-    def _pred(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
+    def _pred(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
         names = list(self._node)
-        parents: dict[Variable, dict[Variable, dict[str, Any]]] = {name: {} for name in names}
+        parents: dict[Variable, dict[Variable, dict[str, None]]] = {name: {} for name in names}
         for _, _, (node, *family) in export.families(self.prior):
             parents[names[node]] = {names[parent]: {"weight": None} for parent in family}
         return parents
 
     @cached_property
-    def _succ(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
-        children: dict[Variable, dict[Variable, dict[str, Any]]] = {name: {} for name in self._node}
+    def _succ(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
+        children: dict[Variable, dict[Variable, dict[str, None]]] = {
+            name: {} for name in self._node
+        }
         for child, parents in self._pred.items():
             for parent, attributes in parents.items():
                 children[parent][child] = attributes
         return children
 
     @cached_property
-    def _adj(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
+    def _adj(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
         return self._succ
 
-    def _plan(self, leaves: NDArray[Any]) -> tuple[EngineFactory, str | None]:
-        """Choose an engine for batches of these images, and say why it is not exact."""
-        return plan_forest(self.prior, _EXACT_BYTES_PER_LEAF * leaves.shape[1])
+    def _read(self, images: ImagesLike) -> Images:
+        leaves = read_leaves(images, self.parameters_, "images", several=True)
+        return Images(self.prior.layers, leaves)
+
+    def _score(self, images: Images, engine: EngineFactory | None, n_jobs: int | None) -> Score:
+        totals = self._each(queries.total_score, images, engine, n_jobs)
+        kind = weakest_kind([total.kind for total in totals])
+        return Score(math.fsum(totals) / len(images.leaves), kind)
+
+    def _marginals(
+        self, images: Images, engine: EngineFactory | None, n_jobs: int | None
+    ) -> FloatArray:
+        n_bytes = 16 * math.prod(images.leaves.shape[:2]) * self.n_states
+        check_memory(n_bytes, f"The marginals of {len(images.leaves):,} images")
+        parts = self._each(queries.marginals, images, engine, n_jobs, scoring=False)
+        return np.concatenate(parts).reshape(-1, *self.shape, self.n_states)
+
+    def _each(
+        self,
+        work: Callable[[EngineFactory, Images], _Result],
+        images: Images,
+        engine: EngineFactory | None,
+        n_jobs: int | None,
+        *,
+        scoring: bool = True,
+    ) -> list[_Result]:
+        """Do the `work` on each batch, and warn if the default engine is not exact."""
+        check_engine(engine)
+        batches, caveat = images.batches(), None
+        if engine is None or _is_auto(engine):
+            engine, caveat = self._plan(scoring=scoring)
+        results = parallel_map(partial(work, engine), batches, n_jobs, "Images")
+        if caveat is not None:
+            warn(caveat, ApproximationWarning)
+        return results
+
+    def _plan(self, *, scoring: bool = True) -> tuple[EngineFactory, str | None]:
+        """Choose an engine for batches of images, with a warning unless it is exact."""
+        engine, obstacle = plan_forest(self.prior, _EXACT_BYTES_PER_LEAF * math.prod(self.shape))
+        what = "This score is an estimate and no bound" if scoring else "This is an approximation"
+        return engine, obstacle and f"{what}: {obstacle}."
 
     def __repr__(self) -> str:
         n_layers = len(self.parameters_.shapes)
@@ -345,16 +455,22 @@ class DynamicTree(LazyGraph, DiscreteBayesianNetwork):
     add_cpds = remove_cpds = fit_update = LazyGraph._refuse_edit
 
 
-def _score_batch(
-    layers: Sequence[ForestLayer], engine: EngineFactory, batch: NDArray[Any]
-) -> tuple[float, Any]:
-    try:
-        posterior = engine(LayeredForest(observe(layers, batch))).infer()
-    except ImpossibleEvidenceError:
-        return -math.inf, "exact"
-    if posterior.log_partition is None:
-        raise TypeError(f"{posterior.method} gives no likelihood; choose another engine.")
-    return posterior.log_partition, posterior.kind
+def choose_estimator(estimator: ExpectationMaximization | None) -> ExpectationMaximization:
+    """Return the estimator for `fit`, whose engine is None if the model is to choose."""
+    check_em(estimator)
+    estimator = estimator or ExpectationMaximization()
+    return replace(estimator, engine=None) if _is_auto(estimator.engine) else estimator
+
+
+def _is_auto(engine: EngineFactory | None) -> bool:
+    """Say whether an engine leaves every choice open.
+
+    `AutoInference` would spend a whole query's budget on each batch, so the model plans once for
+    all. Given options of its own, it runs as given.
+    """
+    if isinstance(engine, partial) and not engine.keywords:
+        engine = engine.func
+    return engine is AutoInference
 
 
 @as_form.register

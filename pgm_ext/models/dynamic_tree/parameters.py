@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import (
     as_floats,
@@ -17,6 +17,7 @@ from pgm_ext._utils.checks import (
     read_only,
 )
 from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.stored import check_indices, check_reals, check_type
 from pgm_ext._utils.types import FloatArray, State
 from pgm_ext.networks.forest_layers import (
     Candidates,
@@ -25,8 +26,11 @@ from pgm_ext.networks.forest_layers import (
     nearest_candidates,
 )
 
+ShapeLike: TypeAlias = int | Sequence[int]
+
 _COPYING = 0.8  # by default a child copies its parent's state this often, and otherwise guesses
-_ROOT_AFFINITY = -2.0
+_ROOT_AFFINITY = -2.0  # against 0 for the nearest parent, and 1 less for each step further
+_ROUNDING = 1e-6  # in a probability
 _TABLE_COPIES = 4  # that inference holds: the tables, their logs, counts and a temporary
 
 
@@ -67,7 +71,7 @@ class TreeParameters:
         for values in (*self.affinities, self.cpts, self.root_priors):
             read_only(values)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """Lock the arrays of a copy too, as an edit would not reach what is built from them."""
         self.__dict__.update(state)
         self.__post_init__()
@@ -77,22 +81,43 @@ class TreeParameters:
         """K."""
         return self.root_priors.shape[1]
 
-    def check_replacement(self, new: Self) -> None:
-        """Refuse parameters that are invalid, or have other layers or states than these."""
-        if type(new) is not type(self):
-            raise TypeError(
-                f"parameters_ must be a {type(self).__name__}, not a {type(new).__name__}."
-            )
-        if new.shapes != self.shapes:
-            raise ValueError(f"parameters_ must have the layers {self.shapes}, not {new.shapes}.")
-        for name in ("cpts", "root_priors"):
-            tables = getattr(new, name)
-            exact = as_probabilities(tables, name, getattr(self, name).shape)
-            check_entries(tables, abs(tables - exact) < 1e-6, name, "normalised")
-        for i, (affinities, classes) in enumerate(zip(new.affinities, new.classes, strict=True)):
-            logs = np.append(as_floats(affinities, f"affinities[{i}]", log_zero=True), -np.inf)
-            _check_open(logs[classes].T, f"affinities[{i}]")
-        check_labels(new.labels, self.n_states)
+    def check(self) -> None:
+        """Refuse parameters that are invalid, whether they were assigned or loaded."""
+        for shape in self.shapes:
+            check_type(shape, "A layer's shape", tuple)
+        sizes = [math.prod(check_leaf_shape(shape)) for shape in self.shapes]
+        _, n_states = check_reals(self.root_priors, "root_priors", (len(sizes), None))
+        check_reals(self.cpts, "cpts", (len(sizes) - 1, n_states, n_states))
+        for name, tables in {"cpts": self.cpts, "root_priors": self.root_priors}.items():
+            exact = as_probabilities(tables, name)
+            check_entries(tables, abs(tables - exact) < _ROUNDING, name, "normalised")
+        check_memory(8 * sum(sizes) * (n_states + 2), f"A dynamic tree of {sum(sizes):,} nodes")
+        if self.labels is not None:
+            check_type(self.labels, "labels", tuple)
+            check_labels(self.labels, n_states)
+        layers = zip(
+            sizes[:-1], sizes[1:], self.candidates, self.classes, self.affinities, strict=True
+        )
+        for i, layer in enumerate(layers):
+            _check_choices(i, *layer)
+
+    def regular_options(self) -> tuple[int, bool] | tuple[None, None]:
+        """Return the `span` and `roots` from which `regular_parameters` builds these, if any."""
+        shape, span, roots = self.shapes[-1], 2, True
+        if list(self.shapes) != halving_shapes(shape):
+            return None, None
+        if self.candidates:
+            span = round(len(self.candidates[-1]) ** (1 / len(shape)))
+            roots = bool(self.classes[-1][-1, 0] >= 0)
+        if span and self._equals(regular_parameters(shape, self.n_states, span, roots, None)):
+            return span, roots
+        return None, None
+
+    def _equals(self, other: "TreeParameters") -> bool:
+        mine, theirs = (
+            (*x.candidates, *x.classes, *x.affinities, x.cpts, x.root_priors) for x in (self, other)
+        )
+        return all(map(np.array_equal, mine, theirs))
 
     def layers(self) -> list[ForestLayer]:
         """Return the layers of the prior, in which nothing is observed."""
@@ -119,7 +144,7 @@ def log_priors(affinities: FloatArray, classes: NDArray[np.int32]) -> FloatArray
 
 
 def regular_parameters(
-    shape: Any, n_states: int, span: int, roots: bool, labels: Iterable[State] | None
+    shape: ShapeLike, n_states: int, span: int, roots: bool, labels: Iterable[State] | None
 ) -> TreeParameters:
     """Return halving layers in which each slot is a class, and nearer parents are likelier."""
     shapes = halving_shapes(check_leaf_shape(shape))
@@ -151,7 +176,11 @@ def regular_parameters(
 
 
 def check_parameters(
-    affinities: Any, cpts: Any, root_priors: Any, shape: Any, labels: Iterable[State] | None
+    affinities: Iterable[ArrayLike],
+    cpts: ArrayLike,
+    root_priors: ArrayLike,
+    shape: ShapeLike | None,
+    labels: Iterable[State] | None,
 ) -> TreeParameters:
     """Validate the arguments of `DynamicTree.from_parameters`."""
     tables: list[FloatArray] = []
@@ -182,7 +211,7 @@ def check_parameters(
     )
 
 
-def check_leaf_shape(shape: Any) -> tuple[int, ...]:
+def check_leaf_shape(shape: ShapeLike) -> tuple[int, ...]:
     """Return `shape` as (W,) or (H, W)."""
     sides = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if len(sides) not in (1, 2):
@@ -200,13 +229,33 @@ def check_labels(labels: Iterable[State] | None, n_states: int) -> tuple[State, 
     return names
 
 
+def _check_choices(
+    i: int,
+    n_above: int,
+    n: int,
+    candidates: Candidates,
+    classes: NDArray[np.int32],
+    affinities: FloatArray,
+) -> None:
+    width, _ = check_indices(candidates, f"candidates[{i}]", (None, n), n_above, dtype=np.int32)
+    [n_classes] = check_reals(affinities, f"affinities[{i}]", (None,), log_zero=True)
+    check_indices(classes, f"classes[{i}]", (width + 1, n), n_classes, start=-1, dtype=np.int32)
+    logs = np.append(affinities, -np.inf)[classes]
+    _check_open(logs.T, f"affinities[{i}]")
+    parents = np.sort(np.where(logs[:-1] > -np.inf, candidates, -1), axis=0)
+    if ((parents[1:] == parents[:-1]) & (parents[1:] >= 0)).any():
+        raise ValueError(f"A node's candidates[{i}] must differ.")
+
+
 def _check_open(table: FloatArray, name: str) -> None:
     closed = np.isneginf(table).all(axis=1)
     if closed.any():
         raise ValueError(f"Row {closed.argmax()} of {name} is all -inf, so its node has no choice.")
 
 
-def _per_layer(value: Any, name: str, n_layers: int, shape: Sequence[int | None]) -> FloatArray:
+def _per_layer(
+    value: ArrayLike, name: str, n_layers: int, shape: Sequence[int | None]
+) -> FloatArray:
     """Return distributions for each layer, given either those or one for all."""
     array = as_floats(value, name)
     if array.ndim == len(shape):

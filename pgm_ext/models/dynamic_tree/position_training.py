@@ -1,12 +1,18 @@
-"""The two steps of EM for a position-encoding dynamic tree."""
+"""The two steps of EM for a position-encoding dynamic tree.
+
+Beyond the plain tree's steps, a layer's links get the covariance
+
+    Σ q(z_i = c) E[(r_i - r_c)(r_i - r_c)ᵀ] / Σ q(z_i = c),
+
+where r is a position and both sums run over the layer's nodes i and their candidates c.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
@@ -15,8 +21,8 @@ from pgm_ext.inference.forest.gaussians import Scatter
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.dynamic_tree.geometry import PositionParameters
-from pgm_ext.models.dynamic_tree.leaves import observe, split_batches
-from pgm_ext.models.dynamic_tree.training import Training, TreeCounts
+from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, split_batches
+from pgm_ext.models.dynamic_tree.training import E_STEP_TOL, Training, TreeCounts
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_positions import PositionedForest
 
@@ -28,7 +34,7 @@ _FEWEST_LINKS = 1e-9  # expected, from which a layer's covariance is learned
 class Batch(NamedTuple):
     """Images that are solved as one forest."""
 
-    leaves: NDArray[Any]  # as from `read_leaves`
+    leaves: Leaves
     positions: FloatArray  # (N, n, D)
 
     def network(self, parameters: PositionParameters) -> PositionedForest:
@@ -37,7 +43,7 @@ class Batch(NamedTuple):
         return PositionedForest(forest, parameters.geometry, self.positions)
 
 
-def pair_batches(leaves: NDArray[Any], positions: FloatArray) -> list[Batch]:
+def pair_batches(leaves: Leaves, positions: FloatArray) -> list[Batch]:
     """Cut images into batches, with the positions of each or one set for all."""
     each = np.broadcast_to(positions, (len(leaves), *positions.shape[1:]))
     return list(map(Batch, split_batches(leaves), split_batches(each)))
@@ -69,20 +75,24 @@ class PositionTraining:
         return cast(PositionParameters, self.discrete.initial([x.leaves for x in batches], rng))
 
     def expect(
-        self, parameters: PositionParameters, batch: Batch, engine: EngineFactory | None, start: Any
-    ) -> Expectations:
+        self,
+        parameters: PositionParameters,
+        batch: Batch,
+        engine: EngineFactory | None,
+        start: object,
+    ) -> Expectations[tuple[TreeCounts, Scatter], object]:
         """Run the engine, by default belief propagation, on the batch as one forest."""
         max_iter = _FRESH_SWEEPS if start is None else _RESUMED_SWEEPS
-        engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=1e-4)
+        engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=E_STEP_TOL)
         try:
             result = engine(batch.network(parameters)).expect(start=start)
         except ImpossibleEvidenceError as error:
             error.add_note("That is an image's, under the parameters that fit starts from.")
             raise
-        (counts, choices, _), scatter = result.statistics
-        sums = (rows.reshape(len(rows), len(batch.leaves), -1).sum(axis=1) for rows in choices[1:])
+        forest, scatter = result.statistics
+        counts = TreeCounts.of(forest, len(batch.leaves))
         state = result.state if self.discrete.resumes else None
-        return result._replace(statistics=(TreeCounts(counts, tuple(sums)), scatter), state=state)
+        return result._replace(statistics=(counts, scatter), state=state)
 
     def maximize(
         self, parameters: PositionParameters, statistics: tuple[TreeCounts, Scatter]

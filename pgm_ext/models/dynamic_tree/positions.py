@@ -1,33 +1,27 @@
 """The position-encoding dynamic tree."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory
-from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import align
-from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import FloatArray, Kind, Seed, State
-from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
-from pgm_ext.inference.engines.variational import StructuredMeanField
+from pgm_ext._utils.types import FloatArray, IntArray, Seed, State
+from pgm_ext.inference.engines.variational import LoopyBeliefPropagation, StructuredMeanField
 from pgm_ext.inference.forest.fixed import draw_prior
 from pgm_ext.inference.forest.positions import OBSTACLE
 from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import (
     EngineFactory,
     ExpectationMaximization,
-    check_em,
-    check_engine,
-    weakest_kind,
 )
+from pgm_ext.models.dynamic_tree import queries
 from pgm_ext.models.dynamic_tree.geometry import (
     PositionParameters,
     build_geometry,
@@ -37,12 +31,20 @@ from pgm_ext.models.dynamic_tree.geometry import (
     read_positions,
     stated_axes,
 )
-from pgm_ext.models.dynamic_tree.leaves import find_labels, read_leaves
-from pgm_ext.models.dynamic_tree.model import DynamicTree, Sample
-from pgm_ext.models.dynamic_tree.position_training import Batch, PositionTraining, pair_batches
+from pgm_ext.models.dynamic_tree.leaves import ImageLike, ImagesLike, find_labels, read_leaves
+from pgm_ext.models.dynamic_tree.model import DynamicTree, Sample, choose_estimator
+from pgm_ext.models.dynamic_tree.parameters import ShapeLike
+from pgm_ext.models.dynamic_tree.position_training import PositionTraining, pair_batches
+from pgm_ext.models.dynamic_tree.queries import Images
 from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.forest_layers import ForestState, repeat_layers
 from pgm_ext.networks.forest_positions import PositionedForest
+
+Drawn: TypeAlias = NDArray[np.generic]
+_Array = TypeVar("_Array", IntArray, FloatArray)
+
+# The memory per leaf of a sample: with its forest or without, and for each state and axis.
+_FOREST_BYTES, _LEAF_BYTES, _STATE_BYTES, _AXIS_BYTES = 2500, 400, 16, 48
 
 
 class PositionEncodingDynamicTree(DynamicTree):
@@ -68,8 +70,13 @@ class PositionEncodingDynamicTree(DynamicTree):
     ----------
     parameters_
         A `PositionParameters`, which adds `covariances`, `root_means` and `root_covariances`.
-    trace_, kind_, converged_
+    trace_, n_iter_, converged_, kind_
         As in `DynamicTree`.
+
+    References
+    ----------
+    Storkey, A. J. and Williams, C. K. I. (2003). Image modeling with position-encoding dynamic
+    trees. IEEE Transactions on Pattern Analysis and Machine Intelligence, 25(7).
 
     Examples
     --------
@@ -82,17 +89,17 @@ class PositionEncodingDynamicTree(DynamicTree):
 
     parameters_: PositionParameters
     _origin: PositionParameters
-    _read_only = (*DynamicTree._read_only, "positions")
+    positions: FloatArray | None
 
     def __init__(
         self,
-        shape: int | Sequence[int],
+        shape: ShapeLike,
         n_states: int = 2,
         *,
         span: int = 2,
         roots: bool = True,
         labels: Iterable[State] | None = None,
-        positions: Any = None,
+        positions: ArrayLike | None = None,
         seed: Seed = 0,
     ) -> None:
         super().__init__(shape, n_states, span=span, roots=roots, labels=labels, seed=seed)
@@ -101,15 +108,15 @@ class PositionEncodingDynamicTree(DynamicTree):
     @classmethod
     def from_parameters(
         cls,
-        affinities: Any,
-        cpts: Any,
-        root_priors: Any,
-        covariances: Any = None,
-        root_means: Any = None,
-        root_covariances: Any = None,
+        affinities: Iterable[ArrayLike],
+        cpts: ArrayLike,
+        root_priors: ArrayLike,
+        covariances: ArrayLike | None = None,
+        root_means: ArrayLike | None = None,
+        root_covariances: ArrayLike | None = None,
         *,
-        positions: Any = None,
-        shape: Sequence[int] | None = None,
+        positions: ArrayLike | None = None,
+        shape: ShapeLike | None = None,
         labels: Iterable[State] | None = None,
         seed: Seed = 0,
     ) -> Self:
@@ -139,25 +146,39 @@ class PositionEncodingDynamicTree(DynamicTree):
         )
         return model
 
-    def _place(self, positions: Any, **parts: Any) -> None:
+    def _place(self, positions: ArrayLike | None, **parts: ArrayLike | None) -> None:
         """Add a geometry to the plain tree's parameters."""
-        self._stated = {name: as_floats(x, name) for name, x in parts.items() if x is not None}
-        n_axes, usual = stated_axes(self._stated), None
+        stated = {name: as_floats(x, name) for name, x in parts.items() if x is not None}
+        n_axes, usual = stated_axes(stated), None
         if positions is not None:
             usual = read_positions(positions, self.shape, n_axes)
         elif n_axes in (None, len(self.shape)):
             usual = pixel_grid(self.shape)[None]
-        geometry = build_geometry(self.parameters_, usual, self._stated)
-        self._origin = self.__dict__["parameters_"] = PositionParameters.of(
-            self.parameters_, geometry, None if usual is None else usual[0]
-        )
+        geometry = build_geometry(self._origin, usual, stated)
+        origin = PositionParameters.of(self._origin, geometry, None if usual is None else usual[0])
+        self._begin_at(origin, stated)
+
+    def _begin_at(self, origin: PositionParameters, stated: dict[str, FloatArray]) -> None:
+        """Start from a geometry, of which the user chose the `stated` parts."""
+        self._origin, self._stated, usual = origin, stated, origin.positions
+        self._hold(origin)
+        if usual is None or np.array_equal(usual, pixel_grid(self.shape)):
+            self.positions = None
+        else:
+            self.positions = usual.reshape(*self.shape, -1)
+
+    def _rebuilt(self, options: Mapping[str, Any]) -> Self:
+        model = super()._rebuilt(options)
+        if self.span is None:
+            model._place(options["positions"], **self._stated)
+        return model
 
     def fit(
         self,
-        images: Any,
+        images: ImagesLike,
         estimator: ExpectationMaximization | None = None,
         *,
-        positions: Any = None,
+        positions: ArrayLike | None = None,
         warm_start: bool = False,
     ) -> Self:
         """Learn the tables, root priors and links' covariances by EM, and return the model.
@@ -175,7 +196,7 @@ class PositionEncodingDynamicTree(DynamicTree):
             One set, which becomes the model's default, or one per image. Unless `warm_start` is
             set, they give the scale of any Gaussians that `from_parameters` did not state.
         """
-        check_em(estimator)
+        estimator = choose_estimator(estimator)
         origin = self.parameters_ if warm_start else self._origin
         origin = replace(origin, labels=origin.labels or find_labels(images, origin))
         leaves = read_leaves(images, origin, "images", several=True)
@@ -192,10 +213,10 @@ class PositionEncodingDynamicTree(DynamicTree):
         floor = np.linalg.eigvalsh(origin.covariances).min(initial=least_variance(places))
         discrete = Training.on(origin, len(leaves), jitter=not warm_start)
         task = PositionTraining(discrete, floor, holds_affinities=shared)
-        estimator = estimator or ExpectationMaximization()
-        return self._adopt(estimator.run(task, pair_batches(leaves, places), self.seed))
+        fit = estimator.run(task, pair_batches(leaves, places), self.seed)
+        return self.adopt(fit, kind_=fit.kind)
 
-    def given(self, leaves: Any, positions: Any = None) -> PositionedForest:
+    def given(self, leaves: ImageLike, positions: ArrayLike | None = None) -> PositionedForest:
         """Return the network over every node and choice, given one image and where its leaves are.
 
         `StructuredMeanField`, `MeanField`, `LoopyBeliefPropagation` and `AutoInference` run on it,
@@ -207,9 +228,9 @@ class PositionEncodingDynamicTree(DynamicTree):
 
     def score(
         self,
-        images: Any,
+        images: ImagesLike,
         *,
-        positions: Any = None,
+        positions: ArrayLike | None = None,
         engine: EngineFactory | None = None,
         n_jobs: int | None = None,
     ) -> Score:
@@ -219,23 +240,43 @@ class PositionEncodingDynamicTree(DynamicTree):
         lower bound, with an `ApproximationWarning`. `positions` are one set or one per image; the
         other arguments are those of `DynamicTree.score`.
         """
-        check_engine(engine)
-        leaves = read_leaves(images, self.parameters_, "images", several=True)
-        batches = pair_batches(leaves, self._positions(positions, self.parameters_, len(leaves)))
-        task = partial(_log_density, self.parameters_, engine or StructuredMeanField)
-        totals, kinds = zip(*parallel_map(task, batches, n_jobs, "Images"), strict=True)
-        if engine is None:
-            warn(f"This score is a lower bound: {OBSTACLE}.", ApproximationWarning)
-        return Score(math.fsum(totals) / len(leaves), weakest_kind(kinds))
+        return self._score(self._read(images, positions), engine, n_jobs)
 
-    def sample(
+    def score_samples(
+        self,
+        images: ImagesLike,
+        *,
+        positions: ArrayLike | None = None,
+        engine: EngineFactory | None = None,
+        n_jobs: int | None = None,
+    ) -> FloatArray:
+        """Return the log density of each image and its positions, with the options of `score`."""
+        read = self._read(images, positions)
+        return np.concatenate(self._each(queries.each_score, read, engine, n_jobs))
+
+    def predict_proba(
+        self,
+        images: ImagesLike,
+        *,
+        positions: ArrayLike | None = None,
+        engine: EngineFactory | None = None,
+        n_jobs: int | None = None,
+    ) -> FloatArray:
+        """Return the posterior of each pixel's state, as (n_images, *shape, K).
+
+        By default it is that of belief propagation, with an `ApproximationWarning`. The other
+        arguments are those of `score`.
+        """
+        return self._marginals(self._read(images, positions), engine, n_jobs)
+
+    def sample(  # type: ignore[override]
         self,
         n_images: int,
         seed: Seed = None,
         *,
         return_forests: bool = False,
         return_positions: bool = False,
-    ) -> Any:
+    ) -> Drawn | Sample | tuple[Drawn, FloatArray] | tuple[Drawn, list[nx.DiGraph], FloatArray]:
         """Draw images, as in `DynamicTree.sample`; the nodes of any forests have a `position`.
 
         With `return_positions`, the result is a tuple of the images, the forests if those are asked
@@ -244,10 +285,10 @@ class PositionEncodingDynamicTree(DynamicTree):
         n_images, parameters = check_count(n_images, "n_images"), self.parameters_
         if not (return_forests or return_positions):
             return super().sample(n_images, seed)
-        per_leaf = (2500 if return_forests else 400) + 16 * self.n_states
-        per_leaf += 48 * parameters.geometry.n_axes
+        per_leaf = (_FOREST_BYTES if return_forests else _LEAF_BYTES) + _STATE_BYTES * self.n_states
+        per_leaf += _AXIS_BYTES * parameters.geometry.n_axes
         check_memory(per_leaf * n_images * math.prod(self.shape), f"{n_images:,} samples")
-        rng, layers = np.random.default_rng(seed), repeat_layers(self.prior.layers, n_images)
+        rng, layers = self.generator(seed), repeat_layers(self.prior.layers, n_images)
         state = draw_prior(layers, rng)
         drawn = draw_positions(layers, state.choices, parameters.geometry, rng)
         names = pd.Series(list(parameters.labels or range(self.n_states))).to_numpy()
@@ -262,7 +303,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         """Return the graph of one among several images that were drawn as one forest."""
         spans = [slice(index * x.n_nodes, (index + 1) * x.n_nodes) for x in self.prior.layers]
 
-        def own(arrays: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+        def own(arrays: Sequence[_Array]) -> tuple[_Array, ...]:
             return tuple(array[span] for array, span in zip(arrays, spans, strict=True))
 
         graph = self.prior.to_digraph(ForestState(own(state.choices), own(state.states)))
@@ -270,8 +311,19 @@ class PositionEncodingDynamicTree(DynamicTree):
         nx.set_node_attributes(graph, dict(zip(graph, places, strict=True)), "position")
         return graph
 
+    def _read(self, images: ImagesLike, positions: ArrayLike | None = None) -> Images:
+        plain = super()._read(images)
+        places = self._positions(positions, self.parameters_, len(plain.leaves))
+        each = np.broadcast_to(places, (len(plain.leaves), *places.shape[1:]))
+        return replace(plain, geometry=self.parameters_.geometry, positions=each)
+
+    def _plan(self, *, scoring: bool = True) -> tuple[EngineFactory, str | None]:
+        if scoring:
+            return StructuredMeanField, f"This score is a lower bound: {OBSTACLE}."
+        return LoopyBeliefPropagation, f"This is an approximation: {OBSTACLE}."
+
     def _positions(
-        self, positions: Any, parameters: PositionParameters, n_images: int | None
+        self, positions: ArrayLike | None, parameters: PositionParameters, n_images: int | None
     ) -> FloatArray:
         """Return the caller's positions, or else the usual ones, as `read_positions` does."""
         if positions is not None:
@@ -282,14 +334,3 @@ class PositionEncodingDynamicTree(DynamicTree):
                 "positions that differ by image, or its Gaussians do not have the grid's axes."
             )
         return parameters.positions[None]
-
-
-def _log_density(
-    parameters: PositionParameters, engine: EngineFactory, batch: Batch
-) -> tuple[float, Kind | None]:
-    try:
-        result = engine(batch.network(parameters)).infer()
-    except ImpossibleEvidenceError:
-        return -math.inf, "exact"
-    assert result.log_partition is not None  # no sampler runs on this form
-    return result.log_partition, result.kind

@@ -1,11 +1,22 @@
-"""The two steps of EM for a dynamic tree, and its score."""
+"""The two steps of EM for a dynamic tree (Adams and Williams, 2003).
+
+Node i has the state x_i and the choice z_i of a parent. Over a layer's nodes and all images, the
+E-step sums
+
+    n(j, k) = Σ q(z_i = c, x_c = j, x_i = k),    r(k) = Σ q(z_i = none, x_i = k),
+
+and each node's q(z_i). The M-step sets the table's row j ∝ n(j, ·) and the root prior ∝ r. Tied
+affinities have no closed form, so each class a takes steps of iterative scaling,
+
+    a ← a + log(Σ q(z_i in the class) / Σ p(z_i in the class)).
+"""
 
 import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +29,7 @@ from pgm_ext.inference.forest.fixed import draw_down, draw_prior, gather_support
 from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.em import EngineFactory, add_statistics
-from pgm_ext.models.dynamic_tree.leaves import observe
+from pgm_ext.models.dynamic_tree.leaves import Leaves, observe
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters, log_priors
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics, count_state
@@ -30,6 +41,7 @@ _SCALING_STEPS, _SCALING_TOL = 20, 1e-3
 _MOST_SAVED_BYTES = 2**30
 # An E-step that resumes from the last one's messages needs few sweeps.
 _RESUMED_SWEEPS, _FRESH_SWEEPS = 5, 25
+E_STEP_TOL = 1e-4
 _BURN_IN, _DRAWS = 10, 4  # sweeps of a sampler before the first E-step, and in each
 _UNAVERAGED_STEPS = 20  # after which the counts of successive E-steps are blended, ever more
 
@@ -57,6 +69,10 @@ class Chain(NamedTuple):
     n_steps: int
     choices: Sequence[IntArray]
     counts: TreeCounts
+
+
+Start: TypeAlias = tuple[object, Chain | None]
+"""Where the engine and any sampler left off on a batch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +103,11 @@ class Training:
         resumes = n_bytes <= _MOST_SAVED_BYTES / 2  # the old and the new
         return cls(origin, jitter, resumes, int(np.random.default_rng(seed).integers(2**63)))
 
-    def size(self, batch: NDArray[Any]) -> float:
+    def size(self, batch: Leaves) -> float:
         """Count the leaves."""
         return math.prod(batch.shape[:2])
 
-    def initial(self, batches: Sequence[NDArray[Any]], rng: np.random.Generator) -> TreeParameters:
+    def initial(self, batches: Sequence[Leaves], rng: np.random.Generator) -> TreeParameters:
         """Return the origin, perturbed if that is wanted."""
         if not self.jitter:
             return self.origin
@@ -104,10 +120,10 @@ class Training:
     def expect(
         self,
         parameters: TreeParameters,
-        batch: NDArray[Any],
+        batch: Leaves,
         engine: EngineFactory | None,
-        start: Any,
-    ) -> Expectations:
+        start: Start | None,
+    ) -> Expectations[TreeCounts, Start]:
         """Run the engine on the batch as one forest.
 
         With no `engine`, the objective is that of belief propagation. Around loops its counts
@@ -117,7 +133,7 @@ class Training:
         layers, (state, chain) = observe(parameters.layers(), batch), start or (None, None)
         samples = engine is None and not is_loop_free(layers) and not has_zeros(layers)
         max_iter = _FRESH_SWEEPS if state is None else _RESUMED_SWEEPS
-        engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=1e-4)
+        engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=E_STEP_TOL)
         try:
             result = engine(LayeredForest(layers)).expect(start=state)
         except ImpossibleEvidenceError:
@@ -130,7 +146,7 @@ class Training:
         return result._replace(statistics=counts, state=(state, chain))
 
     def maximize(self, parameters: TreeParameters, statistics: TreeCounts) -> TreeParameters:
-        """Normalise the counts, and match each class of affinities to its share of the choices."""
+        """Normalise the counts, and match each class of affinities to its expected choices."""
         layers = parameters.affinities, parameters.classes, statistics.choices
         return replace(
             parameters,
@@ -139,9 +155,7 @@ class Training:
             root_priors=_normalised(statistics.tables[:, -1], parameters.root_priors),
         )
 
-    def _sample(
-        self, layers: Sequence[ForestLayer], batch: NDArray[Any], chain: Chain | None
-    ) -> Chain:
+    def _sample(self, layers: Sequence[ForestLayer], batch: Leaves, chain: Chain | None) -> Chain:
         """Advance a batch's chain, and blend the counts of its draws into the earlier ones."""
         n_steps = chain.n_steps + 1 if chain else 1
         rng = np.random.default_rng([self.key, n_steps, zlib.crc32(batch.tobytes())])
@@ -181,6 +195,6 @@ def fit_affinities(
 def _normalised(counts: FloatArray, old: FloatArray) -> FloatArray:
     """Turn counts into distributions that keep the zeros of `old`, and its rows that have none."""
     totals = counts.sum(axis=-1, keepdims=True)
-    shares = np.divide(counts, totals, old.copy(), where=totals > 0)
-    shares = np.maximum(shares, np.minimum(old, _FLOOR))
-    return shares / shares.sum(axis=-1, keepdims=True)
+    rows = np.divide(counts, totals, old.copy(), where=totals > 0)
+    rows = np.maximum(rows, np.minimum(old, _FLOOR))
+    return rows / rows.sum(axis=-1, keepdims=True)

@@ -1,8 +1,7 @@
 """The factorial hidden Markov model."""
 
-import copy
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -11,9 +10,9 @@ from typing import Any, NoReturn, Self, TypeVar
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
-from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, read_only
 from pgm_ext._utils.convergence import warn
@@ -21,26 +20,33 @@ from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference import AutoInference
-from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, check_em, check_engine
-from pgm_ext.models.factorial_hmm import export
-from pgm_ext.models.factorial_hmm.additive import split_by_level
-from pgm_ext.models.factorial_hmm.fitting import fit_afresh, refine
-from pgm_ext.models.factorial_hmm.hybrid import split_by_shape
+from pgm_ext.inference.results import Score
+from pgm_ext.learning.em import (
+    EngineFactory,
+    ExpectationMaximization,
+    check_em,
+    check_engine,
+    weakest_kind,
+)
+from pgm_ext.models.base import Model
+from pgm_ext.models.factorial_hmm import export, queries
+from pgm_ext.models.factorial_hmm.fitting.starts import fit_afresh, refine
 from pgm_ext.models.factorial_hmm.observations import (
     Observations,
-    common_step,
+    SequenceLike,
+    SequencesLike,
     read_sequences,
     split_sequences,
 )
 from pgm_ext.models.factorial_hmm.parameters import (
     FactorialParameters,
-    check_assigned,
+    PerChain,
     check_names,
     check_one_output,
     check_parameters,
 )
 from pgm_ext.models.factorial_hmm.sampling import Sample, draw_sample
-from pgm_ext.models.factorial_hmm.sources import learn_sources
+from pgm_ext.models.factorial_hmm.sources.learning import Frames, StateCounts, learn_sources
 from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ReadOnlyGraph
@@ -50,7 +56,7 @@ _Result = TypeVar("_Result")
 _MOST_CHAINS = 100_000
 
 
-class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
+class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNetwork):
     """Independent Markov chains whose means add up in one Gaussian output.
 
     At step t, chain m is in state s_tm, and y_t ~ N(Σ_m mean_m(s_tm), covariance) (Ghahramani and
@@ -77,8 +83,14 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     parameters_
         `start`, `transitions`, `means`, `covariance` and `state_variances`, as in
         `from_parameters`. Those of a model with the same chains can be assigned.
-    trace_, converged_
-        The objective after each EM iteration, and whether the tolerance was met.
+    trace_, n_iter_
+        The objective after each EM iteration of the best start, and their number.
+    converged_
+        Whether EM met its tolerance and, among several starts, a second one came close to the best.
+
+    References
+    ----------
+    Ghahramani, Z. and Jordan, M. I. (1997). Factorial hidden Markov models. Machine Learning, 29.
 
     Examples
     --------
@@ -89,7 +101,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     """
 
     _editable_copy = "to_dynamic_network"
-    parameters_: FactorialParameters
+    _fit_options = ("state_variances", "seed")
 
     def __init__(
         self,
@@ -117,21 +129,14 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         nx.DiGraph.__init__(self)
         nx.DiGraph.add_edges_from(self, map(export.two_slices, self.names), weight=None)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("names", "n_states") and name in vars(self):
-            raise AttributeError(f"{name} is fixed; build a new FactorialHMM.")
-        if name == "parameters_":
-            value = check_assigned(value, self.names, self.n_states)
-        super().__setattr__(name, value)
-
     @classmethod
     def from_parameters(
         cls,
-        start: Any,
-        transitions: Any,
-        means: Any,
-        covariance: Any,
-        state_variances: Any = None,
+        start: PerChain,
+        transitions: PerChain,
+        means: PerChain,
+        covariance: ArrayLike,
+        state_variances: PerChain | None = None,
         *,
         names: Iterable[Hashable] | None = None,
         seed: Seed = 0,
@@ -155,8 +160,8 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
     @classmethod
     def from_sources(
         cls,
-        frames: pd.DataFrame | Iterable[pd.DataFrame],
-        n_states: int | Sequence[int] | Mapping[Hashable, int] = 3,
+        frames: Frames,
+        n_states: StateCounts = 3,
         *,
         total: Hashable | None = None,
         seed: Seed = 0,
@@ -190,11 +195,15 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
             state_variances=parameters.state_variances is not None,
             seed=seed,
         )
-        object.__setattr__(model, "parameters_", parameters)  # they need no second validation
+        model._hold(parameters)
         return model
 
     def fit(
-        self, y: Any, estimator: ExpectationMaximization | None = None, *, warm_start: bool = False
+        self,
+        y: SequencesLike,
+        estimator: ExpectationMaximization | None = None,
+        *,
+        warm_start: bool = False,
     ) -> Self:
         """Maximise the likelihood of one or several sequences by EM, and return the model.
 
@@ -203,32 +212,24 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         y
             The sequences.
         estimator
-            By default, the best of four starts with `AutoInference` as the E-step.
+            By default, the best of three to nine starts with `AutoInference` as the E-step: three
+            more are made while no second start has come close to the best.
         warm_start
             Run once from the present parameters, rather than from starts found in the data. Only
-            then is a classifier from `from_sources` kept, as it is.
+            then is a classifier from `from_sources` kept, as it is. `n_init` must be 1.
         """
         check_em(estimator)
-        y = list(y) if isinstance(y, Iterator) else y
-        if warm_start:
-            old = self._fitted()
-            sequences, _ = split_sequences(y, old.n_outputs)
-            step, classifier = old.step or common_step(sequences), old.classifier
-            read = read_sequences(sequences, old.n_outputs, old.columns, step)
-            fit = refine([s.values for s in read], estimator, replace(old, classifier=None))
-        else:
+        if not warm_start:
             sequences, _ = split_sequences(y, 1 if self.state_variances else None)
-            step, classifier = common_step(sequences), None
-            fit = fit_afresh(
-                y, estimator, self.names, self.n_states, self.state_variances, self.seed
-            )
-        parameters = replace(fit.parameters, step=step, classifier=classifier)
-        object.__setattr__(self, "parameters_", parameters)
-        self.trace_ = fit.trace
-        self.converged_ = fit.convergence.converged
-        return self
+            chains = self.names, self.n_states, self.state_variances
+            return self.adopt(fit_afresh(sequences, estimator, *chains, self.seed))
+        old = self._fitted()
+        if self.state_variances and old.state_variances is None:
+            raise ValueError("state_variances is set, but warm_start finds none to start from.")
+        sequences, _ = split_sequences(y, old.n_outputs)
+        return self.adopt(refine(sequences, estimator, old))
 
-    def given(self, y: Any) -> CoupledChains:
+    def given(self, y: SequenceLike) -> CoupledChains:
         """Return the Markov network over the variables ``(chain, step)``, given one sequence.
 
         Any engine runs on it, and its partition function is the likelihood of `y`. Its steps
@@ -240,51 +241,75 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         return CoupledChains(self.parameters_, sequence.values, sequence.step_labels())
 
     def score(
-        self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
-    ) -> float:
-        """Return the total log-likelihood of one or several sequences, in nats.
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> Score:
+        """Return the total log-likelihood of one or several sequences in nats, with its `kind`.
 
         `engine` is an engine class, or a `functools.partial` of one. The default, `AutoInference`,
         warns where it returns only a lower bound. `n_jobs` workers share the sequences.
         """
-        scores, _ = self._each(_score, self._fitted(), y, engine, n_jobs)
-        return math.fsum(scores)
+        scores, _ = self._each(queries.score, self._fitted(), y, engine, n_jobs)
+        return Score(math.fsum(scores), weakest_kind([score.kind for score in scores]))
+
+    def score_samples(
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> FloatArray:
+        """Return the log-likelihood of each sequence. The options are those of `score`."""
+        scores, _ = self._each(queries.score, self._fitted(), y, engine, n_jobs)
+        return np.array(scores, dtype=float)
+
+    def predict_proba(
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> FloatArray | pd.DataFrame | list[FloatArray | pd.DataFrame]:
+        """Return the posterior of each chain's state at each step, or a list for a list.
+
+        It is (T, M, K), with zeros past a chain's states. A pandas sequence gives a frame with its
+        index and (chain, state) columns. The options, and the use of any classifier, are those of
+        `disaggregate`.
+        """
+        tables, several = self._each(queries.marginals, self._for_engine(engine), y, engine, n_jobs)
+        return tables if several else tables[0]
 
     def decode(
-        self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
-    ) -> Any:
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> IntArray | pd.DataFrame | list[IntArray | pd.DataFrame]:
         """Return the most probable paths, (T, M), or a list of them for a list of sequences.
 
         A pandas sequence gives a frame with its index and a column per chain. The options are
         those of `score`. With a classifier, these are the states nearest to its estimates.
         """
-        paths, several = self._each(_decode, self._for_engine(engine), y, engine, n_jobs)
+        paths, several = self._each(queries.decode, self._for_engine(engine), y, engine, n_jobs)
         return paths if several else paths[0]
 
     def disaggregate(
-        self, y: Any, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
     ) -> pd.DataFrame | list[pd.DataFrame]:
         """Split a total among the chains: a frame with a column for each, and the index of `y`.
 
         An entry is the posterior mean of the chain's contribution. With state variances it includes
-        a share of the residual, and a source that was never negative is clipped at 0. A list of
+        its part of the residual, and a source that was never negative is clipped at 0. A list of
         sequences gives a list of frames. The options are those of `score`.
 
         With a classifier from `from_sources`, an entry is the posterior median under its evidence.
         That takes no engine: one that is passed runs on `given(y)`, without the classifier.
         """
         check_one_output(self._fitted().n_outputs, "disaggregate")
-        frames, several = self._each(_disaggregate, self._for_engine(engine), y, engine, n_jobs)
+        frames, several = self._each(
+            queries.disaggregate, self._for_engine(engine), y, engine, n_jobs
+        )
         return frames if several else frames[0]
 
     def sample(self, n_steps: int, seed: Seed = None) -> Sample:
-        """Simulate a sequence: the (T, D) `observations` and the (T, M) `states`, as a pair."""
+        """Simulate a sequence: the (T, D) `observations` and the (T, M) `states`, as a pair.
+
+        The same `seed` repeats a draw; without one, each call draws afresh.
+        """
         parameters, n_steps = self._fitted(), check_count(n_steps, "n_steps")
         width = 2 * (len(self.names) + max(self.n_states)) + 3 * parameters.n_outputs
         check_memory(8 * n_steps * width, f"A sample of {n_steps:,} steps")
-        return draw_sample(parameters, n_steps, np.random.default_rng(seed))
+        return draw_sample(parameters, n_steps, self.generator(seed))
 
-    def unroll(self, n_steps: int, y: Any = None) -> DiscreteBayesianNetwork:
+    def unroll(self, n_steps: int, y: SequenceLike | None = None) -> DiscreteBayesianNetwork:
         """Return a plain pgmpy network over `n_steps` steps, with nodes named "<chain>_<step>".
 
         With a sequence `y`, each step gains a binary child "output_<step>" of all its chains, whose
@@ -328,22 +353,31 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         self._fitted()
         return True
 
-    def copy(self) -> Self:
-        """Return an independent model of the same class."""
-        return copy.deepcopy(self)
-
     def __repr__(self) -> str:
         unfitted = "" if hasattr(self, "parameters_") else ", not fitted"
         return f"<{type(self).__name__} with chains of {list(self.n_states)} states{unfitted}>"
 
     __str__ = __repr__
 
-    def _fitted(self) -> FactorialParameters:
-        if not hasattr(self, "parameters_"):
-            raise NotFittedError(
-                "This FactorialHMM has no parameters: call fit, from_parameters or from_sources."
+    def _rebuilt(self, options: Mapping[str, Any]) -> Self:
+        if options["names"] == self.names == check_names(None, len(self.names)):
+            options = {**options, "names": None}  # default names follow the number of chains
+        return super()._rebuilt(options)
+
+    def _check_parameters(self, parameters: object) -> FactorialParameters:
+        if not isinstance(parameters, FactorialParameters):
+            raise TypeError(
+                "parameters_ takes the parameters_ of a FactorialHMM, not a "
+                f"{type(parameters).__name__}; from_parameters takes arrays."
             )
-        return self.parameters_
+        checked = parameters.checked()
+        names, sizes = checked.names, tuple(checked.sizes.tolist())
+        if (names, sizes) != (self.names, self.n_states):
+            raise ValueError(
+                f"parameters_ must have the model's names and n_states, {self.names} and "
+                f"{self.n_states}, not {names} and {sizes}."
+            )
+        return checked
 
     def _for_engine(self, engine: EngineFactory | None) -> FactorialParameters:
         """Return the parameters, without the classifier if the user chose an engine."""
@@ -358,7 +392,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         )
         return replace(parameters, classifier=None)
 
-    def _read(self, y: Any) -> tuple[list[Observations], bool]:
+    def _read(self, y: SequencesLike) -> tuple[list[Observations], bool]:
         """Return the sequences in `y`, and whether it was a collection of them."""
         known = self._fitted()
         sequences, several = split_sequences(y, known.n_outputs)
@@ -371,7 +405,7 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         self,
         work: Callable[[FactorialParameters, EngineFactory, Observations], _Result],
         parameters: FactorialParameters,
-        y: Any,
+        y: SequencesLike,
         engine: EngineFactory | None,
         n_jobs: int | None,
     ) -> tuple[list[_Result], bool]:
@@ -382,35 +416,6 @@ class FactorialHMM(ReadOnlyGraph, DynamicBayesianNetwork):
         return parallel_map(task, sequences, n_jobs, "Sequences"), several
 
     add_cpds = remove_cpds = ReadOnlyGraph._refuse_edit
-
-
-def _score(parameters: FactorialParameters, engine: EngineFactory, y: Observations) -> float:
-    return engine(CoupledChains(parameters, y.values)).log_partition()
-
-
-def _decode(
-    parameters: FactorialParameters, engine: EngineFactory, y: Observations
-) -> IntArray | pd.DataFrame:
-    if parameters.classifier is None:
-        paths = engine(CoupledChains(parameters, y.values)).decode()
-    else:
-        pairs = zip(parameters.means, _split(parameters, engine, y).T, strict=True)
-        paths = np.column_stack([abs(levels - part).argmin(axis=0) for levels, part in pairs])
-    if y.labels is None:
-        return paths
-    return pd.DataFrame(y.on_rows(paths), y.labels, list(parameters.names))
-
-
-def _disaggregate(
-    parameters: FactorialParameters, engine: EngineFactory, y: Observations
-) -> pd.DataFrame:
-    return pd.DataFrame(y.on_rows(_split(parameters, engine, y)), y.labels, list(parameters.names))
-
-
-def _split(parameters: FactorialParameters, engine: EngineFactory, y: Observations) -> FloatArray:
-    if parameters.classifier is None:
-        return split_by_level(parameters, engine, y.values[:, 0])
-    return split_by_shape(parameters, y.values[:, 0])
 
 
 @as_form.register

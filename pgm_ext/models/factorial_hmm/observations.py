@@ -1,11 +1,11 @@
 """From the many ways to hold a time series to (T, D) arrays."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import as_floats, check_memory, check_shape, read_only
 from pgm_ext._utils.convergence import warn
@@ -19,6 +19,14 @@ from pgm_ext.models.factorial_hmm.timeline import (
     read_stamps,
     shorten,
 )
+
+SequenceLike: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
+"""One sequence: (T,) or (T, D), with NaN or a mask on missing cells."""
+
+SequencesLike: TypeAlias = SequenceLike | Iterable[SequenceLike]
+"""One sequence, or several."""
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 _WIDEST_ROW = 20  # longer plain lists are as likely to be sequences
 # Gaps may hold this many steps per row, or else in all: to learn from, and to answer a query.
@@ -34,7 +42,7 @@ class Observations(NamedTuple):
     steps: IntArray | None = None  # of the rows; None if row t is step t
     step: Step | None = None
 
-    def on_rows(self, results: NDArray[Any]) -> NDArray[Any]:
+    def on_rows(self, results: NDArray[_Scalar]) -> NDArray[_Scalar]:
         """Turn a result per step into one per row."""
         return results if self.steps is None else results[self.steps]
 
@@ -47,7 +55,7 @@ class Observations(NamedTuple):
         return self.labels.take(rows, fill_value=pd.NaT)
 
 
-def split_sequences(data: Any, n_outputs: int | None) -> tuple[list[Any], bool]:
+def split_sequences(data: SequencesLike, n_outputs: int | None) -> tuple[list[SequenceLike], bool]:
     """Return the sequences in `data`, and whether it was a collection of them.
 
     A list is a single sequence if its items are numbers, or else rows: plain lists of one length,
@@ -57,7 +65,7 @@ def split_sequences(data: Any, n_outputs: int | None) -> tuple[list[Any], bool]:
         data = list(data)
     elif not isinstance(data, list | tuple | Iterator):
         return [data], False
-    items = list(data)
+    items: list[Any] = list(data)  # numbers, rows or sequences
     if not items:
         raise ValueError("There are no observations: the list is empty.")
     if np.ndim(items[0] if not isinstance(items[0], list | tuple) else ()) == 0:
@@ -81,19 +89,19 @@ def _are_rows(items: list[Any], n_outputs: int | None) -> bool:
     return alike and set(map(len, items)) == {width} and not any(map(np.iterable, items[0]))
 
 
-def column_names(sequences: Sequence[Any]) -> tuple[Hashable, ...] | None:
+def column_names(sequences: Sequence[SequenceLike]) -> tuple[Hashable, ...] | None:
     """Return the columns of the first frame among `sequences`."""
     return next((tuple(s.columns) for s in sequences if isinstance(s, pd.DataFrame)), None)
 
 
-def common_step(sequences: Sequence[Any]) -> Step | None:
+def common_step(sequences: Sequence[SequenceLike]) -> Step | None:
     """Return the step of those `sequences` that have a time index."""
     indexes = [s.index if isinstance(s, pd.DataFrame | pd.Series) else None for s in sequences]
     return infer_step([s for s in map(read_stamps, indexes, _names(sequences)) if s])
 
 
 def read_sequences(
-    sequences: Sequence[Any],
+    sequences: Sequence[SequenceLike],
     n_outputs: int | None,
     columns: Sequence[Hashable] | None,
     step: Step | None = None,
@@ -122,7 +130,7 @@ def read_sequences(
     ]
 
 
-def _names(sequences: Sequence[Any]) -> list[str]:
+def _names(sequences: Sequence[SequenceLike]) -> list[str]:
     n = len(sequences)
     return [f"Sequence {position}" for position in range(n)] if n > 1 else ["The sequence"]
 
@@ -157,7 +165,7 @@ def _spread(sequence: Observations, stamps: Stamps, missing: IntArray) -> Observ
 
 
 def _read(
-    sequence: Any, name: str, n_outputs: int | None, columns: Sequence[Hashable] | None
+    sequence: SequenceLike, name: str, n_outputs: int | None, columns: Sequence[Hashable] | None
 ) -> Observations:
     if isinstance(sequence, pd.DataFrame):
         sequence = _select(sequence, name, columns)

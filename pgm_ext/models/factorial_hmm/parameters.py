@@ -2,15 +2,27 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pgm_ext._utils.checks import as_floats, as_probabilities, check_entries, check_shape, read_only
+from pgm_ext._utils.checks import (
+    as_covariance,
+    as_floats,
+    as_probabilities,
+    check_entries,
+    check_shape,
+    read_only,
+)
+from pgm_ext._utils.stored import check_type
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.models.factorial_hmm.classifier import WindowClassifier
+from pgm_ext.models.factorial_hmm.sources.classifier import WindowClassifier
 from pgm_ext.models.factorial_hmm.timeline import Step
 from pgm_ext.networks.chains import ChainParameters
+
+PerChain: TypeAlias = Iterable[ArrayLike]
+"""An array for each chain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +54,7 @@ class FactorialParameters(ChainParameters):
         for array in (*self.start, *self.transitions, *self.means, self.covariance, *variances):
             read_only(array)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()  # copies of arrays come back writeable
 
@@ -51,22 +63,53 @@ class FactorialParameters(ChainParameters):
         """D, the number of values observed at each step."""
         return len(self.covariance)
 
+    def checked(self) -> Self:
+        """Validate parameters that were loaded or assigned, perhaps after `dataclasses.replace`.
+
+        Returns them as they are, unless their arrays need converting.
+        """
+        fields = ("start", "transitions", "means", "covariance", "state_variances")
+        given = {field: getattr(self, field) for field in fields}
+        chains = check_parameters(**given, names=self.names)
+        check_type(self.names, "names", tuple)
+        check_type(self.open_levels, "open_levels", bool)
+        for name, cls in {"columns": tuple, "step": Step, "classifier": WindowClassifier}.items():
+            if getattr(self, name) is not None:
+                check_type(getattr(self, name), name, cls)
+        if self.columns is not None:
+            check_names(self.columns, chains.n_outputs, "columns")
+        if not set(self.non_negative) <= set(self.names):
+            raise ValueError("non_negative must name chains.")
+        if self.step is not None:
+            self.step.check()
+        if self.classifier is not None:
+            check_one_output(chains.n_outputs, "A classifier")
+            self.classifier.check(chains.sizes.tolist())
+        converted = {field: getattr(chains, field) for field in fields}
+        unchanged = all(map(_is_same, given.values(), converted.values()))
+        return self if unchanged else replace(self, **converted)
+
 
 def check_parameters(
-    start: Any, transitions: Any, means: Any, covariance: Any, state_variances: Any, names: Any
+    start: PerChain,
+    transitions: PerChain,
+    means: PerChain,
+    covariance: ArrayLike,
+    state_variances: PerChain | None,
+    names: Iterable[Hashable] | None,
 ) -> FactorialParameters:
     """Validate and copy the arguments of `FactorialHMM.from_parameters`."""
     starts = tuple(as_probabilities(p, name, (None,)) for name, p in _per_chain(start, "start"))
     n_chains = len(starts)
-    covariance = _check_covariance(covariance)
-    n_outputs = len(covariance)
+    noise = as_covariance(np.atleast_2d(as_floats(covariance, "covariance")), "covariance", None)
+    n_outputs, variances = len(noise), None
 
-    def chains(values: Any, name: str) -> Iterable[tuple[tuple[str, Any], int]]:
+    def chains(values: PerChain, name: str) -> Iterable[tuple[tuple[str, ArrayLike], int]]:
         return zip(_per_chain(values, name, n_chains), map(len, starts), strict=True)
 
     if state_variances is not None:
         check_one_output(n_outputs, "state_variances")
-        state_variances = tuple(
+        variances = tuple(
             _check_variances(v, name, k)
             for (name, v), k in chains(state_variances, "state_variances")
         )
@@ -78,57 +121,31 @@ def check_parameters(
             for (name, table), k in chains(transitions, "transitions")
         ),
         tuple(_check_rows(w, name, (k, n_outputs)) for (name, w), k in chains(means, "means")),
-        covariance,
-        state_variances,
+        noise,
+        variances,
     )
 
 
-def check_assigned(
-    value: object, names: tuple[Hashable, ...], sizes: tuple[int, ...]
-) -> FactorialParameters:
-    """Validate parameters that are handed to a model, perhaps edited by `dataclasses.replace`."""
-    if not isinstance(value, FactorialParameters):
-        raise TypeError(
-            f"parameters_ takes the parameters_ of a FactorialHMM, not a {type(value).__name__}; "
-            "from_parameters takes arrays."
-        )
-    fields = ("start", "transitions", "means", "covariance", "state_variances")
-    given = {field: getattr(value, field) for field in fields}
-    checked = check_parameters(**given, names=value.names)
-    found = (checked.names, tuple(checked.sizes.tolist()))
-    if found != (names, sizes):
-        raise ValueError(
-            f"parameters_ must have the model's names and n_states, {names} and {sizes}, not "
-            f"{found[0]} and {found[1]}."
-        )
-    if value.classifier is not None:
-        check_one_output(checked.n_outputs, "A classifier")
-        value.classifier.check_chains(sizes)
-    converted = {field: getattr(checked, field) for field in fields}
-    return (
-        value
-        if all(map(_is_same, given.values(), converted.values()))
-        else replace(value, **converted)
-    )
-
-
-def _is_same(given: Any, converted: Any) -> bool:
+def _is_same(given: object, converted: FloatArray | tuple[FloatArray, ...] | None) -> bool:
     """Tell whether validation changed nothing but the rounding, in an array or a tuple of them."""
     if isinstance(converted, tuple):
         return isinstance(given, tuple) and all(map(_is_same, given, converted))
     return converted is None or (
-        (given.shape, given.dtype, given.flags.c_contiguous) == (converted.shape, float, True)
+        isinstance(given, np.ndarray)
+        and (given.shape, given.dtype, given.flags.c_contiguous) == (converted.shape, float, True)
         and np.allclose(given, converted, 1e-12, 0)
     )
 
 
-def check_names(names: Iterable[Hashable] | None, n_chains: int) -> tuple[Hashable, ...]:
-    """Return a distinct name for each chain."""
+def check_names(
+    names: Iterable[Hashable] | None, count: int, what: str = "chains"
+) -> tuple[Hashable, ...]:
+    """Return a distinct name for each chain or column."""
     if names is None:
-        return tuple(f"chain_{m}" for m in range(n_chains))
+        return tuple(f"chain_{m}" for m in range(count))
     listed = (names,) if isinstance(names, str) else tuple(names)
-    if not len(listed) == len(set(listed)) == n_chains:
-        raise ValueError(f"The {n_chains} chains need one distinct name each; got {list(listed)}.")
+    if not len(listed) == len(set(listed)) == count:
+        raise ValueError(f"The {count} {what} need one distinct name each; got {list(listed)}.")
     return listed
 
 
@@ -138,7 +155,9 @@ def check_one_output(n_outputs: int, what: str) -> None:
         raise ValueError(f"{what} needs a model with one output, not {n_outputs}.")
 
 
-def _per_chain(values: Any, name: str, n_chains: int | None = None) -> list[tuple[str, Any]]:
+def _per_chain(
+    values: PerChain, name: str, n_chains: int | None = None
+) -> list[tuple[str, ArrayLike]]:
     """Return each chain's entry, with what errors call it."""
     entries = list(values) if np.iterable(values) else []
     if not entries or n_chains not in (None, len(entries)):
@@ -147,7 +166,7 @@ def _per_chain(values: Any, name: str, n_chains: int | None = None) -> list[tupl
     return [(f"{name}[{m}]", entry) for m, entry in enumerate(entries)]
 
 
-def _check_rows(value: Any, name: str, shape: tuple[int, int]) -> FloatArray:
+def _check_rows(value: ArrayLike, name: str, shape: tuple[int, int]) -> FloatArray:
     """Return a row per state; with one output, a flat list will do."""
     rows = as_floats(value, name)
     if shape[1] == 1 and rows.shape == shape[:1]:
@@ -156,21 +175,7 @@ def _check_rows(value: Any, name: str, shape: tuple[int, int]) -> FloatArray:
     return rows
 
 
-def _check_variances(value: Any, name: str, n_states: int) -> FloatArray:
+def _check_variances(value: ArrayLike, name: str, n_states: int) -> FloatArray:
     variances = _check_rows(value, name, (n_states, 1)).ravel()
     check_entries(variances, variances >= 0, name, "non-negative")
     return variances
-
-
-def _check_covariance(value: Any) -> FloatArray:
-    covariance = np.atleast_2d(as_floats(value, "covariance"))
-    check_shape(covariance, "covariance", (covariance.shape[-1] or 1,) * 2)
-    scales = np.sqrt(abs(covariance.diagonal()))
-    symmetric = abs(covariance - covariance.T) <= 1e-6 * np.outer(scales, scales)
-    check_entries(covariance, symmetric, "covariance", "symmetric")
-    covariance = (covariance + covariance.T) / 2
-    try:
-        np.linalg.cholesky(covariance)
-    except np.linalg.LinAlgError:
-        raise ValueError("covariance must be positive definite.") from None
-    return covariance

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pgm_ext._utils.checks import check_number
+from pgm_ext._utils.stored import check_type
 from pgm_ext._utils.types import FloatArray, IntArray
 
 _DAY = 86_400.0
@@ -27,6 +29,11 @@ class Step:
 
     seconds: float
     weekdays: bool = False
+
+    def check(self) -> None:
+        """Refuse a step of no length."""
+        check_number(self.seconds, "seconds", minimum=1e-10)
+        check_type(self.weekdays, "weekdays", bool)
 
 
 class Stamps:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgm_ext._utils.types import BoolArray, FloatArray
+from pgm_ext.inference.budget import FEW_JOINT_STATES
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 
 # Tuned on the sums of sub-meters in benchmarks/topics/mains.py, with levels kept from training.
@@ -18,7 +19,6 @@ _COMMON = 0.1  # a state of rest is the nearest to 0 of those this frequent, bes
 _RAREST_MOVE = 1e-4  # to or from a new level
 
 _MOST_JOINT_STATES = 2**14  # beyond which wide states may only double their number
-_MOST_EXACT_STATES = 2**18  # wide states never push AutoInference into an approximation
 
 
 def widen(parameters: FactorialParameters) -> FactorialParameters:
@@ -30,8 +30,8 @@ def widen(parameters: FactorialParameters) -> FactorialParameters:
     spans = np.sqrt(np.maximum(spans, _LEAST_SPAN * spans.max())) * np.sqrt(spans.max())
 
     limit = max(_MOST_JOINT_STATES, 2 * parameters.n_joint_states)
-    if parameters.n_joint_states <= _MOST_EXACT_STATES:
-        limit = min(limit, _MOST_EXACT_STATES)
+    if parameters.n_joint_states <= FEW_JOINT_STATES:  # wide states never cost exactness
+        limit = min(limit, FEW_JOINT_STATES)
     for m in np.argsort(-spans, kind="stable").tolist():
         start = parameters.start[m]
         if not spans[m] or parameters.n_joint_states * (len(start) + 1) > limit * len(start):

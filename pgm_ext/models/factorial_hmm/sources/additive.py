@@ -8,14 +8,14 @@ from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference import AutoInference
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
-from pgm_ext.models.factorial_hmm.unseen import new_levels, widen
+from pgm_ext.models.factorial_hmm.sources.unseen import new_levels, widen
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
 _MOST_NEW_LEVELS = 3
 # The sources compete for a new level on an excerpt, which is shorter if joint states are many.
 _FEWEST_STEPS, _MOST_STEPS, _TRIAL_WORK = 200, 2000, 10**7
 _LEAST_GAIN = 20.0  # nats, for a new level to be kept
-_TRACE = 0.01
+_TRACE = 0.01  # the probability below which a wide state is dropped
 
 
 def split_by_level(
@@ -50,7 +50,7 @@ def _expect_openly(
         steps = slice(first, first + length)
         rivals = [parameters, *new_levels(parameters, total[steps], unexplained[steps])]
         networks = (CoupledChains(widen(rival), total[steps, None]) for rival in rivals)
-        scores = np.array([engine(network).expect().log_partition or 0 for network in networks])
+        scores = np.array([engine(network).expect().objective for network in networks])
         if scores.max() < scores[0] + _LEAST_GAIN:
             break
         parameters = rivals[scores.argmax()]
@@ -75,9 +75,10 @@ def _expect(
     parameters: FactorialParameters, engine: EngineFactory, total: FloatArray
 ) -> ChainStatistics:
     built = engine(CoupledChains(parameters, total[:, None]))
-    expected, _, kind, _ = built.expect()
-    if isinstance(built, AutoInference) and kind != "exact":  # it keeps quiet in an E-step
+    result = built.expect()
+    if isinstance(built, AutoInference) and result.kind != "exact":  # it keeps quiet in an E-step
         warn("This is an approximation: exact inference is out of reach.", ApproximationWarning)
+    expected: ChainStatistics = result.statistics
     return expected
 
 

@@ -1,9 +1,21 @@
-"""The E-step's statistics and the M-step of a factorial HMM."""
+"""The E-step's statistics and the M-step of a factorial HMM (Ghahramani and Jordan, 1997).
+
+Let x_t stack the chains' one-hot states, and W their means, so that y_t = Wᵀ x_t + e_t with
+e_t ~ N(0, C). The E-step sums over the n observed steps
+
+    A = Σ E[x_t x_tᵀ],    B = Σ E[x_t e_tᵀ],    S = Σ E[e_t e_tᵀ],
+
+and counts each chain's first states and moves. The M-step normalises those counts, and sets
+
+    W ← W + A⁺ B,    C ← (S - Bᵀ A⁺ B) / n.
+
+This is the paper's update, written in the errors e_t so that data far from 0 keep their precision.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,15 +23,21 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import AutoInference
 from pgm_ext.inference.chains.exact import expect_joined
 from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.em import EngineFactory, add_expectations
-from pgm_ext.models.factorial_hmm.batches import Sequences, joinable_steps
+from pgm_ext.learning.em import EngineFactory, State, add_expectations
+from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, joinable_steps
+from pgm_ext.models.factorial_hmm.fitting.shrinkage import CovariancePrior
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
-from pgm_ext.models.factorial_hmm.shrinkage import CovariancePrior
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
 # A probability that fell to zero could never grow again, and would rule out states in new data.
 _SMALLEST_PROBABILITY = 1e-10
 _FEWEST_VISITS = 1e-10
+_SINGULAR = 1e-10  # an eigenvalue of A, over the largest, that counts as zero
+_GRID_STEP_DEVIATIONS = 6  # the most standard deviations of noise in a step of gridded data
+_LEAST_FLOOR, _MOST_FLOOR = 1e-10, 1e-2  # of a column's variance
+
+Starts: TypeAlias = tuple[object, ...]
+"""For each sequence of a batch, the state from which its engine resumes."""
 
 
 class SharedNoise(NamedTuple):
@@ -45,6 +63,14 @@ class Statistics(NamedTuple):
     start: FloatArray  # (N,)
     transitions: tuple[FloatArray, ...]
     output: SharedNoise | StateNoise
+
+
+class _Output(NamedTuple):
+    """The output's parameters after an M-step."""
+
+    means: FloatArray  # (N, D)
+    covariance: FloatArray
+    state_variances: tuple[FloatArray, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,22 +100,25 @@ class Training:
         parameters: FactorialParameters,
         batch: Sequences,
         engine: EngineFactory | None,
-        start: Any,
-    ) -> Expectations:
+        start: Starts | None,
+    ) -> Expectations[Statistics, Starts]:
         """Run the engine on each sequence, and sum its expectations over the steps."""
         result = self._expect(parameters, batch, engine, start)
-        if self.prior is None or result.log_partition is None:
+        output = result.statistics.output
+        if self.prior is None or not isinstance(output, SharedNoise):
             return result
-        penalty = result.statistics.output.n_steps * self.prior.penalty(parameters.covariance)
-        return result._replace(log_partition=result.log_partition - penalty)
+        objective = result.objective - output.n_steps * self.prior.penalty(parameters.covariance)
+        if result.log_partition is None:
+            return result._replace(mean_log_weight=objective)
+        return result._replace(log_partition=objective)
 
     def _expect(
         self,
         parameters: FactorialParameters,
         batch: Sequences,
         engine: EngineFactory | None,
-        start: Any,
-    ) -> Expectations:
+        start: Starts | None,
+    ) -> Expectations[Statistics, Starts]:
         if len(batch.values) <= joinable_steps(parameters, engine):
             network = CoupledChains(parameters, batch.values)
             if joined := expect_joined(network, batch.bounds):
@@ -114,16 +143,23 @@ class Training:
             parameters,
             start=tuple(map(_normalize, start, parameters.start)),
             transitions=tuple(map(_normalize, statistics.transitions, parameters.transitions)),
-            **output,
+            means=_by_chain(output.means, parameters),
+            covariance=output.covariance,
+            state_variances=output.state_variances,
         )
 
 
-def _summed(network: CoupledChains, result: Expectations, firsts: IntArray) -> Expectations:
+def _summed(
+    network: CoupledChains, result: Expectations[ChainStatistics, State], firsts: IntArray
+) -> Expectations[Statistics, State]:
     """Turn `ChainStatistics` into `Statistics`, given the steps at which sequences start."""
     expected = result.statistics
     summarize = _shared_noise if network.parameters.state_variances is None else _state_noise
     start, output = expected.marginals[firsts].sum(axis=0), summarize(network, expected)
-    return result._replace(statistics=Statistics(start, expected.transitions, output))
+    statistics = Statistics(start, expected.transitions, output)
+    return Expectations(
+        statistics, result.log_partition, result.kind, result.state, result.mean_log_weight
+    )
 
 
 def variance_floors(values: FloatArray) -> FloatArray:
@@ -137,11 +173,12 @@ def variance_floors(values: FloatArray) -> FloatArray:
     for column in values.T:
         levels = np.unique(column[~np.isnan(column)])
         if len(levels) == 1:
-            floors.append(1e-10 * (levels[0] ** 2 or 1))
+            floors.append(_LEAST_FLOOR * (levels[0] ** 2 or 1))
         else:
             variance = np.nanvar(column)
             step = np.diff(levels).min()
-            floors.append(np.clip((step / 6) ** 2, 1e-10 * variance, 1e-2 * variance))
+            floor = (step / _GRID_STEP_DEVIATIONS) ** 2
+            floors.append(np.clip(floor, _LEAST_FLOOR * variance, _MOST_FLOOR * variance))
     return np.array(floors)
 
 
@@ -185,20 +222,18 @@ def _fit_shared_noise(
     sums: SharedNoise,
     floors: FloatArray,
     prior: CovariancePrior | None,
-) -> dict[str, Any]:
+) -> _Output:
     """Regress the errors on the states.
 
     Offsets can move between chains, so the system is singular. Solving for the least change leaves
     those offsets, and the means of unvisited states, where they are.
     """
     weights, directions = np.linalg.eigh(sums.products)
-    first = weights.searchsorted(1e-10 * weights[-1], side="right")
+    first = weights.searchsorted(_SINGULAR * weights[-1], side="right")
     shift = directions[:, first:] / weights[first:] @ (directions[:, first:].T @ sums.errors)
     covariance = (sums.squares - shift.T @ sums.errors) / sums.n_steps
-    return {
-        "means": _by_chain(np.concatenate(parameters.means) + shift, parameters),
-        "covariance": _floor_covariance(prior.mode(covariance) if prior else covariance, floors),
-    }
+    covariance = _floor_covariance(prior.mode(covariance) if prior else covariance, floors)
+    return _Output(np.concatenate(parameters.means) + shift, covariance)
 
 
 def _state_noise(network: CoupledChains, expected: ChainStatistics) -> StateNoise:
@@ -211,9 +246,7 @@ def _state_noise(network: CoupledChains, expected: ChainStatistics) -> StateNois
     return StateNoise(seen @ expected.marginals, errors, expected.excess / variance)
 
 
-def _fit_state_noise(
-    parameters: FactorialParameters, sums: StateNoise, floor: float
-) -> dict[str, Any]:
+def _fit_state_noise(parameters: FactorialParameters, sums: StateNoise, floor: float) -> _Output:
     """Fit each state's Gaussian to its chain's own output, which is hidden.
 
     Given the states and the total, a term of variance v deviates from its mean by v e / σ² on
@@ -224,11 +257,8 @@ def _fit_state_noise(
     shift = gain * sums.errors
     variances = np.maximum(variances * (1 + gain * sums.excess) - shift**2, 0)
     shared = shared * (1 + shared * sums.excess.sum() / sums.visits.sum())
-    return {
-        "means": _by_chain(np.vstack(parameters.means) + shift[:, None], parameters),
-        "state_variances": _by_chain(variances, parameters),
-        "covariance": np.maximum(shared, floor),
-    }
+    means = np.vstack(parameters.means) + shift[:, None]
+    return _Output(means, np.maximum(shared, floor), _by_chain(variances, parameters))
 
 
 def _by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[FloatArray, ...]:

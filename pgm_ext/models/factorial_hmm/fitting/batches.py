@@ -8,12 +8,13 @@ import numpy as np
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import AutoInference, ExactInference
+from pgm_ext.inference.budget import forward_backward_work, work_within
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.networks.chains import ChainParameters
+from pgm_ext.networks.chains import ChainParameters, CoupledChains
 
 # A batch takes a few milliseconds: enough to hide its Python, and little enough to share evenly.
 _MOST_STEPS = 2**13
-_MOST_WORK = 2**23  # steps times joint states times stacked states
+_MOST_SECONDS = 0.008
 _MOST_ENTRIES = 2**23  # every step could miss other cells, and so need matrices of its own
 
 
@@ -39,8 +40,9 @@ def joinable_steps(parameters: ChainParameters, engine: EngineFactory | None) ->
     if engine not in (None, AutoInference, ExactInference):
         return 0
     n_stacked, n_outputs = int(parameters.offsets[-1]), len(parameters.covariance)
-    work, entries = parameters.n_joint_states * n_stacked, n_stacked**2 + n_outputs**2
-    return min(_MOST_STEPS, _MOST_WORK // work, _MOST_ENTRIES // entries)
+    step = forward_backward_work(CoupledChains(parameters, np.zeros((1, n_outputs))))
+    entries = n_stacked**2 + n_outputs**2
+    return min(_MOST_STEPS, int(work_within(_MOST_SECONDS) / step), _MOST_ENTRIES // entries)
 
 
 def group(sequences: Sequence[FloatArray], most_steps: int) -> list[Sequences]:

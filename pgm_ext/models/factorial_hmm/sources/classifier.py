@@ -8,7 +8,6 @@ window, as in a quantile regression forest (Meinshausen, 2006).
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,10 @@ from scipy.ndimage import uniform_filter1d
 from sklearn.tree import ExtraTreeRegressor
 
 from pgm_ext._kernels.chains_hybrid import descend
-from pgm_ext._utils.checks import check_entries, read_only
+from pgm_ext._utils.checks import check_entries, check_number, read_only
+from pgm_ext._utils.stored import check_array, check_indices, check_reals, check_type
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
-from pgm_ext.models.factorial_hmm.windows import (
+from pgm_ext.models.factorial_hmm.sources.windows import (
     N_FEATURES,
     N_OWN_FEATURES,
     activity,
@@ -37,7 +37,7 @@ _CONTEXT = 9  # steps over which the sources are averaged, as further targets
 
 NEAR = 2  # a missing reading takes the value of one this near, and still counts
 _LARGEST = 1e12  # in units of the total's spread; features must stay finite in single precision
-_BOUND_HOLDS = 0.95  # in this share of the steps, since meters are not quite in step
+_BOUND_HOLDS = 0.95  # in this fraction of the steps, since meters are not quite in step
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,19 @@ class Forest:
     def __post_init__(self) -> None:
         for array in vars(self).values():
             read_only(array)
+
+    def check(self, n_exemplars: int) -> None:
+        """Refuse trees that would lead the kernel out of its arrays, or round in circles."""
+        [n_nodes] = check_indices(self.features, "features", (None,), N_FEATURES, dtype=np.uint8)
+        check_reals(self.thresholds, "thresholds", (n_nodes,), dtype=np.float32)
+        for name, shape in {"roots": (None,), "children": (n_nodes, 2)}.items():
+            check_indices(
+                getattr(self, name), name, shape, n_nodes, start=-n_exemplars, dtype=np.intc
+            )
+        if not len(self.roots):
+            raise ValueError("roots must not be empty.")
+        onward = (self.children < 0) | (self.children > np.arange(n_nodes)[:, None])
+        check_entries(self.children, onward, "children", "after their parents")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +93,10 @@ class WindowClassifier:
     noise: float
     bounded: bool
 
+    def __post_init__(self) -> None:
+        read_only(self.readings)
+        read_only(self.states)
+
     def recall(self, total: FloatArray) -> NDArray[np.intc]:
         """Return the (trees, T) exemplars that the trees choose for a total with none missing."""
         scaled = np.clip((total - self.origin) / self.unit, -_LARGEST, _LARGEST)
@@ -91,8 +108,16 @@ class WindowClassifier:
             ]
         )
 
-    def check_chains(self, sizes: Sequence[int]) -> None:
-        """Refuse chains other than one per source, with its states, and one for the remainder."""
+    def check(self, sizes: Sequence[int]) -> None:
+        """Refuse invalid parts, and chains other than one per source and one for the remainder."""
+        shape = check_reals(self.readings, "readings", (None, None))
+        check_array(self.states, "states", shape, [np.intp])
+        check_number(self.origin, "origin")
+        check_number(self.unit, "unit", above=0)
+        check_number(self.noise, "noise", above=0)
+        check_type(self.bounded, "bounded", bool)
+        check_type(self.forest, "forest", Forest)
+        self.forest.check(n_exemplars=shape[1])
         if len(self.states) != len(sizes) - 1:
             raise ValueError(f"The classifier needs {len(self.states) + 1} chains.")
         valid = (self.states >= -1) & (self.states < np.array(sizes[:-1])[:, None])
@@ -149,7 +174,7 @@ def _grow_forest(
 ) -> Forest:
     columns = np.asfortranarray(rows)
     roots: list[int] = []
-    parts: list[tuple[NDArray[Any], ...]] = []
+    parts: list[tuple[NDArray[np.generic], ...]] = []
     n_nodes = 0
     for seed, width in zip(rng.integers(2**31, size=_N_TREES), cycle(_WIDTHS)):
         grower = ExtraTreeRegressor(

@@ -1,8 +1,8 @@
 """Chains learned from measured sources."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,19 @@ import pandas as pd
 from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.inference import ExactInference
-from pgm_ext.models.factorial_hmm.additive import split_by_level
-from pgm_ext.models.factorial_hmm.classifier import fit_classifier
-from pgm_ext.models.factorial_hmm.levels import level_edges
 from pgm_ext.models.factorial_hmm.observations import Observations, read_sequences
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_names
+from pgm_ext.models.factorial_hmm.sources.additive import split_by_level
+from pgm_ext.models.factorial_hmm.sources.classifier import fit_classifier
+from pgm_ext.models.factorial_hmm.sources.levels import level_edges
+
+Frames: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame]
+StateCounts: TypeAlias = int | Sequence[int] | Mapping[Hashable, int]
 
 REMAINDER = "remainder"
 
 _REMAINDER_STATES = 8  # it stands for many sources at once
-_NOISE_SHARE = 1e-6  # of the sources' variance: the noise that belongs to no source
+_NOISE_FRACTION = 1e-6  # of the sources' variance: the noise that belongs to no source
 _PSEUDO_COUNT = 1.0  # moves added to each state's, so that none is impossible
 
 # The additive model is tried on excerpts of the training data. On real mains it errs by far more.
@@ -37,7 +40,7 @@ class _Chain(NamedTuple):
 
 
 def learn_sources(
-    frames: Any, n_states: Any, total: Hashable | None, seed: Seed
+    frames: Frames, n_states: StateCounts, total: Hashable | None, seed: Seed
 ) -> FactorialParameters:
     """Fit a chain to each source; the arguments are those of `FactorialHMM.from_sources`."""
     names, sequences = _read_sources(frames, total)
@@ -60,7 +63,7 @@ def learn_sources(
         start,
         transitions,
         means,
-        np.array([[_NOISE_SHARE * spread]]),
+        np.array([[_NOISE_FRACTION * spread]]),
         variances,
         columns=None if total is None else (total,),
         non_negative=tuple(n for n, c in zip(names, readings.T, strict=True) if not (c < 0).any()),
@@ -75,7 +78,7 @@ def learn_sources(
 
 
 def _read_sources(
-    frames: Any, total: Hashable | None
+    frames: Frames, total: Hashable | None
 ) -> tuple[tuple[Hashable, ...], list[Observations]]:
     """Return the chains' names, and sequences of the sources and then any total."""
     single = isinstance(frames, pd.DataFrame) or not np.iterable(frames)
@@ -109,7 +112,7 @@ def _levels_suffice(
     return True
 
 
-def _check_sizes(n_states: Any, names: Sequence[Hashable]) -> list[int]:
+def _check_sizes(n_states: StateCounts, names: Sequence[Hashable]) -> list[int]:
     if isinstance(n_states, Mapping):
         if n_states.keys() != set(names):
             raise ValueError(f"n_states must have the keys {list(names)}, not {list(n_states)}.")

@@ -13,12 +13,14 @@ import numpy as np
 
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference import BeamSearch, ExactInference, StructuredMeanField
+from pgm_ext.inference.budget import forward_backward_work, work_within
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit
-from pgm_ext.models.factorial_hmm.batches import Sequences, join
+from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, join
+from pgm_ext.models.factorial_hmm.fitting.proposals import Proposer, fill, stacked_marginals
+from pgm_ext.models.factorial_hmm.fitting.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
+from pgm_ext.models.factorial_hmm.fitting.training import Training, variance_floors
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
-from pgm_ext.models.factorial_hmm.proposals import Proposer, fill, stacked_marginals
-from pgm_ext.models.factorial_hmm.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
-from pgm_ext.models.factorial_hmm.training import Training, variance_floors
+from pgm_ext.networks.chains import CoupledChains
 
 # These were tuned on planted models of four to eight chains.
 _STEPS_PER_CHAIN, _FEWEST_STEPS, _MOST_STEPS = 250, 1000, 3000  # in the excerpt
@@ -28,7 +30,8 @@ _LEAST_GAIN = 5e-3  # nats a step, for a move to count as progress
 _JUMP_HANDICAP = 0.1  # nats a step by which the jumps may trail k-means and still be used
 _PATIENCE_PER_CHAIN, _MOST_PATIENCE = 2, 12
 _TRIAL_WIDTH = 20
-_MOST_EXACT_WORK = 4 * 10**7  # steps times joint states times stacked states
+_EXACT_TRIAL_SECONDS = 0.03  # for an E-step
+_TRIAL_SWEEPS = 4  # of mean field
 
 
 class SearchedTraining(Training):
@@ -72,7 +75,7 @@ def _search(
     origin: FactorialParameters, floors: FloatArray, values: FloatArray, rng: np.random.Generator
 ) -> FactorialParameters:
     """Try moves from the best model so far, until several in a row have gained next to nothing."""
-    engine = _trial_engine(origin, len(values))
+    engine = _trial_engine(origin, values)
     estimator = ExpectationMaximization(engine=engine, max_iter=_TRIAL_ITERATIONS, tol=_TRIAL_TOL)
     task = Training(origin, floors, choose_prior(values, floors))
     trial = partial(estimator.climb, task, [join([values])])
@@ -111,16 +114,20 @@ def _objective(fit: Fit[FactorialParameters]) -> float:
 
 def rough_marginals(parameters: FactorialParameters, values: FloatArray) -> FloatArray:
     """Return the (T, N) marginals of the stacked states, at the cost of one step of a trial."""
-    return stacked_marginals(_trial_engine(parameters, len(values)), parameters, values)
+    return stacked_marginals(_trial_engine(parameters, values), parameters, values)
 
 
-def _trial_engine(parameters: FactorialParameters, n_steps: int) -> EngineFactory:
+def _trial_engine(parameters: FactorialParameters, values: FloatArray) -> EngineFactory:
     """Return exact inference where it is cheap, and otherwise a rough approximation."""
-    if n_steps * parameters.n_joint_states * int(parameters.offsets[-1]) <= _MOST_EXACT_WORK:
+    if forward_backward_work(CoupledChains(parameters, values)) <= work_within(
+        _EXACT_TRIAL_SECONDS
+    ):
         return ExactInference
     if parameters.n_outputs == 1:  # where mean field cannot tell the chains apart
         return partial(BeamSearch, width=_TRIAL_WIDTH)
-    return partial(StructuredMeanField, max_iter=4, tol=0, annealing=False, beam_width=_TRIAL_WIDTH)
+    return partial(
+        StructuredMeanField, max_iter=_TRIAL_SWEEPS, tol=0, annealing=False, beam_width=_TRIAL_WIDTH
+    )
 
 
 def flat_parameters(

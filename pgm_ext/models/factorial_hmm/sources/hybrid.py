@@ -8,13 +8,17 @@ each source's path s has the weight (after Bourlard and Morgan, 1994)
 where the link prefers states that last, and moves that match the total's jump.
 """
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from pgm_ext._kernels.chains_hybrid import smooth
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
-from pgm_ext.models.factorial_hmm.classifier import NEAR, WindowClassifier
+from pgm_ext.inference import ExactInference
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
-from pgm_ext.models.factorial_hmm.windows import fill
+from pgm_ext.models.factorial_hmm.sources.classifier import NEAR, WindowClassifier
+from pgm_ext.models.factorial_hmm.sources.windows import fill
+from pgm_ext.networks.chains import ChainParameters, CoupledChains
 
 # Tuned by cross-validation within the training segments of benchmarks/topics/mains.py.
 _PRIOR_VOTES = 0.1
@@ -30,6 +34,33 @@ _LEAST_PROBABILITY = 1e-12
 
 def split_by_shape(parameters: FactorialParameters, total: FloatArray) -> FloatArray:
     """Return each source's posterior median and then the remainder, as (T, M), for a (T,) total."""
+    medians = [median for _, median in _smooth_sources(parameters, total)]
+    return _with_remainder(parameters, medians, total)
+
+
+def marginals_by_shape(parameters: FactorialParameters, total: FloatArray) -> FloatArray:
+    """Return the (T, N) marginals of the stacked states.
+
+    The remainder's are those of its own chain, given what the sources' medians leave.
+    """
+    marginals, medians = zip(*_smooth_sources(parameters, total), strict=True)
+    left = np.where(np.isnan(total), np.nan, _with_remainder(parameters, medians, total)[:, -1])
+    remainder = ChainParameters(
+        parameters.names[-1:],
+        parameters.start[-1:],
+        parameters.transitions[-1:],
+        parameters.means[-1:],
+        parameters.covariance,
+        parameters.state_variances and parameters.state_variances[-1:],
+    )
+    posterior = ExactInference(CoupledChains(remainder, left[:, None])).infer()
+    return np.hstack([*marginals, posterior.marginals[:, 0]])
+
+
+def _smooth_sources(
+    parameters: FactorialParameters, total: FloatArray
+) -> Iterator[tuple[FloatArray, FloatArray]]:
+    """Yield each source's (T, K) marginals and (T,) posterior median."""
     classifier = parameters.classifier
     assert classifier is not None
     heard = ~np.isnan(fill(total, NEAR))
@@ -38,7 +69,6 @@ def split_by_shape(parameters: FactorialParameters, total: FloatArray) -> FloatA
     jumps, inputs = _bin_jumps(filled, heard, classifier.noise)
 
     blocks = [slice(first, first + _BLOCK) for first in range(0, len(total), _BLOCK)]
-    sources = np.empty((len(total), len(classifier.states)))
     for m, (readings, states) in enumerate(
         zip(classifier.readings, classifier.states, strict=True)
     ):
@@ -50,10 +80,20 @@ def split_by_shape(parameters: FactorialParameters, total: FloatArray) -> FloatA
             evidence[0] = start
         marginals = smooth(evidence, _links(parameters, m, jumps, classifier.noise), inputs)
         values, levels = np.where(states < 0, np.inf, readings), parameters.means[m][:, 0]
+        median = np.empty(len(total))
         for b in blocks:
             votes = np.sort(values[exemplars[:, b].T])
-            sources[b, m] = _median(marginals[b], counts[b], votes, levels)
-    sources = _bound(classifier, sources, total)
+            median[b] = _median(marginals[b], counts[b], votes, levels)
+        yield marginals, median
+
+
+def _with_remainder(
+    parameters: FactorialParameters, medians: Sequence[FloatArray], total: FloatArray
+) -> FloatArray:
+    """Return the sources' estimates within the total, and last what they leave of it."""
+    classifier = parameters.classifier
+    assert classifier is not None
+    sources = _bound(classifier, np.column_stack(medians), total)
     usual = parameters.start[-1] @ parameters.means[-1][:, 0]
     remainder = np.where(np.isnan(total), usual, total - sources.sum(axis=1))
     return np.column_stack([sources, np.maximum(remainder, 0) if classifier.bounded else remainder])

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,17 +10,23 @@ from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import warn, warn_unconverged
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.learning.em import ExpectationMaximization, Fit
-from pgm_ext.models.factorial_hmm.batches import group, joinable_steps
-from pgm_ext.models.factorial_hmm.initialization import (
+from pgm_ext.models.factorial_hmm.fitting.batches import group, joinable_steps
+from pgm_ext.models.factorial_hmm.fitting.initialization import (
     SearchedTraining,
     flat_parameters,
     loosened,
     rough_marginals,
 )
-from pgm_ext.models.factorial_hmm.observations import column_names, read_sequences, split_sequences
+from pgm_ext.models.factorial_hmm.fitting.shrinkage import CovariancePrior, choose_prior, is_scarce
+from pgm_ext.models.factorial_hmm.fitting.training import Training, standard_form, variance_floors
+from pgm_ext.models.factorial_hmm.observations import (
+    SequenceLike,
+    column_names,
+    common_step,
+    read_sequences,
+)
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_one_output
-from pgm_ext.models.factorial_hmm.shrinkage import CovariancePrior, choose_prior, is_scarce
-from pgm_ext.models.factorial_hmm.training import Training, standard_form, variance_floors
+from pgm_ext.models.factorial_hmm.timeline import Step
 
 _STARTS_PER_ROUND, _MOST_ROUNDS = 3, 3
 # How far the best start may lead the second: in nats, and further in nats per observed cell. Tuned
@@ -33,7 +38,7 @@ _LARGEST_VALUE = 1e140  # the squares of values, and their sums, must stay finit
 
 
 def fit_afresh(
-    data: Any,
+    data: Sequence[SequenceLike],
     estimator: ExpectationMaximization | None,
     names: tuple[Hashable, ...],
     sizes: Sequence[int],
@@ -45,9 +50,8 @@ def fit_afresh(
     The fit has converged if EM met its tolerance, and any second-best start ended about as high.
     The default estimator adds rounds of starts while those two differ.
     """
-    sequences, _ = split_sequences(data, 1 if state_variances else None)
-    columns = column_names(sequences)
-    sequences, values = _read(sequences, None, columns)
+    columns, step = column_names(data), common_step(data)
+    sequences, values = _read(data, None, columns, step)
     if state_variances:
         check_one_output(values.shape[1], "state_variances")
     _check_size(sizes, sequences)
@@ -76,21 +80,30 @@ def fit_afresh(
             "may exist. Pass an estimator with a larger n_init.",
             ConvergenceWarning,
         )
-    return replace(fits[0], parameters=standard_form(fits[0].parameters), convergence=outcome)
+    parameters = replace(standard_form(fits[0].parameters), step=step)
+    return replace(fits[0], parameters=parameters, convergence=outcome)
 
 
 def refine(
-    data: Any, estimator: ExpectationMaximization | None, parameters: FactorialParameters
+    data: Sequence[SequenceLike],
+    estimator: ExpectationMaximization | None,
+    parameters: FactorialParameters,
 ) -> Fit[FactorialParameters]:
-    """Run EM once from the given parameters."""
-    sequences, _ = split_sequences(data, parameters.n_outputs)
-    sequences, values = _read(sequences, parameters.n_outputs, parameters.columns)
+    """Run EM once from the given parameters; a classifier stays as it is."""
+    estimator = estimator or ExpectationMaximization()
+    if estimator.n_init != 1:
+        raise ValueError(f"warm_start makes one start, but n_init is {estimator.n_init}.")
+    step = parameters.step or common_step(data)
+    sequences, values = _read(data, parameters.n_outputs, parameters.columns, step)
     _check_size(parameters.sizes.tolist(), sequences)
-    estimator = replace(estimator or ExpectationMaximization(), n_init=1)
     batches = group(sequences, joinable_steps(parameters, estimator.engine))
     floors = variance_floors(values)
     prior = _prior(parameters, values, floors) if is_scarce(values) else None
-    return estimator.run(Training(parameters, floors, prior), batches, seed=0)
+    task = Training(replace(parameters, classifier=None), floors, prior)  # it goes to each worker
+    fit = estimator.run(task, batches, seed=0)
+    return replace(
+        fit, parameters=replace(fit.parameters, step=step, classifier=parameters.classifier)
+    )
 
 
 def _prior(
@@ -112,10 +125,13 @@ def _check_size(sizes: Sequence[int], sequences: list[FloatArray]) -> None:
 
 
 def _read(
-    sequences: list[Any], n_outputs: int | None, columns: Sequence[Hashable] | None
+    sequences: Sequence[SequenceLike],
+    n_outputs: int | None,
+    columns: Sequence[Hashable] | None,
+    step: Step | None,
 ) -> tuple[list[FloatArray], FloatArray]:
     """Return the sequences' values, apart and stacked."""
-    apart = [sequence.values for sequence in read_sequences(sequences, n_outputs, columns)]
+    apart = [sequence.values for sequence in read_sequences(sequences, n_outputs, columns, step)]
     values = np.vstack(apart)
     for name, column in zip(columns or range(values.shape[1]), values.T, strict=True):
         if np.isnan(column).all():

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.models.factorial_hmm.jumps import Chain, fit_jumps
+from pgm_ext.models.factorial_hmm.fitting.jumps import Chain, fit_jumps
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.networks.chains import CoupledChains
 

@@ -1,0 +1,126 @@
+"""What a dynamic tree answers about a batch of images, which an engine solves as one forest."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar, cast
+
+import numpy as np
+
+from pgm_ext._utils.convergence import warn_unconverged
+from pgm_ext._utils.numerics import safe_log
+from pgm_ext._utils.types import FloatArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference import ExactInference
+from pgm_ext.inference.results import Score
+from pgm_ext.inference.sweeps import SweepSolver
+from pgm_ext.learning.em import EngineFactory
+from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, split_batches
+from pgm_ext.networks.evidence import FREE, Evidence
+from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.forest_layers import ForestLayer
+from pgm_ext.networks.forest_positions import Geometry, PositionedForest
+
+_State = TypeVar("_State")
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """Images under a prior of `layers`; with a `geometry`, they have (N, n, D) `positions`."""
+
+    layers: Sequence[ForestLayer]
+    leaves: Leaves
+    geometry: Geometry | None = None
+    positions: FloatArray | None = None
+
+    def network(self) -> LayeredForest | PositionedForest:
+        """Return one network that holds a forest for each image."""
+        forest = LayeredForest(observe(self.layers, self.leaves))
+        if self.geometry is None or self.positions is None:
+            return forest
+        return PositionedForest(forest, self.geometry, self.positions)
+
+    def batches(self) -> list[Self]:
+        """Cut the images into runs that are worth solving together."""
+        return self.split(len(split_batches(self.leaves)[0]))
+
+    def split(self, size: int) -> list[Self]:
+        """Cut the images into runs of a given size."""
+        runs = (slice(first, first + size) for first in range(0, len(self.leaves), size))
+        places = self.positions
+        return [
+            replace(
+                self, leaves=self.leaves[run], positions=None if places is None else places[run]
+            )
+            for run in runs
+        ]
+
+
+def total_score(engine: EngineFactory, images: Images) -> Score:
+    """Return the sum of the images' log-likelihoods."""
+    try:
+        posterior = engine(images.network()).infer()
+    except ImpossibleEvidenceError:
+        return Score(-math.inf, "exact")
+    if posterior.log_partition is None:
+        raise TypeError(f"{posterior.method} gives no likelihood; choose another engine.")
+    return Score(posterior.log_partition, posterior.kind)
+
+
+def each_score(engine: EngineFactory, images: Images) -> list[float]:
+    """Return each image's log-likelihood, with as much work shared as the engine allows.
+
+    Exact inference puts every image to one engine on the prior. An iterative method sweeps over
+    the whole batch, and then reads off each image's objective by resuming from its part of the run.
+    """
+    singles = images.split(1)
+    built = engine(singles[0].network())
+    if isinstance(built, ExactInference):
+        prior = LayeredForest(images.layers)
+        solver = engine(prior).solver
+        return [solver.log_partition(_evidence(prior, image)) for image in images.leaves]
+    if isinstance(built.solver, SweepSolver):
+        with suppress(ImpossibleEvidenceError):  # the loop below then finds which
+            state, _ = _settle(engine, images, None)
+            return [
+                _settle(engine, single, _part(state, index, len(singles)))[1]
+                for index, single in enumerate(singles)
+            ]
+    return [total_score(engine, single) for single in singles]
+
+
+def marginals(engine: EngineFactory, images: Images) -> FloatArray:
+    """Return the (N, n, K) posterior marginals of the leaves."""
+    posterior = engine(images.network()).infer()
+    return posterior.marginals.reshape(*images.leaves.shape[:2], -1)
+
+
+def _evidence(prior: LayeredForest, image: Leaves) -> Evidence:
+    """Return one image as evidence on the prior, whose first variables are the leaves."""
+    states = np.full(len(prior), FREE)
+    if image.ndim == 2:
+        return Evidence(states, dict(enumerate(safe_log(image))))
+    states[: len(image)] = image
+    return Evidence(states)
+
+
+def _settle(engine: EngineFactory, images: Images, state: object) -> tuple[object, float]:
+    """Sweep to convergence, and return the run's state and objective."""
+    network = images.network()
+    solver = engine(network).solver
+    assert isinstance(solver, SweepSolver)
+    run, outcome = solver.solve(Evidence.parse(network.domain), state)
+    warn_unconverged(outcome, solver.engine.tol, solver.method)
+    return run.state(), run.objective()
+
+
+def _part(state: _State, index: int, n_images: int) -> _State:
+    """Return one image's part of a run's state, in whose arrays the last axis is over nodes."""
+    if isinstance(state, np.ndarray):
+        n_nodes = state.shape[-1] // n_images
+        return cast(_State, state[..., index * n_nodes : (index + 1) * n_nodes].copy())
+    if isinstance(state, list | tuple):
+        parts = [_part(item, index, n_images) for item in state]
+        return cast(_State, getattr(state, "_make", type(state))(parts))
+    return state

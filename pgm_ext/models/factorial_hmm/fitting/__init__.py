@@ -1,0 +1,1 @@
+"""EM for a factorial HMM, and the search for its starting points."""

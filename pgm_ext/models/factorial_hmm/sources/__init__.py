@@ -1,0 +1,1 @@
+"""Chains learned from measured sources, and the division of a total among them."""
