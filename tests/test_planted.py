@@ -13,7 +13,14 @@ def test_the_default_fit_reaches_a_planted_model(family):
 
 
 @pytest.mark.parametrize(
-    "family", ["FactorialHMM", "MarkovRandomField", "RestrictedBoltzmannMachine", "GaussianMixture"]
+    "family",
+    [
+        "FactorialHMM",
+        "MarkovRandomField",
+        "RestrictedBoltzmannMachine",
+        "GaussianMixture",
+        "OrderMCMC",
+    ],
 )
 def test_more_columns_than_rows_still_beat_independent_variables(family):
     outcome = run_case(family, list(FAMILIES[family].regimes)[-1], seed=0)

@@ -1,7 +1,6 @@
 """What the clusterers share in reading their input."""
 
 from copy import copy
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pgm_ext._utils.checks import as_floats, check_entries, check_shape
+from pgm_ext._utils.checks import as_floats, check_entries
 from pgm_ext._utils.frames import align
 from pgm_ext._utils.types import FloatArray, IntArray
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
+
+LARGEST_COORDINATE = 1e140  # whose squares cannot overflow in any sum
+LARGEST_WHITENED = 1e100
 
 
 def read_points(estimator: BaseEstimator, X: ArrayLike, *, fitting: bool = False) -> FloatArray:
@@ -35,8 +37,8 @@ def read_points(estimator: BaseEstimator, X: ArrayLike, *, fitting: bool = False
         X = as_floats(X, "X")
     reader = copy(estimator) if fitting else estimator
     points = validate_data(reader, X, dtype=np.float64, order="C", reset=fitting)
-    if max(points.max(), -points.min()) > 1e140:  # squares must not overflow
-        check_entries(points, abs(points) <= 1e140, "X", "at most 1e140 in size")
+    if max(points.max(), -points.min()) > LARGEST_COORDINATE:
+        check_entries(points, abs(points) <= LARGEST_COORDINATE, "X", "at most 1e140 in size")
     return points
 
 
@@ -62,7 +64,7 @@ def record_features(estimator: BaseEstimator, X: ArrayLike, n_features: int) -> 
         estimator._columns = X.columns.tolist()  # scikit-learn keeps strings only
 
 
-def by_feature(value: Any, X: ArrayLike, name: str, *, square: bool = False) -> Any:
+def by_feature(value: ArrayLike, X: ArrayLike, name: str, *, square: bool = False) -> ArrayLike:
     """Order a Series, or a frame's columns and if `square` its rows, as the columns of `X`."""
     columns = X.columns if isinstance(X, pd.DataFrame) else None
     if isinstance(value, pd.DataFrame):
@@ -81,23 +83,6 @@ def read_weights(sample_weight: ArrayLike | None, X: ArrayLike, n_points: int) -
     if not weights.any():
         raise ValueError("sample_weight must not be all zero.")
     return weights
-
-
-def read_covariance(value: ArrayLike, name: str, n_features: int) -> FloatArray:
-    """Return a positive definite matrix, given one, its diagonal, or one value for that."""
-    matrix = as_floats(value, name)
-    check_shape(matrix, name, (n_features,) * min(matrix.ndim, 2))
-    if matrix.ndim < 2:
-        check_entries(matrix, matrix > 0, name, "positive")
-        return np.eye(n_features) * matrix
-    scales = np.sqrt(abs(matrix.diagonal()))
-    symmetric = abs(matrix - matrix.T) <= 1e-6 * np.outer(scales, scales)
-    check_entries(matrix, symmetric, name, "symmetric")
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        raise ValueError(f"{name} must be positive definite.") from None
-    return matrix
 
 
 def read_seed(random_state: RandomState) -> np.random.Generator:
@@ -127,5 +112,6 @@ def whiten(data: FloatArray, origin: FloatArray, factor: FloatArray) -> FloatArr
     with np.errstate(over="ignore", invalid="ignore"):
         offsets = data - origin
         points = offsets / factor if factor.ndim == 1 else offsets @ np.linalg.inv(factor).T
-    check_entries(data, abs(points) < 1e100, "X", "within 1e100 bandwidths of the data's middle")
+    near = abs(points) < LARGEST_WHITENED
+    check_entries(data, near, "X", "within 1e100 bandwidths of the data's middle")
     return points

@@ -1,9 +1,11 @@
 """The base of the clusterers, which keeps what a fit has learned consistent."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator
+
+from pgm_ext._utils.checks import check_count, check_entries
+from pgm_ext._utils.stored import check_reals
+from pgm_ext._utils.types import FloatArray
 
 # They describe the training input, and no prediction reads them.
 _EDITABLE = ("labels_", "n_features_in_", "feature_names_in_")
@@ -20,7 +22,7 @@ class Clusterer(BaseEstimator):
             )
         super().__setattr__(name, _locked(name, value))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__({name: _locked(name, value) for name, value in state.items()})
 
     def _learn(self, **attributes: object) -> None:
@@ -33,3 +35,18 @@ def _locked(name: str, value: object) -> object:
         value = value.view()
         value.flags.writeable = False
     return value
+
+
+def check_points(points: FloatArray, name: str, n_features: int | None) -> int:
+    """Check at least one row of finite coordinates; return the number of rows."""
+    n_points, _ = check_reals(points, name, (None, n_features))
+    return check_count(n_points, f"The number of {name}")
+
+
+def check_coordinates(origin: FloatArray, factor: FloatArray, *, full: bool) -> int:
+    """Check an origin and a factor, which is a matrix or its diagonal; return their dimension."""
+    [n_features] = check_reals(origin, "origin", (None,))
+    check_reals(factor, "factor", (n_features,) * (1 + full))
+    diagonal = factor.diagonal() if full else factor
+    check_entries(diagonal, diagonal > 0, "factor", "positive")
+    return n_features

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
-from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.checks import as_covariance, as_floats, check_entries
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.cluster._inputs import read_covariance
 from pgm_ext.cluster.gaussians import per_count
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
-LARGEST_CONDITION = 1e12
+LARGEST_CONDITION = 1e12  # of a covariance, so that its Cholesky factor keeps a few digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +89,7 @@ class CovarianceModel:
         if not self.full:
             check_entries(values, values > 0, name, "positive")
             return np.broadcast_to(1 / values.reshape(n_components, -1), shape)
-        for matrix in values.reshape(-1, n_features, n_features):
-            read_covariance(matrix, name, n_features)
+        as_covariance(values, name, n_features, stack=values.shape[:-2])
         return np.broadcast_to(np.linalg.inv(values), shape)
 
 

@@ -59,10 +59,10 @@ def kernel_counts(
     return index_density(points / bandwidth, weights, COUNTING_TOL).heights(places / bandwidth)
 
 
-def climb(
+def find_modes(
     points: FloatArray, weights: FloatArray, starts: FloatArray, max_iter: int, tol: float
 ) -> tuple[FloatArray, IntArray, Convergence]:
-    """Return the modes that `starts` climb to, and the index of each start's mode."""
+    """Return the modes that mean shift reaches from `starts`, and each start's among them."""
     density = index_density(points, weights, tol, len(starts))
     shortcuts = tol >= FINEST_SHORTCUT_TOL
     sketch = _sketch(points, weights) if shortcuts and density.grid_arrays is None else None

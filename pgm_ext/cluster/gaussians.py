@@ -4,7 +4,7 @@ Covariances are (n_components, n_features, n_features) matrices, or their diagon
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -69,11 +69,11 @@ class Choices:
         return self._run(points)
 
     def responsibilities(self, points: FloatArray) -> FloatArray:
-        """Return each point's (n_components,) shares."""
+        """Return each point's (n_components,) responsibilities, r_k ∝ the attraction of k."""
         check_memory(8 * len(points) * len(self.means), "The responsibilities")
-        shares = np.empty((len(points), len(self.means)))
-        self._run(points, shares)
-        return shares
+        result = np.empty((len(points), len(self.means)))
+        self._run(points, result)
+        return result
 
     def favourites(self, points: FloatArray) -> IntArray:
         """Return each point's likeliest component."""
@@ -87,8 +87,20 @@ class Choices:
         return log_totals
 
 
+class Chooser(Protocol):
+    """The parameters that the E-step reads."""
+
+    @property
+    def choices(self) -> Choices:
+        """The Gaussians among which points choose."""
+
+    @property
+    def penalty(self) -> float:
+        """What the objective subtracts for each point."""
+
+
 class ChoosingTask:
-    """The E-step of an EM task whose parameters have `choices`, and a `penalty` for each point."""
+    """The E-step of an EM task: the objective is Σ_i (log Σ_k attraction_k(x_i) − penalty)."""
 
     full: bool = False
     kind: Kind = "lower_bound"
@@ -98,8 +110,8 @@ class ChoosingTask:
         return len(batch)
 
     def expect(
-        self, parameters: Any, batch: FloatArray, engine: object, start: object
-    ) -> Expectations:
+        self, parameters: Chooser, batch: FloatArray, engine: object, start: object
+    ) -> Expectations[Moments, None]:
         """Sum the moments of a batch, and its part of the objective."""
         moments, log_total = parameters.choices.moments(batch, full=self.full)
         return Expectations(moments, log_total - parameters.penalty * len(batch), self.kind)

@@ -17,11 +17,11 @@ from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import middle_of, nearest, read_points, read_weights, record_features
-from pgm_ext.cluster.base import Clusterer
+from pgm_ext.cluster.base import Clusterer, check_points
 from pgm_ext.cluster.gaussians import per_count
 
 DEFAULT_SIZE = 8
-N_POWER_STEPS = 4
+N_POWER_STEPS = 4  # towards a principal axis, which need only be rough, as k-means follows
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,9 @@ class Codebook:
     """(n_codewords, n_features) codewords."""
 
     codewords: FloatArray
+
+    def __post_init__(self) -> None:
+        check_points(self.codewords, "codewords", None)
 
 
 class LBG(ClusterMixin, Clusterer):
@@ -60,6 +63,10 @@ class LBG(ClusterMixin, Clusterer):
         The distortion and the number of codewords after each round.
     n_iter_, converged_
         The k-means iterations of the last round, and whether they met `tol`.
+
+    References
+    ----------
+    Linde, Buzo and Gray, "An algorithm for vector quantizer design", 1980.
 
     Examples
     --------
@@ -149,15 +156,25 @@ class LBG(ClusterMixin, Clusterer):
     def _refine(self, cells: "_Cells") -> tuple["_Cells", int]:
         # KMeans sums the moves, and measures them against the variance of all the data.
         tol = self.tol * len(cells.centres) * cells.distortion / cells.points.var(axis=0).mean()
-        k_means = KMeans(
-            len(cells.centres), init=cells.centres, n_init=1, max_iter=self.max_iter, tol=tol
-        )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # of empty cells, which are dropped
-            labels = k_means.fit(cells.points, sample_weight=cells.weights).labels_
+        labels, n_iter = lloyd(cells.points, cells.centres, self.max_iter, tol, cells.weights)
         refined = _Cells(cells.points, cells.weights, labels)
         # Its distances lose digits where the cells are tiny beside the data.
-        return min(refined, cells, key=lambda option: option.distortion), k_means.n_iter_
+        return min(refined, cells, key=lambda option: option.distortion), n_iter
+
+
+def lloyd(
+    points: FloatArray,
+    centres: FloatArray,
+    max_iter: int,
+    tol: float = 0.0,
+    weights: FloatArray | None = None,
+) -> tuple[IntArray, int]:
+    """Run scikit-learn's k-means from `centres`; return the labels and the number of iterations."""
+    k_means = KMeans(len(centres), init=centres, n_init=1, max_iter=max_iter, tol=tol)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # of empty cells
+        k_means.fit(points, sample_weight=weights)
+    return k_means.labels_, k_means.n_iter_
 
 
 class _Cells:

@@ -7,22 +7,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 
-from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_number
+from pgm_ext._utils.checks import (
+    as_covariance,
+    as_floats,
+    check_count,
+    check_entries,
+    check_memory,
+    check_number,
+)
 from pgm_ext._utils.convergence import Convergence, warn_unconverged
+from pgm_ext._utils.stored import check_indices, check_weights
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import (
+    LARGEST_WHITENED,
     by_feature,
     middle_of,
     nearest,
     rank_by_mass,
-    read_covariance,
     read_points,
     read_weights,
     record_features,
     whiten,
 )
-from pgm_ext.cluster.base import Clusterer
-from pgm_ext.cluster.density import COUNTING_TOL, climb, index_density, spatial_order
+from pgm_ext.cluster.base import Clusterer, check_coordinates, check_points
+from pgm_ext.cluster.density import COUNTING_TOL, find_modes, index_density, spatial_order
 from pgm_ext.cluster.peaks import Peaks, find_peaks
 
 N_MATRICES = 5  # of (n_features, n_features), that a fit holds at once
@@ -40,6 +48,15 @@ class MeanShiftParameters:
     modes: FloatArray
     clusters: IntArray
 
+    def __post_init__(self) -> None:
+        n_features = check_coordinates(self.origin, self.factor, full=True)
+        n_points = check_points(self.points, "points", n_features)
+        check_entries(self.points, abs(self.points) < LARGEST_WHITENED, "points", "under 1e100")
+        check_weights(self.weights, "weights", (n_points,))
+        check_number(self.weights.max(), "The largest weight", above=0, maximum=1)
+        n_modes = check_points(self.modes, "modes", n_features)
+        check_indices(self.clusters, "clusters", (n_modes,), n_modes)
+
     def restore(self, points: FloatArray) -> FloatArray:
         """Return points in the data's coordinates."""
         return self.origin + points @ self.factor.T
@@ -49,7 +66,7 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
     """Clusters as the basins of a Gaussian kernel density.
 
     Each point repeats x ← Σ w_i N(x | x_i, Σ) x_i / Σ w_i N(x | x_i, Σ), and belongs to the mode
-    that it climbs to. A step costs as much as the points within about six bandwidths, or a constant
+    that it reaches. A step costs as much as the points within about six bandwidths, or a constant
     for large data in up to three dimensions. Memory is linear in the points.
 
     Parameters
@@ -75,9 +92,14 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
     n_iter_, converged_
         The most steps that a point took, and whether all arrived.
 
+    References
+    ----------
+    Comaniciu and Meer, "Mean shift: a robust approach toward feature space analysis", 2002.
+    Chazal, Guibas, Oudot and Skraba, "Persistence-based clustering in Riemannian manifolds", 2013.
+
     Examples
     --------
-    The point at 2.5 is nearer to the mode on its right, but climbs to the left.
+    The point at 2.5 is nearer to the mode on its right, but ascends to the left.
 
     >>> model = GaussianMeanShift(1.0).fit([[0]] * 20 + [[2.5]] + [[4]] * 3)
     >>> model.cluster_centers_.round(3).tolist()
@@ -97,8 +119,7 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the modes of (n_samples, n_features) points. A weight of 2 counts a point twice."""
-        check_count(self.max_iter, "max_iter")
-        check_number(self.tol, "tol", minimum=1e-12, maximum=0.1)
+        self._check_options()
         data = read_points(self, X, fitting=True)
         weights = read_weights(sample_weight, X, len(data))
         check_memory(
@@ -122,7 +143,7 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
         kernels = starts, weights
         if peaks is not None:
             kernels = peaks.points / factor[0, 0], peaks.weights / peaks.weights.max()
-        modes, arrivals, outcome = climb(*kernels, starts, self.max_iter, self.tol)
+        modes, arrivals, outcome = find_modes(*kernels, starts, self.max_iter, self.tol)
         groups = np.arange(len(modes)) if peaks is None else peaks.under(origin + modes @ factor.T)
         clusters, chief_modes = _number_clusters(modes, np.bincount(arrivals, weights), groups)
 
@@ -143,7 +164,7 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
         return self
 
     def predict(self, X: ArrayLike) -> IntArray:
-        """Return the cluster of the mode that each point climbs to.
+        """Return the cluster of the mode that each point ascends to.
 
         One that ends where no training point did, as on a saddle, takes the mode nearest its end.
         """
@@ -168,10 +189,14 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
         steps = np.concatenate(places)[np.argsort(owner, kind="stable")]
         return np.split(steps, np.bincount(owner).cumsum()[:-1])
 
+    def _check_options(self) -> None:
+        check_count(self.max_iter, "max_iter")
+        check_number(self.tol, "tol", minimum=1e-12, maximum=0.1)
+
     def _label(self, fitted: MeanShiftParameters, data: FloatArray) -> IntArray:
         starts = whiten(data, fitted.origin, fitted.factor)
         order = spatial_order(starts)
-        ends, arrivals, _ = climb(
+        ends, arrivals, _ = find_modes(
             fitted.points, fitted.weights, starts[order], self.max_iter, self.tol
         )
         labels = np.empty_like(arrivals)
@@ -184,14 +209,14 @@ def _separating_bandwidth(peaks: Peaks) -> float:
 
     Each trial is of a slightly wider kernel, since a peak that only just drains does so slowly.
     """
-    summits, bandwidth = np.unique(peaks.summits), peaks.bandwidth
-    for _ in range(MOST_NARROWINGS if len(summits) > 1 else 0):
+    tops, bandwidth = np.unique(peaks.modes), peaks.bandwidth
+    for _ in range(MOST_NARROWINGS if len(tops) > 1 else 0):
         wider = bandwidth / NARROWING
         density = index_density(peaks.points / wider, peaks.weights, COUNTING_TOL)
-        places = peaks.points[summits] / wider
+        places = peaks.points[tops] / wider
         for _ in range(N_TRIAL_STEPS):
             density.step(places)
-        if (peaks.under(peaks.origin + wider * places) == summits).all():
+        if (peaks.under(peaks.origin + wider * places) == tops).all():
             break
         bandwidth *= NARROWING
     return bandwidth
@@ -210,5 +235,5 @@ def _number_clusters(
 
 def _kernel_factor(bandwidth: ArrayLike, n_features: int) -> FloatArray:
     """Return the Cholesky factor of the kernel's covariance."""
-    matrix = read_covariance(bandwidth, "bandwidth", n_features)
+    matrix = as_covariance(bandwidth, "bandwidth", n_features)
     return np.linalg.cholesky(matrix).astype(float) if np.ndim(bandwidth) == 2 else matrix

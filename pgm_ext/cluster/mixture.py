@@ -9,26 +9,30 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from pgm_ext._utils.checks import (
+    as_covariance,
     as_floats,
     as_probabilities,
     check_choice,
     check_count,
+    check_entries,
     check_memory,
     check_number,
 )
+from pgm_ext._utils.convergence import warn_unconverged
+from pgm_ext._utils.stored import check_distributions, check_reals
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import (
     RandomState,
     by_feature,
-    read_covariance,
     read_points,
     read_seed,
     record_features,
 )
-from pgm_ext.cluster.base import Clusterer
+from pgm_ext.cluster.base import Clusterer, check_points
 from pgm_ext.cluster.covariances import COVARIANCE_TYPES, CovarianceModel, local_variances
 from pgm_ext.cluster.gaussians import Choices, in_batches
-from pgm_ext.cluster.mixture_search import Start, prune
+from pgm_ext.cluster.mixture_search import Start, prune, shrink
+from pgm_ext.cluster.shrinkage import Shrinkage, is_scarce
 from pgm_ext.cluster.updates import MaximumLikelihoodTask, MeanFieldTask, Mixture, Prior
 from pgm_ext.learning.em import ExpectationMaximization
 
@@ -42,6 +46,18 @@ class MixtureParameters:
     covariances: FloatArray
     n_free: int
 
+    def __post_init__(self) -> None:
+        n_components = check_points(self.means, "means", None)
+        check_distributions(self.weights, "weights", (n_components,))
+        check_count(self.n_free, "n_free")
+        covariances, shape = self.covariances, self.means.shape
+        if np.ndim(covariances) == 3:
+            check_reals(covariances, "covariances", (*shape, shape[1]))
+            as_covariance(covariances, "covariances", shape[1], stack=(n_components,))
+        else:
+            check_reals(covariances, "covariances", shape)
+            check_entries(covariances, covariances > 0, "covariances", "positive")
+
     def choices(self) -> Choices:
         """Return the components in the form that the E-step reads."""
         return Mixture.of(self.weights, self.means, self.covariances).choices
@@ -51,7 +67,7 @@ class GaussianMixture(DensityMixin, Clusterer):
     """A mixture of Gaussians, fitted by EM or by mean field.
 
     EM maximises the log-likelihood. Mean field (variational Bayes) maximises a lower bound on the
-    log evidence, and drops the components that the data do not need. An iteration costs
+    log evidence (ELBO), and drops the components that the data do not need. An iteration costs
     O(n_samples n_components n_features²), and stores no responsibilities.
 
     Parameters
@@ -72,6 +88,9 @@ class GaussianMixture(DensityMixin, Clusterer):
         As in `pgm_ext.learning.ExpectationMaximization`; `tol` is in nats per point.
     variance_floor
         The least variance in any direction, as a fraction of that within a typical cluster.
+    shrinkage
+        Under EM, give a prior to the covariance of each component that has few points for its
+        dimensions, and subtract its cost from `trace_`. False maximises the plain likelihood.
     weights_init, means_init, precisions_init
         Parts of the start, in scikit-learn's shapes.
     weight_concentration_prior, mean_precision_prior, degrees_of_freedom_prior, covariance_prior
@@ -97,6 +116,12 @@ class GaussianMixture(DensityMixin, Clusterer):
     n_iter_, converged_
         The length of `trace_`, and whether `tol` was met.
 
+    References
+    ----------
+    Bishop, "Pattern Recognition and Machine Learning", 2006, sections 9.2 and 10.2.
+    Rose, Gurewitz and Fox, "A deterministic annealing approach to clustering", 1990.
+    Fraley and Raftery, "Bayesian regularization for normal mixture estimation", 2007.
+
     Examples
     --------
     >>> X = 1e9 + np.array([[0.0], [1], [10], [11]])
@@ -120,6 +145,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         tol: float = 1e-4,
         n_init: int = 1,
         variance_floor: float = 1e-6,
+        shrinkage: bool = True,
         weights_init: ArrayLike | None = None,
         means_init: ArrayLike | None = None,
         precisions_init: ArrayLike | None = None,
@@ -139,6 +165,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         self.tol = tol
         self.n_init = n_init
         self.variance_floor = variance_floor
+        self.shrinkage = shrinkage
         self.weights_init = weights_init
         self.means_init = means_init
         self.precisions_init = precisions_init
@@ -155,10 +182,16 @@ class GaussianMixture(DensityMixin, Clusterer):
             max_iter=self.max_iter, tol=self.tol, n_init=self.n_init, n_jobs=self.n_jobs
         )
         data = read_points(self, X, fitting=True)
-        task, batches = self._task(data, X), in_batches(data)
-        fit = em.run(task, batches, read_seed(self.random_state))
-        if self.method == "mean_field" and self.tol > 0 and fit.convergence.converged:
+        self._check_options(len(data))
+        variances = local_variances(data, self.n_components)
+        task, batches = self._task(data, X, variances), in_batches(data)
+        fits = em.run_starts(task, batches, read_seed(self.random_state))
+        fit = max(fits, key=lambda fit: fit.trace[-1])
+        if self.method == "em" and self.shrinkage:
+            fit = shrink(em, task, batches, fit, variances)
+        elif self.method == "mean_field" and self.tol > 0 and fit.convergence.converged:
             fit = prune(em, task, batches, fit)
+        warn_unconverged(fit.convergence, self.tol, type(em).__name__)
 
         mixture = fit.parameters
         kept = task.in_use(mixture, len(data))
@@ -233,26 +266,38 @@ class GaussianMixture(DensityMixin, Clusterer):
                 noise[rows] *= np.sqrt(spread)
         return fitted.means[labels] + noise, labels
 
-    def _task(self, data: FloatArray, X: ArrayLike) -> MaximumLikelihoodTask:
+    def _check_options(self, n_samples: int) -> None:
         check_choice(self.method, "method", ("em", "mean_field"))
         check_choice(self.covariance_type, "covariance_type", COVARIANCE_TYPES)
         check_choice(self.annealing, "annealing", (False, True))
+        check_choice(self.shrinkage, "shrinkage", (False, True))
+        if self.method == "mean_field" and not self.shrinkage:
+            raise ValueError('Mean field always has a prior; shrinkage=False needs method="em".')
+        if check_count(self.n_components, "n_components") > n_samples:
+            raise ValueError(f"n_components={self.n_components} is more than {n_samples=}.")
+
+    def _task(self, data: FloatArray, X: ArrayLike, variances: FloatArray) -> MaximumLikelihoodTask:
         n_components, (n_samples, n_features) = self.n_components, data.shape
-        if check_count(n_components, "n_components") > n_samples:
-            raise ValueError(f"n_components={n_components} is more than n_samples={n_samples}.")
-        variances = local_variances(data, n_components)
         floor = check_number(self.variance_floor, "variance_floor", above=0) * variances
         model = CovarianceModel(self.covariance_type, np.maximum(floor, 1e-300))
         if self.covariance is not None:
             given = by_feature(self.covariance, X, "covariance", square=True)
-            known = read_covariance(given, "covariance", n_features)
+            known = as_covariance(given, "covariance", n_features)
             model = replace(model, name="tied", known=known)
         if model.full or self.annealing:
             n_bytes = 8 * n_components * n_features**2 * (8 + len(in_batches(data)))
             check_memory(n_bytes, "The covariance matrices", advice='Try covariance_type="diag".')
-        if self.method == "em":
-            return MaximumLikelihoodTask(model, self._start(model, X))
-        return MeanFieldTask(model, self._start(model, X), self._prior(data, X, model, variances))
+        start = self._start(model, X)
+        if self.method == "mean_field":
+            return MeanFieldTask(model, start, self._prior(data, X, model, variances))
+        even = np.full(n_components, n_samples / n_components)
+        if not (self.shrinkage and is_scarce(even, model).any()):
+            return MaximumLikelihoodTask(model, start)
+        # Until `shrink` has clusters to choose priors from, this one keeps the starts comparable.
+        count = n_features if model.name == "full" else 1.0
+        return MaximumLikelihoodTask(
+            model, start, Shrinkage.uniform(count, n_components, variances)
+        )
 
     def _start(self, model: CovarianceModel, X: ArrayLike) -> Start:
         n_components, n_features = self.n_components, len(model.floor)
@@ -286,7 +331,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         scatter = np.diag(np.maximum(freedom * variances, np.minimum(wide, overall)))
         if self.covariance_prior is not None:
             given = by_feature(self.covariance_prior, X, "covariance_prior", square=True)
-            scatter = read_covariance(given, "covariance_prior", n_features)
+            scatter = as_covariance(given, "covariance_prior", n_features)
         if strength is None:  # lets a mean lie anywhere in the data without widening its cluster
             widths = variances if model.known is None else model.known.diagonal()
             strength = 0.1 / max(1, (overall / widths).max())

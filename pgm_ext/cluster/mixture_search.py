@@ -1,4 +1,4 @@
-"""Where a mixture starts, and how mean field rids it of components."""
+"""Where a mixture starts, how EM shrinks it, and how mean field rids it of components."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,12 +9,15 @@ from sklearn.cluster import kmeans_plusplus
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.cluster._inputs import middle_of
 from pgm_ext.cluster.annealing import FixedTemperature, anneal
+from pgm_ext.cluster.gaussians import per_count
+from pgm_ext.cluster.lbg import lloyd
 from pgm_ext.cluster.metric import within_cluster_whitener
+from pgm_ext.cluster.shrinkage import Shrinkage, is_scarce, typical_variances
 from pgm_ext.cluster.updates import LEAST_COUNT, MaximumLikelihoodTask, Mixture
 from pgm_ext.learning.em import ExpectationMaximization, Fit, add_statistics
 
 SEEDING_ROWS, N_SEEDING_TRIALS = 5000, 12
-LLOYD = ExpectationMaximization(max_iter=10, tol=0)
+LLOYD_ITERATIONS = 10
 TRIAL_ITERATIONS = 20
 SHORT_EM = ExpectationMaximization(max_iter=10, tol=1e-3)
 COLD = 1e-6  # a temperature at which choices are hard, where clusters have unit width
@@ -99,15 +102,24 @@ class Start:
     def _k_means(
         self, cold: FixedTemperature, sample: FloatArray, rng: np.random.Generator
     ) -> Mixture:
-        """Run k-means, which is EM at no temperature."""
+        """Run scikit-learn's k-means from k-means++ seeds."""
+        centred = sample - middle_of(sample)
         _, chosen = kmeans_plusplus(
-            sample - middle_of(sample),
+            centred,
             self.n_components,
             n_local_trials=N_SEEDING_TRIALS,
             random_state=int(rng.integers(2**31)),
         )
-        mixture = cold.mixture(np.ones(self.n_components), sample[chosen])
-        return LLOYD.climb(cold, [sample], mixture).parameters
+        labels, _ = lloyd(centred, centred[chosen], LLOYD_ITERATIONS)
+        seeds, counts = sample[chosen], np.bincount(labels, minlength=len(chosen)).astype(float)
+        sums = [np.bincount(labels, column, len(seeds)) for column in (sample - seeds[labels]).T]
+        means = seeds + per_count(np.column_stack(sums), counts)
+        # Its distances lose their digits beside a far outlier, and the seeds are then better.
+        options = (
+            cold.mixture(counts / len(sample), means),
+            cold.mixture(np.ones(len(seeds)), seeds),
+        )
+        return max(options, key=lambda option: option.choices.log_totals(sample).sum())
 
 
 def _sample_with_outliers(points: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
@@ -118,13 +130,39 @@ def _sample_with_outliers(points: FloatArray, size: int, rng: np.random.Generato
     return points[rng.choice(len(points), size, p=chances / chances.sum())]
 
 
+def shrink(
+    em: ExpectationMaximization,
+    task: MaximumLikelihoodTask,
+    batches: Sequence[FloatArray],
+    fit: Fit[Mixture],
+    variances: FloatArray,
+) -> Fit[Mixture]:
+    """Give a prior to each component that has few points, and resume EM under those priors.
+
+    `variances` are the `local_variances`. A fit that used no prior, and needs none, is kept.
+    """
+    n_points, stale = sum(map(len, batches)), task.shrinkage is not None
+    if not (stale or is_scarce(n_points * fit.parameters.weights, task.model).any()):
+        return fit
+    n_components = len(fit.parameters.weights)
+    variances = typical_variances(np.concatenate(batches), n_components, variances)
+    priors = Shrinkage.uniform(0.0, n_components, variances)
+    while True:
+        mixture = fit.parameters
+        scarce = is_scarce(n_points * mixture.weights, task.model) & (priors.counts == 0)
+        if not (stale or scarce.any()):
+            return fit
+        priors, stale = priors.extended(scarce, mixture.choices, batches, task.model), False
+        fit = em.climb(MaximumLikelihoodTask(task.model, task.start, priors), batches, mixture)
+
+
 def prune(
     em: ExpectationMaximization,
     task: MaximumLikelihoodTask,
     batches: Sequence[FloatArray],
     fit: Fit[Mixture],
 ) -> Fit[Mixture]:
-    """Empty one component at a time, the lightest first, for as long as that raises the bound.
+    """Empty one component at a time, the lightest first, for as long as that raises the ELBO.
 
     The updates alone do so too, but can take thousands of iterations to join two halves of one
     cluster.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
@@ -39,11 +40,11 @@ class Peaks:
     points: FloatArray
     weights: FloatArray
     bandwidth: float
-    summits: IntArray
+    modes: IntArray
 
     def under(self, places: FloatArray) -> IntArray:
         """Return the peak above each place, as the index of its highest point."""
-        return self.summits[nearest(places - self.origin, self.points)]
+        return self.modes[nearest(places - self.origin, self.points)]
 
 
 def find_peaks(data: FloatArray, weights: FloatArray, width: float | None = None) -> Peaks:
@@ -57,18 +58,18 @@ def find_peaks(data: FloatArray, weights: FloatArray, width: float | None = None
     points, weights = points[order] - origin, weights[order]
     if len(points) == 1:
         return Peaks(origin, points, weights, 1.0, np.zeros(1, np.intp))
-    bandwidth, summits = _search_scales(points, weights, width)
+    bandwidth, modes = _search_scales(points, weights, width)
     if (components := _leading_components(points)) is not None:
         order = spatial_order(components)
         groups = _search_scales(components[order], weights[order], width)[1][np.argsort(order)]
-        if _n_peaks(groups) > _n_peaks(summits):
+        if _n_peaks(groups) > _n_peaks(modes):
             counts = pd.Series(kernel_counts(points, weights, bandwidth, points))
-            summits = counts.groupby(groups).transform("idxmax").to_numpy(np.intp)
-    return Peaks(origin, points, weights, bandwidth, summits)
+            modes = counts.groupby(groups).transform("idxmax").to_numpy(np.intp)
+    return Peaks(origin, points, weights, bandwidth, modes)
 
 
-def _n_peaks(summits: IntArray) -> int:
-    return len(np.unique(summits))
+def _n_peaks(modes: IntArray) -> int:
+    return len(np.unique(modes))
 
 
 def _leading_components(points: FloatArray) -> FloatArray | None:
@@ -87,7 +88,7 @@ def _leading_components(points: FloatArray) -> FloatArray | None:
 def _search_scales(
     points: FloatArray, weights: FloatArray, width: float | None
 ) -> tuple[float, IntArray]:
-    """Return the finest bandwidth, and the points' summits at the first scale that has the most."""
+    """Return the finest bandwidth, and the points' modes at the first scale that has the most."""
     distances, neighbours = _neighbours(points)
     own = weights if len(points) > FEW_POINTS else weights.clip(max=1)
     finest, caution = automatic_bandwidth(points, weights, own, distances), _dispersion(distances)
@@ -95,11 +96,11 @@ def _search_scales(
         finest, caution = max(finest, LEAST_KERNEL_WIDTH * width), caution * INFORMED_CAUTION
     caution *= _kernel_noise(points, weights, finest)
     scales = SCALES if points.shape[1] < MANY_FEATURES else SCALES[:1]
-    views = [_summits(points, weights, finest * s, distances, neighbours, caution) for s in scales]
+    views = [_modes(points, weights, finest * s, distances, neighbours, caution) for s in scales]
     return finest, max(views, key=_n_peaks)
 
 
-def _summits(
+def _modes(
     points: FloatArray,
     weights: FloatArray,
     bandwidth: float,
@@ -172,32 +173,28 @@ def _merge_peaks(
     saddles: FloatArray,
     caution: float,
 ) -> IntArray:
-    """Return each point's summit, given a forest's links from the highest saddle down.
+    """Return each point's mode, given a forest's links from the highest saddle down.
 
     Where two peaks meet, the lower is absorbed unless it stands higher above the saddle than noise
     would. Noise digs deeper the more independent kernel windows the two hold, to which each point
     adds its entry of `windows`; and a deep saddle is better evidence than a high one.
     `caution` scales that allowance.
     """
-    summits, height, extent = list(range(len(heights))), heights.tolist(), windows.tolist()
+    sets, height, extent = DisjointSet(range(len(heights))), heights.tolist(), windows.tolist()
+    highest = list(sets)  # the highest point of each set, under its representative
     floor = LEAST_PERSISTENCE * min(1, len(heights) / 10)  # a handful of points cannot reach it
 
-    def summit(point: int) -> int:
-        while summits[point] != point:
-            summits[point] = summits[summits[point]]
-            point = summits[point]
-        return point
-
     for (start, end), saddle in zip(links.tolist(), saddles.tolist(), strict=True):
-        low, high = summit(start), summit(end)
+        low, high = highest[sets[start]], highest[sets[end]]
         if height[low] > height[high]:
             low, high = high, low
         noise = NOISE * min(saddle, HIGH_SADDLE) ** 0.5 * (extent[low] + extent[high]) ** (1 / 3)
         least = max(floor, caution * min(noise, MOST_PERSISTENCE))
         if height[low] - saddle < least:
-            summits[low] = high
+            sets.merge(low, high)
+            highest[sets[high]] = high
             extent[high] += extent[low]
-    return np.array([summit(point) for point in range(len(summits))], dtype=np.intp)
+    return np.array([highest[sets[point]] for point in sets], dtype=np.intp)
 
 
 def _kernel_noise(points: FloatArray, weights: FloatArray, bandwidth: float) -> float:

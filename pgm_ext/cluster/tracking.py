@@ -13,12 +13,12 @@ from pgm_ext._utils.types import FloatArray
 
 N_LEVELS = {1: 32, 3: 12}  # along each channel
 SCALE_STEP = 1.08  # between the sizes that are compared, and the most that one frame can change
-SCALE_GAIN = 3.0
+SCALE_GAIN = 3.0  # from the slope of the fit by log size to the fraction of a step taken
 LEAK_COST = 0.3  # of the object's colours just outside the box, against the similarity inside
-SMALLEST_SIDE = 4.0
-LOST_BELOW = 0.6
+SMALLEST_SIDE = 4.0  # in pixels
+LOST_BELOW = 0.6  # of the similarity
 MOMENTUM = 0.9  # of the velocity that predicts where to start each frame
-BACKGROUND_RATE = 0.3
+BACKGROUND_RATE = 0.3  # the fraction of the surroundings' histogram that each frame replaces
 
 
 class Box(NamedTuple):
@@ -75,7 +75,7 @@ class MeanShiftTracker:
     box
         (x, y, width, height) of the object, which may reach beyond the frame.
     learning_rate
-        The share of the model that each frame replaces, while the object is not lost.
+        The fraction of the model that each frame replaces, while the object is not lost.
     scale_rate
         How quickly the box follows the object's size, from 0 (never) to 1.
     max_iter, tol
@@ -89,6 +89,10 @@ class MeanShiftTracker:
         Its Bhattacharyya coefficient with the model, from 0 to 1.
     boxes, similarities
         The same for every frame so far, the first included.
+
+    References
+    ----------
+    Comaniciu, Ramesh and Meer, "Kernel-based object tracking", 2003.
 
     Examples
     --------
@@ -153,7 +157,7 @@ class MeanShiftTracker:
 
         window = self._window.copy()
         window[:2] += self._velocity
-        window, found = self._climb(pixels, window, wanted)
+        window, found = self._mean_shift(pixels, window, wanted)
         self.similarities.append(_similarity(self._model, found))
         if self.lost:
             self._velocity *= MOMENTUM
@@ -168,7 +172,7 @@ class MeanShiftTracker:
         self.boxes.append(self.box)
         return self.box
 
-    def _climb(
+    def _mean_shift(
         self, pixels: NDArray[np.uint8], window: FloatArray, wanted: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the window that mean shift leads to, with its histograms."""
@@ -229,6 +233,6 @@ def _histograms(pixels: NDArray[np.uint8], window: FloatArray, samples: FloatArr
 
 
 def _similarity(model: FloatArray, found: FloatArray) -> float:
-    """Average the Bhattacharyya coefficient over the parts that both have seen."""
+    """Average the Bhattacharyya coefficient, Σ_u √(p_u q_u), over the parts that both have seen."""
     n_seen = (model.any(axis=1) & found.any(axis=1)).sum()
     return float(np.sqrt(model * found).sum() / max(n_seen, 1))

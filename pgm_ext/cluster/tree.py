@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgm_ext._utils.checks import as_floats, check_count, check_number
 from pgm_ext._utils.convergence import warn_unconverged
+from pgm_ext._utils.stored import check_indices, check_reals, check_type
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.cluster._inputs import (
     by_feature,
@@ -20,7 +21,7 @@ from pgm_ext.cluster._inputs import (
     record_features,
     whiten,
 )
-from pgm_ext.cluster.base import Clusterer
+from pgm_ext.cluster.base import Clusterer, check_coordinates, check_points
 from pgm_ext.cluster.gaussians import Choices, in_batches
 from pgm_ext.cluster.peaks import find_peaks
 from pgm_ext.cluster.sampling import sample_size
@@ -43,6 +44,15 @@ class TreeParameters:
     factor: FloatArray
     choices: Choices
     trees: IntArray
+
+    def __post_init__(self) -> None:
+        n_features = check_coordinates(self.origin, self.factor, full=np.ndim(self.factor) == 2)
+        check_type(choices := self.choices, "choices", Choices)
+        n_nodes = check_points(choices.means, "means", n_features)
+        shape = (n_nodes, n_features, n_features)[: max(np.ndim(choices.whiteners), 2)]
+        check_reals(choices.whiteners, "whiteners", shape)
+        check_reals(choices.log_scales, "log_scales", (n_nodes,), log_zero=True)
+        check_indices(self.trees, "trees", (n_nodes,), n_nodes)
 
 
 class TreeClustering(ClusterMixin, Clusterer):
@@ -80,7 +90,7 @@ class TreeClustering(ClusterMixin, Clusterer):
     bandwidth_
         The bandwidth used.
     trace_, n_iter_, converged_
-        The bound after each iteration with the final nodes, before links are confined to the
+        The ELBO after each iteration with the final nodes, before links are confined to the
         peaks, and how those iterations ended.
 
     Examples
@@ -130,8 +140,8 @@ class TreeClustering(ClusterMixin, Clusterer):
             root_variance = (check_number(self.root_width, "root_width", above=width) / width) ** 2
         task, batches = ForestTask(root_variance), in_batches(leaves)
         if self.init is None:
-            summits = peaks.origin + peaks.points[np.unique(peaks.summits)]
-            seeds = whiten(summits, origin, factor) if automatic else np.zeros((1, n_features))
+            modes = peaks.origin + peaks.points[np.unique(peaks.modes)]
+            seeds = whiten(modes, origin, factor) if automatic else np.zeros((1, n_features))
             nodes = thin(
                 task, batches, task.cover(leaves, seeds), lambda z: peaks.under(origin + width * z)
             )

@@ -189,6 +189,6 @@ def _cheapest_pairs(nodes: Nodes, groups: IntArray) -> IntArray:
 def _merge(task: ForestTask, nodes: Nodes, pairs: IntArray) -> Nodes:
     counts, positions, (gone, kept) = nodes.counts.copy(), nodes.positions.copy(), pairs.T
     counts[kept] += counts[gone]
-    shares = counts[gone] / np.maximum(counts[kept], LEAST_COUNT)
-    positions[kept] += shares[:, None] * (positions[gone] - positions[kept])
+    fractions = counts[gone] / np.maximum(counts[kept], LEAST_COUNT)
+    positions[kept] += fractions[:, None] * (positions[gone] - positions[kept])
     return task.link(np.delete(counts, gone), np.delete(positions, gone, axis=0))

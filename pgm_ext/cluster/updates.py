@@ -10,6 +10,7 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import BoolArray, FloatArray, Kind
 from pgm_ext.cluster.covariances import CovarianceModel
 from pgm_ext.cluster.gaussians import Choices, ChoosingTask, Moments, log_determinants, outer
+from pgm_ext.cluster.shrinkage import Shrinkage
 
 LEAST_COUNT = 0.1  # a component with fewer points is empty
 
@@ -35,12 +36,21 @@ class Mixture:
 
 
 class MaximumLikelihoodTask(ChoosingTask):
-    """EM's updates. `start` draws the first mixture from the task, the batches and a generator."""
+    """EM's updates. `start` draws the first mixture from the task, the batches and a generator.
+
+    With responsibilities r and n_k = Σ_i r_ik, they are π_k = n_k / n, μ_k = Σ_i r_ik x_i / n_k and
+    Σ_k = Σ_i r_ik (x_i − μ_k)(x_i − μ_k)ᵀ / n_k, to which any `shrinkage` adds imagined points.
+    """
 
     kind: Kind = "exact"
 
-    def __init__(self, model: CovarianceModel, start: Callable[..., Mixture]) -> None:
-        self.model, self.full, self.start = model, model.full, start
+    def __init__(
+        self,
+        model: CovarianceModel,
+        start: Callable[..., Mixture],
+        shrinkage: Shrinkage | None = None,
+    ) -> None:
+        self.model, self.full, self.start, self.shrinkage = model, model.full, start, shrinkage
 
     def initial(self, batches: Sequence[FloatArray], rng: np.random.Generator) -> Mixture:
         """Draw a starting point."""
@@ -52,9 +62,13 @@ class MaximumLikelihoodTask(ChoosingTask):
 
     def update(self, means: FloatArray, moments: Moments) -> Mixture:
         """Return the best mixture for moments that were taken about `means`."""
-        covariances = self.model.estimate(moments.scatter(), moments.counts)
-        weights = moments.counts / moments.counts.sum()
-        return Mixture.of(weights, means + moments.shifts(), covariances)
+        scatter, counts, prior = moments.scatter(), moments.counts, self.shrinkage
+        weights, means = counts / counts.sum(), means + moments.shifts()
+        if prior is None:
+            return Mixture.of(weights, means, self.model.estimate(scatter, counts))
+        scatter += prior.scatter(full=self.full)
+        mixture = Mixture.of(weights, means, self.model.estimate(scatter, counts + prior.counts))
+        return replace(mixture, penalty=prior.penalty(mixture.choices.whiteners) / counts.sum())
 
     def in_use(self, mixture: Mixture, n_points: int) -> BoolArray:
         """Say which components to keep: all."""
@@ -75,7 +89,8 @@ class Prior:
 class MeanFieldTask(MaximumLikelihoodTask):
     """Variational Bayes: the prior adds counts, and uncertainty makes a component less attractive.
 
-    `Mixture.covariances` are the inverses of the expected precisions.
+    `Mixture.covariances` are the inverses of the expected precisions. The updates and the ELBO
+    are those of Bishop (2006), "Pattern Recognition and Machine Learning", section 10.2.
     """
 
     kind = "lower_bound"
@@ -89,13 +104,13 @@ class MeanFieldTask(MaximumLikelihoodTask):
         prior, counts, n_features = self.prior, moments.counts, means.shape[1]
         concentrations, strengths = prior.concentration + counts, prior.mean_precision + counts
         centroids = means + moments.shifts()
-        shrinkage = (centroids - prior.mean) * (prior.mean_precision / strengths)[:, None]
+        pulls = (centroids - prior.mean) * (prior.mean_precision / strengths)[:, None]
         scatter = moments.scatter()
-        scatter += outer(shrinkage * counts[:, None], centroids - prior.mean, like=scatter)
+        scatter += outer(pulls * counts[:, None], centroids - prior.mean, like=scatter)
         covariances = self.model.estimate(scatter, counts, prior.scatter, prior.degrees_of_freedom)
 
         log_weights = digamma(concentrations) - digamma(concentrations.sum())
-        choices = Choices.among(centroids - shrinkage, covariances, log_weights)
+        choices = Choices.among(centroids - pulls, covariances, log_weights)
         deficits, precision_divergence = self._precision_terms(choices.whiteners, counts)
         log_scales = choices.log_scales + 0.5 * (deficits - n_features / strengths)
         divergence = (

@@ -4,15 +4,16 @@ import math
 import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import check_count
+from pgm_ext._utils.stored import check_array, check_type
 from pgm_ext.models.base import Model
 from pgm_ext.persistence.archive import POOL_TYPES, Contents
-from pgm_ext.persistence.checks import check_array, check_type
 
 
 class Layout(NamedTuple):
@@ -49,7 +50,7 @@ def record(
 
 
 def estimator(
-    tag: str, cls: type, options: str, learned: str, check: Callable[[Any], object] | None
+    tag: str, cls: type, options: str, learned: str, check: Callable[[Any], object] | None = None
 ) -> Layout:
     """Return the layout of a class that is built from `options` and gains `learned` attributes."""
 
@@ -124,6 +125,11 @@ def restore(model: Any, names: str, fields: Mapping[str, Any]) -> None:
 def _check_fields(model: object, names: str, fields: Mapping[str, object]) -> None:
     if unknown := fields.keys() - set(names.split()):
         raise ValueError(f"A {type(model).__name__} has no field {min(unknown)!r}.")
+
+
+def with_defaults(layout: Layout, **defaults: object) -> Layout:
+    """Return a layout that also reads earlier formats, which lack the fields in `defaults`."""
+    return layout._replace(build=partial(layout.build, **defaults))
 
 
 class Codec:

@@ -16,7 +16,8 @@ from pgm_ext._utils.checks import as_floats, check_count, check_entries, check_m
 from pgm_ext._utils.frames import Codes, Schema, TableLike, as_row_weights, encode_table
 from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import FloatArray, Seed, Variable
+from pgm_ext._utils.stored import check_reals, check_type, check_weights
+from pgm_ext._utils.types import BoolArray, FloatArray, Seed, Variable
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.learning.trees import conditional_tables, maximum_forests, tree_network
 from pgm_ext.networks.domain import Domain
@@ -57,6 +58,18 @@ class TreePosterior:
     log_evidence: float
     sample_size: float | None = None
 
+    def __post_init__(self) -> None:
+        check_type(self.schema, "schema", Schema)
+        sizes, logs = self.schema.cardinalities, self.log_weights
+        check_weights(self.counts, "counts", (sizes.sum(),) * 2)
+        check_reals(logs, "log_weights", (len(sizes),) * 2, log_zero=True)
+        check_entries(logs, np.isclose(logs, logs.T), "log_weights", "symmetric")
+        _check_spanning(logs > -np.inf, "log_weights", self.schema)
+        check_weights(self.edge_probabilities, "edge_probabilities", logs.shape)
+        check_number(self.log_evidence, "log_evidence")
+        if self.sample_size is not None:
+            check_number(self.sample_size, "sample_size", above=0)
+
 
 class BayesianTree(StructureLearner[TreePosterior]):
     """Exact Bayesian averaging over all the spanning trees of a table's columns.
@@ -95,6 +108,8 @@ class BayesianTree(StructureLearner[TreePosterior]):
     >>> BayesianTree().fit(frame).edge_probabilities_.loc["a"].round(2).tolist()
     [0.0, 1.0, 0.5]
     """
+
+    _posterior_type = TreePosterior
 
     def __init__(
         self, equivalent_sample_size: float | None = None, *, edge_prior: EdgePrior = None
@@ -252,11 +267,18 @@ def _log_prior(prior: EdgePrior, schema: Schema) -> FloatArray:
         weights = as_floats(prior, "edge_prior", (n, n))
     check_entries(weights, weights >= 0, "edge_prior", "non-negative")
     check_entries(weights, np.isclose(weights, weights.T, atol=0), "edge_prior", "symmetric")
-    n_pieces, pieces = connected_components(weights > 0)
+    _check_spanning(weights > 0, "edge_prior", schema)
+    np.fill_diagonal(weights, 0)
+    return safe_log((weights + weights.T) / 2)
+
+
+def _check_spanning(allowed: BoolArray, name: str, schema: Schema) -> None:
+    """Refuse a symmetric matrix of allowed edges that holds no spanning tree."""
+    if allowed[0, 1:].all():
+        return
+    n_pieces, pieces = connected_components(allowed)
     if n_pieces > 1:
         apart = schema.columns[np.argmax(pieces != pieces[0])]
         raise ValueError(
-            f"edge_prior allows no spanning tree: no path joins {schema.columns[0]!r} to {apart!r}."
+            f"{name} allows no spanning tree: no path joins {schema.columns[0]!r} to {apart!r}."
         )
-    np.fill_diagonal(weights, 0)
-    return safe_log((weights + weights.T) / 2)

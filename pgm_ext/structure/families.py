@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pgmpy.models import DiscreteBayesianNetwork
 
-from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.checks import check_memory, check_number
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
+from pgm_ext._utils.stored import check_indices, check_offsets, check_reals
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.learning.trees import bayesian_network
 from pgm_ext.structure.bdeu import score_sets
-from pgm_ext.structure.candidates import closest_columns, n_subsets
+from pgm_ext.structure.candidates import MAX_CANDIDATES, closest_columns, n_subsets
 
 PRUNING_NATS = 14.0
 """A family this many nats below one of its subsets, a millionth as probable, is dropped."""
@@ -41,6 +42,21 @@ class Families:
     candidates: IntArray
     masks: NDArray[np.uint64]
     scores: FloatArray
+
+    def __post_init__(self) -> None:
+        candidates, masks, starts = self.candidates, self.masks, self.starts
+        n, width = check_indices(candidates, "candidates", (None, None), len(candidates))
+        check_number(width, "The number of candidates", maximum=MAX_CANDIDATES)
+        if not np.diff(np.sort(np.c_[candidates, np.arange(n)])).all():
+            raise ValueError("A column's candidates must be other columns, each named once.")
+        [n_families] = check_reals(self.scores, "scores", (None,))
+        check_indices(masks, "masks", (n_families,), 2**width, dtype=np.uint64)
+        check_offsets(starts, "starts", n, n_families)
+        # The kernel scans a column's families, best first, until it meets one that an order allows.
+        if np.minimum.reduceat(masks, starts[:-1]).any():
+            raise ValueError("Every column must have the family without parents.")
+        if not np.isin(np.flatnonzero(np.diff(self.scores) > 0) + 1, starts).all():
+            raise ValueError("Each column's families must come best first.")
 
     @property
     def n_parents(self) -> IntArray:

@@ -1,7 +1,7 @@
 """What the Bayesian structure learners share."""
 
 import copy
-from typing import Generic, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import networkx as nx
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.frames import Schema
+from pgm_ext._utils.stored import check_type
 from pgm_ext._utils.types import Variable
 
 
@@ -27,6 +28,12 @@ class StructureLearner(BaseEstimator, Generic[Parameters]):
     """The conventions of `pgmpy.causal_discovery`, derived on demand from `parameters_`."""
 
     parameters_: Parameters
+    _posterior_type: ClassVar[type]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "parameters_":
+            check_type(value, name, self._posterior_type)
+        super().__setattr__(name, value)
 
     @property
     def causal_graph_(self) -> DiscreteBayesianNetwork:

@@ -14,6 +14,13 @@ from pgm_ext._utils.checks import check_count, check_memory, check_number
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Codes, Schema, TableLike, encode_table
 from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.stored import (
+    check_array,
+    check_indices,
+    check_orders,
+    check_type,
+    check_weights,
+)
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.learning.pair_counts import PairCounter
@@ -64,6 +71,20 @@ class OrderPosterior:
     edges: FloatArray
     blankets: FloatArray
     errors: FloatArray
+
+    def __post_init__(self) -> None:
+        check_type(self.schema, "schema", Schema)
+        check_type(self.families, "families", Families)
+        sizes, starts, codes = self.schema.cardinalities, self.families.starts, self.codes
+        n = len(sizes)
+        check_array(starts, "starts", (n + 1,), [np.intp])
+        check_array(codes, "codes", (None, n), [np.int8, np.int16])
+        check_indices(codes, "codes", codes.shape, sizes, dtype=codes.dtype.type)
+        check_number(self.sample_size, "sample_size", above=0)
+        check_orders(self.orders, "orders", None, n)
+        check_indices(self.best, "best", (n,), starts[1:], start=starts[:-1])
+        for name in ("edges", "blankets", "errors"):
+            check_weights(getattr(self, name), name, (n, n))
 
 
 class OrderMCMC(StructureLearner[OrderPosterior]):
@@ -127,6 +148,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     >>> sorted(OrderMCMC().fit(frame).causal_graph_.edges)
     [('a', 'both'), ('b', 'both')]
     """
+
+    _posterior_type = OrderPosterior
 
     def __init__(
         self,

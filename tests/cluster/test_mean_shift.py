@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from pgm_ext.cluster import GaussianMeanShift
-from pgm_ext.cluster.density import climb
+from pgm_ext.cluster.density import find_modes
 from tests.oracles.clustering import mean_shift_ends, mean_shift_step
 
 pytestmark = pytest.mark.kernel
@@ -55,11 +55,11 @@ def test_leaps_across_a_plateau_end_where_plain_steps_do():
     for _ in range(3000):
         plain = mean_shift_step(plain, X, 1)
     with pytest.warns(ConvergenceWarning, match="3000"):
-        end, _, _ = climb(X, np.ones(len(X)), X[:1], max_iter=3000, tol=1e-4)
+        end, _, _ = find_modes(X, np.ones(len(X)), X[:1], max_iter=3000, tol=1e-4)
     assert_allclose(end, plain, atol=2e-3)
 
 
-def test_a_point_joins_the_mode_it_climbs_to():
+def test_a_point_joins_the_mode_it_ascends_to():
     model = GaussianMeanShift(1).fit([[0]] * 20 + [[2.5]] + [[4]] * 3)
     assert_allclose(model.cluster_centers_.ravel(), [0.006, 3.789], atol=5e-4)
     assert model.labels_[20] == 0

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.stats import norm
 from sklearn import mixture
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
@@ -188,3 +189,49 @@ def test_parallel_strips_are_not_cut_across(n_strips, options):
 def test_only_an_integer_seed_repeats_its_sample(seed, repeats):
     model = GaussianMixture(2, random_state=seed).fit(X)
     assert np.array_equal(model.sample(5)[0], model.sample(5)[0]) == repeats
+
+
+def two_clusters(n_rows, n_columns, stretch=1.0):
+    """Return training rows, fresh rows, and their score under independent columns."""
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(n_columns, n_columns)))[0]
+    noise = rng.normal(size=(n_rows + 500, n_columns)) * stretch ** rng.uniform(-1, 1, n_columns)
+    rows = noise @ axes + 3 * rng.normal(size=(2, n_columns))[np.arange(len(noise)) % 2]
+    train, fresh = rows[:n_rows], rows[n_rows:]
+    return train, fresh, norm.logpdf(fresh, train.mean(0), train.std(0)).sum(axis=1).mean()
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("n_rows", [8, 30, 33, 62, 66, 200])
+def test_few_rows_for_the_columns_still_beat_independent_columns(n_rows, kind):
+    train, fresh, independent = two_clusters(n_rows, 30)
+    model = GaussianMixture(2, covariance_type=kind, n_init=2, random_state=0).fit(train)
+    assert model.score(fresh) > independent
+
+
+def test_shrinkage_keeps_the_correlations_that_the_rows_support():
+    train, fresh, _ = two_clusters(70, 30, stretch=10)
+    full, diagonal, plain = (
+        GaussianMixture(2, random_state=0, **options).fit(train).score(fresh)
+        for options in ({}, {"covariance_type": "diag"}, {"shrinkage": False})
+    )
+    assert full > max(diagonal, plain) + 5
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+def test_a_lone_point_gets_a_typical_width_and_leaves_the_other_component_alone(kind):
+    blob = np.random.default_rng(0).normal(size=(300, 4))
+    model = GaussianMixture(2, covariance_type=kind, random_state=0).fit([*blob, [50] * 4])
+    alone = GaussianMixture(covariance_type=kind).fit(blob)
+    assert model.score([[51] * 4]) > -15
+    assert_allclose(model.covariances_[model.weights_.argmax()], alone.covariances_[0])
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_the_penalised_objective_rises_and_follows_the_unit(kind):
+    rows = np.random.default_rng(1).normal(size=(14, 5))
+    model = GaussianMixture(4, covariance_type=kind, max_iter=20, tol=0, random_state=0)
+    trace, covariances = model.fit(rows).trace_, model.covariances_
+    assert (np.diff(trace) > -1e-9).all()
+    assert trace[-1] <= model.score_samples(rows).sum() + 1e-9
+    assert_allclose(model.fit(1e3 * rows + 7).covariances_, 1e6 * covariances, rtol=1e-5, atol=1e-3)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pgm_ext._utils.checks import check_choice, check_number
-from pgm_ext.persistence.checks import check_type
+from pgm_ext._utils.stored import check_type
 from pgm_ext.persistence.codec import Layout, attributes
 
 _BIT_GENERATORS = {
