@@ -13,10 +13,13 @@ from pgm_ext.inference.engines.variational import (
     LoopyBeliefPropagation,
     MeanField,
     StructuredMeanField,
+    VariationalEngine,
 )
 from pgm_ext.inference.forest.posterior import ForestPosterior
-from pgm_ext.inference.results import Posterior
+from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
+from pgm_ext.inference.solver import Expectations, Solver
+from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.inference.tables import auto, regions  # noqa: F401
 from pgm_ext.inference.tables.regions.free_energy import (
     bethe_free_energy,
@@ -31,6 +34,7 @@ __all__ = [
     "BeamSearch",
     "Engine",
     "ExactInference",
+    "Expectations",
     "ForestPosterior",
     "GeneralizedBeliefPropagation",
     "Gibbs",
@@ -38,9 +42,14 @@ __all__ = [
     "MeanField",
     "Posterior",
     "RegionGraph",
+    "Run",
     "SaddlePoint",
+    "Score",
+    "Solver",
     "StructuredMeanField",
+    "SweepSolver",
     "TreeReweightedBeliefPropagation",
+    "VariationalEngine",
     "bethe_free_energy",
     "kikuchi_free_energy",
     "mean_field_free_energy",

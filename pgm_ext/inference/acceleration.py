@@ -1,21 +1,70 @@
-"""Anderson's extrapolation, which hastens a slow iteration towards its fixed point."""
+"""What steers a fixed-point iteration: damping if it oscillates, extrapolation if it is slow."""
 
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray
 
+# Tuned on frustrated grids, for the most runs that converge and then for the fewest sweeps.
+_WINDOW = 20  # sweeps
+_STALLED = 0.8  # a window's largest residual, as a fraction of that of the window before
+_STEP_CUT, _MOST_DAMPING = 0.5, 0.75
+
+# Tuned on tree-reweighted messages at strong couplings.
 _DEPTH = 24
 _MOST_NUMBERS = 2**24  # in each history; a large problem remembers fewer steps
 _RIDGE = 2e-13
-_LONGEST_LEAP = 2.0
+_LONGEST_STEP = 2.0  # nats
+
+
+class Damping:
+    """The fraction `value` of an old message that an update keeps.
+
+    A `given` number holds throughout. None starts at `first` and rises whenever the run stalls,
+    since damping only slows a run that converges without it.
+    """
+
+    def __init__(self, given: float | None, first: float = 0.0) -> None:
+        self.adapts = given is None
+        self.value = first if given is None else given
+        self._residuals: list[float] = []
+
+    def observe(self, residual: float) -> None:
+        """Note a sweep's residual, and raise the damping if a window of them has hardly fallen."""
+        if not self.adapts:
+            return
+        self._residuals.append(residual)
+        if len(self._residuals) == 2 * _WINDOW:
+            earlier, self._residuals = self._residuals[:_WINDOW], self._residuals[_WINDOW:]
+            if max(self._residuals) > _STALLED * max(earlier):
+                self.increase()
+
+    def increase(self, step_cut: float = _STEP_CUT, most: float = _MOST_DAMPING) -> None:
+        """Shorten the updates by a factor, up to the `most` damping."""
+        self.value = min(1 - step_cut * (1 - self.value), most)
+        self.forget()
+
+    def forget(self) -> None:
+        """Start a new window, as the iteration has changed."""
+        self._residuals = []
 
 
 class Extrapolation:
-    """The last few steps of an iteration over `size` numbers. A leap takes O(size x depth)."""
+    """Anderson acceleration over the last `depth` steps of an iteration, in O(size × depth) each.
 
-    def __init__(self, size: int) -> None:
-        depth = min(max(_MOST_NUMBERS // max(size, 1), 2), _DEPTH)
-        self._point_changes, self._residual_changes = np.empty((2, depth, size))
+    With ΔX and ΔR the changes in the points and in the residuals, and r the last residual, the
+    step from the last point is -ΔX γ, where γ minimises ‖r - ΔR γ‖.
+
+    References
+    ----------
+    Anderson (1965), "Iterative procedures for nonlinear integral equations".
+    """
+
+    def __init__(
+        self, size: int, residual_size: int | None = None, depth: int | None = None
+    ) -> None:
+        depth = depth or min(max(_MOST_NUMBERS // max(size, 1), 2), _DEPTH)
+        self._point_changes = np.empty((depth, size))
+        self._residual_changes = np.empty((depth, residual_size or size))
         self._gram = np.empty((depth, depth))
         self._last: tuple[FloatArray, FloatArray] | None = None
         self.n_changes = 0
@@ -34,11 +83,14 @@ class Extrapolation:
             self._gram[row, known] = self._gram[known, row] = overlaps
         self._last = point.copy(), residual
 
-    def leap(self) -> FloatArray | float:
+    def step(self) -> FloatArray:
         """Return the move from the last point to the mixture of points with the least residual."""
-        if self._last is None or not self.n_changes:
-            return 0.0
+        assert self._last is not None
         known = slice(self.n_changes)
         overlaps = self._residual_changes[known] @ self._last[1]
-        move = -np.linalg.solve(self._gram[known, known], overlaps) @ self._point_changes[known]
-        return move / max(abs(move).max(initial=0) / _LONGEST_LEAP, 1)
+        return -np.linalg.solve(self._gram[known, known], overlaps) @ self._point_changes[known]
+
+    def log_step(self) -> FloatArray:
+        """Return `step` for points that are log messages, shortened to stay near the last."""
+        move = self.step()
+        return move / max(abs(move).max(initial=0) / _LONGEST_STEP, 1)

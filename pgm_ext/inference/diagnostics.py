@@ -15,13 +15,10 @@ import numpy as np
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.budget import Budget
-from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.sweeps import ROUGH_TOL, Run
 
 LARGE_ERROR = 0.02
 """The mean total variation from which an answer does not count as converged."""
-
-ROUGH_TOL = 1e-3
-"""The tolerance of a rival run."""
 
 N_PATCHES = 4
 

@@ -8,6 +8,9 @@ from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.sweeps import Run
 
+GUIDING_SWEEPS, DECODING_SWEEPS = 20, 100
+"""The sweeps of messages that find another method's start, and that decode for it."""
+
 MOST_ICM_SWEEPS = 100
 """A guard on iterated conditional modes (Besag, 1986), which otherwise stops at a local optimum."""
 

@@ -23,9 +23,13 @@ VariationalEngineT = TypeVar("VariationalEngineT", bound=VariationalEngine)
 
 ANNEALING_SWEEPS = 50
 
+ROUGH_TOL = 1e-3
+"""The tolerance of a run that only guides or checks another."""
+
 JITTER = 0.01
 """The noise in a mean field's first beliefs: enough to leave the saddle of a symmetric model."""
 
+_HOTTEST = 0.05  # where a form has no measure of its couplings
 _COLDEST = 100.0  # the inverse temperature at which decoding ends
 _N_READINGS = 8  # of a joint state, on the way there
 
@@ -81,7 +85,7 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
 
     def hottest(self) -> float:
         """Return the inverse temperature at which annealing begins."""
-        return 0.05
+        return _HOTTEST
 
     def kind_of(self, run: Run, converged: bool) -> Kind:
         """Say what the run's objective is."""

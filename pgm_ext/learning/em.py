@@ -72,6 +72,7 @@ class Fit(Generic[Parameters]):
 class ExpectationMaximization:
     """Maximum likelihood with hidden variables, by alternating inference and re-estimation.
 
+    With q the E-step's posterior under the last parameters, the M-step maximises E_q[log p(x, z)].
     The objective never falls under an exact E-step, nor under a mean-field one, which resumes from
     its previous beliefs. Other engines carry no such guarantee.
 
@@ -91,6 +92,14 @@ class ExpectationMaximization:
         The number of workers for starts or batches, as in joblib. Results do not depend on it.
     show_progress
         Show a bar if the fit takes more than two seconds.
+
+    References
+    ----------
+    Dempster, Laird and Rubin (1977), "Maximum likelihood from incomplete data via the EM
+    algorithm".
+
+    Neal and Hinton (1998), "A view of the EM algorithm that justifies incremental, sparse, and
+    other variants".
     """
 
     engine: EngineFactory | None = None
@@ -112,7 +121,7 @@ class ExpectationMaximization:
         batches: Sequence[Batch],
         seed: Seed,
     ) -> Fit[Parameters]:
-        """Climb from each start, and return the best fit."""
+        """Iterate from each start, and return the best fit."""
         best = max(self.run_starts(task, batches, seed), key=lambda fit: fit.trace[-1])
         warn_unconverged(best.convergence, self.tol, type(self).__name__)
         return best
@@ -126,10 +135,10 @@ class ExpectationMaximization:
         """Return the fit from each start, without warning."""
         # Workers go to the starts if there are enough of those, and otherwise to the batches.
         by_start = self.n_init >= min(len(batches), effective_n_jobs(self.n_jobs))
-        climber = replace(self, n_jobs=1) if by_start else self
+        runner = replace(self, n_jobs=1) if by_start else self
         with showing_progress(self.show_progress):
             return parallel_map(
-                partial(climber._climb_from_random, task, batches),
+                partial(runner._run_from_random, task, batches),
                 np.random.default_rng(seed).spawn(self.n_init),
                 self.n_jobs if by_start else 1,
                 "EM starts",
@@ -158,7 +167,7 @@ class ExpectationMaximization:
         outcome = iterate(step, self.max_iter, self.tol, "EM")
         return Fit(parameters, np.array(trace), current.kind, outcome)
 
-    def _climb_from_random(
+    def _run_from_random(
         self,
         task: EMTask[Parameters, Batch, Statistics, State],
         batches: Sequence[Batch],

@@ -24,11 +24,25 @@ class AutoInference(Engine):
 
     Parameters
     ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
     time_limit
         About how many seconds a query may take. The clock then stops iterative methods, so results
         may not repeat. None allows a fixed amount of work, about 30 seconds of one core.
     memory_limit
         The bytes that exact inference, or a join graph, may allocate.
+    seed, n_jobs
+        As in `Engine`. Each engine that does the work is given these, and `memory_limit` if it has
+        that option.
+
+    References
+    ----------
+    Pearl (1988), "Probabilistic Reasoning in Intelligent Systems", for cutset conditioning.
+
+    Mateescu, Kask, Gogate and Dechter (2010), "Join-graph propagation algorithms".
+
+    Hukushima and Nemoto (1996), "Exchange Monte Carlo method and application to spin glass
+    simulations", for parallel tempering.
 
     Examples
     --------

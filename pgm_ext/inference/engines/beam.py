@@ -15,10 +15,22 @@ class BeamSearch(Engine):
     little noise, where mean field sticks in poor optima. With N states in all chains together, T
     steps of D outputs take O(T · width · N · D) time.
 
+    With Bₜ the `width` joint states kept at step t, the forward pass is
+
+        αₜ(s) = p(yₜ | s) Σ_{s' ∈ Bₜ₋₁} p(s | s') αₜ₋₁(s'),    for s ∈ Bₜ
+
     Parameters
     ----------
+    model
+        The coupled chains of `FactorialHMM.given`.
     width
         The joint states to keep at each step. A beam that holds them all is exact.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Lowerre (1976), "The HARPY speech recognition system".
 
     Examples
     --------

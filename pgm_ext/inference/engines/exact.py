@@ -23,10 +23,25 @@ class ExactInference(Engine):
     A grid goes to the junction tree, which is exponential in its shorter side. A forest is
     tractable only if it is small, or its nodes have one candidate parent each.
 
+    A clique C sends to its neighbour D, with a maximum in place of the sum for decoding,
+
+        m_{C→D}(x_{C∩D}) = Σ_{x_C | x_{C∩D}} ψ_C(x_C) Π_{B ≠ D} m_{B→C}(x_{B∩C})
+
     Parameters
     ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
     memory_limit
         The bytes that a query may allocate. One that needs more raises `TooLargeError` first.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Lauritzen and Spiegelhalter (1988), "Local computations with probabilities on graphical
+    structures and their application to expert systems".
+
+    Ghahramani and Jordan (1997), "Factorial hidden Markov models".
 
     Examples
     --------

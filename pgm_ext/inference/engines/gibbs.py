@@ -17,6 +17,8 @@ from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 class Gibbs(Engine):
     """Blocked Gibbs sampling, in independent chains from scattered starts.
 
+    A sweep redraws each block B in turn, from p(x_B | the rest) ∝ Π_{f meets B} ψ_f(x_f).
+
     A marginal is the average of the variable's conditionals, which is less noisy than a count; a
     joint is counted from the samples. There is no log Z. Where the halves of the chains disagree
     on any variable, by split R-hat, `converged` is False and a `ConvergenceWarning` names it.
@@ -34,6 +36,8 @@ class Gibbs(Engine):
 
     Parameters
     ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
     n_samples
         The sweeps that each chain keeps. None is 1,000, falling to 20 as the variables' states
         grow from 200,000 to ten million in all.
@@ -41,6 +45,17 @@ class Gibbs(Engine):
         The sweeps that each chain discards first. None is 200, falling likewise to 20.
     n_chains
         The number of chains. A single one cannot show that it is stuck.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Geman and Geman (1984), "Stochastic relaxation, Gibbs distributions, and the Bayesian
+    restoration of images".
+
+    Swendsen and Wang (1987), "Nonuniversal critical dynamics in Monte Carlo simulations".
+
+    Gelman and Rubin (1992), "Inference from iterative simulation using multiple sequences".
 
     Examples
     --------

@@ -36,18 +36,7 @@ class RegionEngine(VariationalEngine):
     """The base of the engines that work on a `RegionGraph`.
 
     Their estimate of log Z is minus the Kikuchi free energy, which bounds nothing. It is exact, and
-    says so, where the regions form a junction tree. The other options are those of
-    `VariationalEngine`.
-
-    Parameters
-    ----------
-    regions
-        Sets of variables, to which each factor that none covers is added; or "bethe" (the factors),
-        "plaquettes" (loops of four variables without a chord), "loops" (all loops of three or four)
-        or "join_graph" (clusters from an elimination order). None chooses for the model.
-    max_region_size
-        The most entries in the table of a join graph's cluster, unless a factor has more. None
-        keeps all the tables together to a few million entries.
+    says so, where the regions form a junction tree. Its subclasses describe the options.
     """
 
     regions: RegionsLike = None
@@ -60,10 +49,44 @@ class RegionEngine(VariationalEngine):
 
 
 class GeneralizedBeliefPropagation(RegionEngine):
-    """Message passing between regions (Yedidia, Freeman and Weiss).
+    """Message passing between regions.
+
+    It seeks a stationary point of the Kikuchi free energy, Σ_r c_r (E_r - H_r), whose negative
+    estimates log Z. An inner region β, of counting number c, agrees with its n outer ones α:
+
+        m_{α→β} = b_α(x_β) / m_{β→α},    b_β ∝ Π_α m_{α→β}^(1/(n + c)),    m_{β→α} = b_β / m_{α→β}
 
     Loops that lie inside a region are treated exactly. A sweep is linear in the regions' tables.
-    It need not converge; `CCCP` does. The options are those of `RegionEngine`.
+    It need not converge; `CCCP` does.
+
+    Parameters
+    ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
+    regions
+        Sets of variables, to which each factor that none covers is added; or "bethe" (the factors),
+        "plaquettes" (loops of four variables without a chord), "loops" (all loops of three or four)
+        or "join_graph" (clusters from an elimination order). None chooses for the model.
+    max_region_size
+        The most entries in the table of a join graph's cluster, unless a factor has more. None
+        keeps all the tables together to a few million entries.
+    max_iter
+        The most sweeps, by default 1,000. Reaching it gives a `ConvergenceWarning`.
+    tol
+        Stop once a sweep moves no probability this far; 0 runs all `max_iter`.
+    damping
+        The fraction of its old value that an update keeps. None raises it if the run stalls.
+    annealing
+        True, or a number of sweeps, to cool from a high temperature first.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Yedidia, Freeman and Weiss (2005), "Constructing free-energy approximations and generalized
+    belief propagation algorithms".
+
+    Heskes, Albers and Kappen (2003), "Approximate inference and constrained optimization".
 
     Examples
     --------
@@ -78,11 +101,42 @@ class GeneralizedBeliefPropagation(RegionEngine):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CCCP(RegionEngine):
-    """The concave-convex procedure (Yuille): a double loop that never raises the free energy.
+    """The concave-convex procedure: a double loop that never raises the free energy.
 
-    Each iteration replaces the concave entropy terms by tangents, and minimises the convex bound
-    that results by message passing. So `trace`, the estimate of log Z, never falls. An iteration
-    costs many sweeps of `GeneralizedBeliefPropagation`. The options are those of `RegionEngine`.
+    The Kikuchi free energy is split into a convex and a concave part. Each iteration replaces the
+    second by its tangent, and minimises the bound that results by message passing:
+
+        b ← argmin_b' F_convex(b') + b' · ∇F_concave(b)
+
+    So `trace`, the estimate of log Z, never falls. An iteration, which counts as one sweep, costs
+    many sweeps of `GeneralizedBeliefPropagation`.
+
+    Parameters
+    ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
+    regions
+        Sets of variables, to which each factor that none covers is added; or "bethe" (the factors),
+        "plaquettes" (loops of four variables without a chord), "loops" (all loops of three or four)
+        or "join_graph" (clusters from an elimination order). None chooses for the model.
+    max_region_size
+        The most entries in the table of a join graph's cluster, unless a factor has more. None
+        keeps all the tables together to a few million entries.
+    max_iter
+        The most sweeps, by default 5,000. Reaching it gives a `ConvergenceWarning`.
+    tol
+        Stop once a sweep moves no probability this far; 0 runs all `max_iter`.
+    damping
+        The fraction of its old value that an update keeps. None is 0.
+    annealing
+        True, or a number of sweeps, to cool from a high temperature first.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Yuille (2002), "CCCP algorithms to minimize the Bethe and Kikuchi free energies: convergent
+    alternatives to belief propagation".
 
     Examples
     --------

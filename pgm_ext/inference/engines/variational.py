@@ -19,10 +19,13 @@ class VariationalEngine(Engine):
     max_iter
         The most sweeps to run. Reaching it gives a `ConvergenceWarning`.
     tol
-        Stop once no probability moves this far in a sweep; 0 runs exactly `max_iter` sweeps.
+        Stop once a sweep moves no probability this far; 0 runs exactly `max_iter` sweeps. Belief
+        propagation on grids and forests takes a message's move relative to its size, which is
+        stricter. It says that the run has settled, and nothing of the approximation's error.
     damping
-        The share of its old value that an update keeps, from 0 to below 1. None suits it to the
-        network.
+        The fraction of its old value that an update keeps, from 0 to below 1. A number holds
+        throughout. None starts at the least that the method usually needs, and rises if loopy or
+        generalised belief propagation stalls.
     annealing
         Whether to cool from a high temperature first, which helps to avoid poor optima; or the
         number of sweeps to cool over (True is 50). They do not count towards `max_iter`. None
@@ -48,7 +51,7 @@ class VariationalEngine(Engine):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MeanFieldEngine(VariationalEngine):
-    """The base of the engines that raise a lower bound on log Z to a local optimum.
+    """The base of the engines that raise the ELBO, a lower bound on log Z, to a local optimum.
 
     The other options are those of `VariationalEngine`.
 
@@ -77,10 +80,36 @@ class MeanFieldEngine(VariationalEngine):
 class MeanField(MeanFieldEngine):
     """The best fully factorised approximation, found by coordinate ascent.
 
-    It maximises E_Q[log P] + H(Q), a lower bound on log Z that no sweep lowers. A sweep is linear
-    in the size of the tables. Marginals tend to be overconfident, and a joint is their product.
-    It has kernels for factor tables, grids, coupled chains (without state variances) and forests.
-    The options are those of `MeanFieldEngine`.
+    It maximises the ELBO, E_q[log p̃] + H(q) ≤ log Z, over q = Πᵢ qᵢ. No update lowers it:
+
+        log qᵢ(xᵢ) ← Σ_{f ∋ i} E_q[log ψ_f | xᵢ] + const
+
+    A sweep is linear in the size of the tables. Marginals tend to be overconfident, and a joint is
+    their product. It has kernels for factor tables, grids, coupled chains (without state variances)
+    and forests.
+
+    Parameters
+    ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
+    max_iter
+        The most sweeps, by default 1,000. Reaching it gives a `ConvergenceWarning`.
+    tol
+        Stop once a sweep moves no probability this far; 0 runs all `max_iter`.
+    damping
+        The fraction of its old value that an update keeps. None is 0.
+    annealing
+        True, or a number of sweeps, to cool from a high temperature first.
+    beam_width
+        On coupled chains, also start from the best path of a `BeamSearch` this wide, and keep the
+        higher ELBO. 0 runs only the plain start, and None suits it to the network.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Jordan, Ghahramani, Jaakkola and Saul (1999), "An introduction to variational methods for
+    graphical models".
 
     Examples
     --------
@@ -98,17 +127,43 @@ class MeanField(MeanFieldEngine):
 class StructuredMeanField(MeanFieldEngine):
     """Mean field between parts of a network, with exact inference inside each part.
 
-    It gives a lower bound on log Z that no sweep lowers. The parts of coupled chains are the chains
-    (Ghahramani and Jordan, 1997), those of a grid its rows or its columns, and those of a pgmpy
-    model `clusters`. On a forest, each node's state is conditioned on its chosen parent's. The
-    other options are those of `MeanFieldEngine`.
+    It maximises the ELBO, a lower bound on log Z, over q = Π_c q_c. No update lowers it:
+
+        log q_c(x_c) ← Σ_f E_q[log ψ_f | x_c] + const
+
+    The parts c of coupled chains are the chains, those of a grid its rows or its columns, and those
+    of a pgmpy model `clusters`. On a forest, each node's state is conditioned on its chosen
+    parent's.
 
     Parameters
     ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
     clusters
         Disjoint lists of variables; a variable in none is a cluster of its own. None keeps strongly
         coupled variables together while exact inference stays cheap, which is exact on a tree.
         Only for pgmpy's own models.
+    max_iter
+        The most sweeps, by default 1,000. Reaching it gives a `ConvergenceWarning`.
+    tol
+        Stop once a sweep moves no probability this far; 0 runs all `max_iter`.
+    damping
+        The fraction of its old value that an update keeps. None is 0.
+    annealing
+        True, or a number of sweeps, to cool from a high temperature first.
+    beam_width
+        On coupled chains, also start from the best path of a `BeamSearch` this wide, and keep the
+        higher ELBO. 0 runs only the plain start, and None suits it to the network.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Saul and Jordan, "Exploiting tractable substructures in intractable networks".
+
+    Ghahramani and Jordan (1997), "Factorial hidden Markov models".
+
+    Storkey, "Dynamic trees: a structured variational method giving efficient propagation rules".
 
     Examples
     --------
@@ -141,10 +196,35 @@ class StructuredMeanField(MeanFieldEngine):
 class LoopyBeliefPropagation(VariationalEngine):
     """Sum-product message passing, and max-product for decoding.
 
+    A belief bᵢ is the product of the messages into i, and a factor f sends
+
+        m_{f→i}(xᵢ) ∝ Σ_{x_f | xᵢ} ψ_f(x_f) Π_{j ∈ f, j ≠ i} bⱼ(xⱼ) / m_{f→j}(xⱼ)
+
     It is exact on a tree. Elsewhere its fixed points are those of the Bethe free energy, whose
     value estimates log Z and bounds nothing. A sweep is linear in the size of the tables. Grids
     and forests have kernels of their own; coupled chains run on their factor tables, which are
-    exponential in the number of chains. The options are those of `VariationalEngine`.
+    exponential in the number of chains.
+
+    Parameters
+    ----------
+    model
+        A discrete pgmpy model, or a network from a model's ``given``.
+    max_iter
+        The most sweeps, by default 1,000. Reaching it gives a `ConvergenceWarning`.
+    tol
+        Stop once a sweep moves no probability this far; 0 runs all `max_iter`.
+    damping
+        The fraction of its old value that an update keeps. None raises it if the run stalls.
+    annealing
+        True, or a number of sweeps, to cool from a high temperature first.
+    seed, n_jobs
+        The source of any randomness, and the number of workers, as in `Engine`.
+
+    References
+    ----------
+    Pearl (1988), "Probabilistic Reasoning in Intelligent Systems".
+
+    Kschischang, Frey and Loeliger (2001), "Factor graphs and the sum-product algorithm".
 
     Examples
     --------

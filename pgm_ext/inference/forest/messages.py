@@ -10,7 +10,8 @@ import numpy as np
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference.forest.extrapolation import Leaps
+from pgm_ext.inference.acceleration import Damping
+from pgm_ext.inference.forest.extrapolation import MessageExtrapolation
 from pgm_ext.inference.forest.fixed import Support, draw_down, lift
 from pgm_ext.inference.sweeps import Ring
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, ForestStatistics
@@ -19,7 +20,7 @@ _WIDEST_LOG_RANGE = 600.0  # of a product of messages that is safe outside logs
 _FIRST_DAMPING, _MOST_DAMPING = 0.5, 0.9
 _SWEEPS_PER_CHECK = 5  # for swings, which also gives a new damping time to act
 _STEP_CUT = 0.7  # the share of an update that survives each rise in the damping
-_PLAIN_SWEEPS = 15  # before any leap, while the messages are still far from a fixed point
+_PLAIN_SWEEPS = 15  # before any extrapolation, while a fixed point is still far off
 
 
 class Saved(NamedTuple):
@@ -60,8 +61,8 @@ class Propagation:
 
     Parents that share children answer them at the same time, and so can overshoot together. With
     `damping=None` it starts at a half, or 0 without loops, and rises while the beliefs swing;
-    and outside logs, `Leaps` hasten slow drifts. The change that a sweep reports is always that of
-    one plain, undamped update.
+    and outside logs, extrapolation hastens slow drifts. The change that a sweep reports is always
+    that of one plain, undamped update.
     """
 
     def __init__(
@@ -72,12 +73,13 @@ class Propagation:
         saved: Saved | None = None,
     ) -> None:
         self.layers, self._ring = layers, ring
-        self._adapts = damping is None and not is_loop_free(layers)
-        self._damping = _FIRST_DAMPING if self._adapts else damping or 0.0
+        if damping is None and is_loop_free(layers):
+            damping = 0.0
+        self._damping = Damping(damping, _FIRST_DAMPING)
         self._n_sweeps = 0
         self._recent: list[FloatArray] = []
-        self._leaps: Leaps | None = None
-        self._landing: FloatArray | None = None  # the beliefs after the last leap
+        self._history: MessageExtrapolation | None = None
+        self._round_start: FloatArray | None = None  # the beliefs after the last extrapolation
         self._log_scale = 0.0
         self._evidence = [self._scaled(layer.log_evidence) for layer in layers]
         self._support = [*(rows.copy() for rows in self._evidence[:-1]), self._evidence[-1]]
@@ -102,15 +104,17 @@ class Propagation:
 
     def sweep(self) -> float:
         """Pass messages up and beliefs down; return the largest relative change in a message."""
-        if self._is_due_to_leap():
-            self._leap()
+        if self._is_due_to_extrapolate():
+            self._extrapolate()
         change = 0.0
         for depth in range(len(self.layers) - 1, 0, -1):
             np.copyto(self._support[depth - 1], self._evidence[depth - 1])
-            change = max(change, self._kernels[depth].up(self._support[depth - 1], self._damping))
+            change = max(
+                change, self._kernels[depth].up(self._support[depth - 1], self._damping.value)
+            )
         self._descend()
         self._n_sweeps += 1
-        if self._adapts and self._damping < _MOST_DAMPING:
+        if self._damping.adapts and self._damping.value < _MOST_DAMPING:
             self._watch()
         return change
 
@@ -144,7 +148,7 @@ class Propagation:
 
     def save(self) -> Saved:
         """Return the messages."""
-        return Saved(self._ring, self._messages, self._damping)
+        return Saved(self._ring, self._messages, self._damping.value)
 
     def _descend(self) -> None:
         # No message depends on the leaves' beliefs, so those wait for `summarise`.
@@ -163,20 +167,25 @@ class Propagation:
         hidden = np.concatenate(self._beliefs[:-1], axis=None)
         return hidden if self._ring is Ring.SUM_PRODUCT else np.exp(hidden)
 
-    def _is_due_to_leap(self) -> bool:
+    def _is_due_to_extrapolate(self) -> bool:
         is_due = self._n_sweeps >= _PLAIN_SWEEPS and not self._n_sweeps % _SWEEPS_PER_CHECK
-        return is_due and self._adapts and self._ring is Ring.SUM_PRODUCT
+        return is_due and self._damping.adapts and self._ring is Ring.SUM_PRODUCT
 
-    def _leap(self) -> None:
-        if self._landing is not None:
-            self._leaps = self._leaps or Leaps(self._messages, self._landing.size)
-            if self._leaps.leap(self._landing, self._hidden_beliefs()):
+    def _extrapolate(self) -> None:
+        if self._round_start is not None:
+            self._history = self._history or MessageExtrapolation(
+                self._messages, self._round_start.size
+            )
+            if self._history.extrapolate(self._round_start, self._hidden_beliefs()):
                 self._ascend()
                 self._descend()
-        self._landing = self._hidden_beliefs()
+        self._round_start = self._hidden_beliefs()
 
     def _watch(self) -> None:
-        """Raise the damping if the last step in the beliefs turned back on the one before."""
+        """Raise the damping if the last step in the beliefs turned back on the one before.
+
+        That shows a stall sooner than `Damping.observe` can, and saves up to a fifth of the sweeps.
+        """
         if -self._n_sweeps % _SWEEPS_PER_CHECK > 2:
             return
         self._recent.append(self._hidden_beliefs())
@@ -185,7 +194,7 @@ class Propagation:
             first -= second
             second -= third
             if first @ second < 0:
-                self._damping = min(1 - _STEP_CUT * (1 - self._damping), _MOST_DAMPING)
+                self._damping.increase(_STEP_CUT, _MOST_DAMPING)
             self._recent = []
 
     def _scaled(self, logs: FloatArray) -> FloatArray:
@@ -199,8 +208,8 @@ class Propagation:
         shapes = [rows.shape for rows in self._messages]
         if [rows.shape for rows in saved.messages] != shapes:
             raise ValueError("start must be the state of belief propagation on these layers.")
-        if self._adapts:
-            self._damping = saved.damping
+        if self._damping.adapts:
+            self._damping.value = saved.damping
         # Messages in logs may hold zeros, which would outlast the parameters that caused them.
         if saved.ring is self._ring is Ring.SUM_PRODUCT:
             for rows, old in zip(self._messages, saved.messages, strict=True):

@@ -53,10 +53,7 @@ class PropagationRun(ForestRun):
 
 @LoopyBeliefPropagation.solves(LayeredForest)
 class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
-    """Belief propagation with a factor per node, over it and all its candidates.
-
-    By default the damping adapts, as in `Propagation`. `tol` bounds a message's relative change.
-    """
+    """Belief propagation with a factor per node, over it and all its candidates."""
 
     kind = "estimate"
 

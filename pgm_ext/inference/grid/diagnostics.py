@@ -9,12 +9,12 @@ from scipy.special import softmax
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import BoolArray
 from pgm_ext.inference.budget import Budget
-from pgm_ext.inference.diagnostics import N_PATCHES, ROUGH_TOL, Diagnostics, Patch, opposed
+from pgm_ext.inference.diagnostics import N_PATCHES, Diagnostics, Patch, opposed
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.grid.base import Relaxation
 from pgm_ext.inference.grid.propagation import GridMessages, GridPropagation
 from pgm_ext.inference.grid.remainder import FreePixels, log_tables_at
-from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.sweeps import ROUGH_TOL, Run
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import Evidence

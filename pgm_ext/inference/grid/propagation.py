@@ -12,6 +12,7 @@ from pgm_ext._kernels import grid_sweeps
 from pgm_ext._utils.convergence import warn_unconverged
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.grid.base import (
     GridSolver,
@@ -26,9 +27,6 @@ from pgm_ext.inference.sweeps import Ring, Run, SweepSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
 
-# Damping only slows a run that converges, so by default it starts once a run has stalled.
-_SUM_PRODUCT_PATIENCE, _MAX_PRODUCT_PATIENCE = 100, 30
-_LATE_DAMPING = 0.5
 _SWEEPS_PER_READING = 10
 
 
@@ -56,9 +54,7 @@ class GridMessages(Run):
             self.messages[:] = 1 / self.n_states
             # Those from beyond the border stay so, and must not count in log Z.
             self.log_constant += 2 * (self.height + self.width) * math.log(self.n_states)
-        self.damping = solver.engine.damping or 0.0
-        self.least_change, self.n_stalled = np.inf, 0
-        self.patience = _MAX_PRODUCT_PATIENCE if maximize else _SUM_PRODUCT_PATIENCE
+        self.damping = Damping(solver.engine.damping)
         self.summary: tuple[FloatArray, float] | None = None
         self._heat(1.0)
 
@@ -68,17 +64,15 @@ class GridMessages(Run):
         unary = to_ring(self.unary, self.couplings.ring, beta)
         self.kernel = grid_sweeps.Propagation(self.couplings, unary, self.messages)
         self.kernel.beta = beta
+        self.damping.forget()
 
     def sweep(self, beta: float) -> float:
         """Update every message; return the largest change in the log of one."""
         if beta != self.kernel.beta:
             self._heat(beta)
-        self.kernel.damping, self.summary = self.damping, None
+        self.kernel.damping, self.summary = self.damping.value, None
         change = self.relaxation.sweep(self.kernel)
-        self.n_stalled = self.n_stalled + 1 if change >= self.least_change and beta == 1 else 0
-        self.least_change = min(change, self.least_change) if beta == 1 else np.inf
-        if self.n_stalled >= self.patience and self.solver.engine.damping is None:
-            self.damping = _LATE_DAMPING
+        self.damping.observe(change)
         return change
 
     def _summarise(self) -> tuple[FloatArray, float]:

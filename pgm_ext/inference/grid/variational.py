@@ -35,8 +35,8 @@ from pgm_ext.inference.sweeps import (
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import Grid
 
-_STIFF_SPREAD = 10.0
-_LANES_PER_UNIT = 32
+_STIFF_SPREAD = 10.0  # nats in an edge's table
+_LANES_PER_UNIT = 32  # columns of one parity, the least that a thread takes
 
 
 class _Ascent(GridSolver[VariationalEngineT], SweepSolver[Grid, VariationalEngineT]):
@@ -88,7 +88,7 @@ class PixelBeliefs(Run):
         return change
 
     def objective(self) -> float:
-        """Return the expected log weight plus the entropy."""
+        """Return the ELBO: the expected log weight plus the entropy."""
         own = np.vdot(self.planes, np.where(self.planes > 0, self.unary, 0))
         coupling = self.kernel.coupling(False) + self.kernel.coupling(True)
         return float(self.log_constant + own + coupling + entr(self.planes).sum())
@@ -188,7 +188,7 @@ class LineBeliefs(Run):
         return max(self.columns.change, self.rows.change)
 
     def objective(self) -> float:
-        """Return the higher bound."""
+        """Return the higher ELBO."""
         return self.log_constant + max(self.columns.bound(), self.rows.bound())
 
     def _leader(self) -> tuple[FloatArray, bool]:

@@ -9,7 +9,9 @@ from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.max_product import GUIDING_SWEEPS
 from pgm_ext.inference.sampling import Sampler, SamplingSolver, Starter
+from pgm_ext.inference.sweeps import ROUGH_TOL
 from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.inference.tables.blocks import Blocks, climb
 from pgm_ext.inference.tables.partition import Ties
@@ -20,12 +22,13 @@ from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
-_GROWTH, _TIGHT_GROWTH = 2, 16
+_GROWTH, _TIGHT_GROWTH = 2, 16  # the limits on a block's tables, as in `Ties`
 _WEAKEST_TIE = 1.0  # below this, variables mix as well when drawn one at a time
-_TIE_NOISE = 0.3
+_TIE_NOISE = 0.3  # in the log of a strength, so that partitions differ
 _MOST_PARTITIONS, _PARTITION_BUDGET = 12, 10**6  # the budget is in table entries
 _SWEEPS_PER_PARTITION = 100  # about what it costs to choose one
-_SWEEPS_PER_FLIP = 4
+_SWEEPS_PER_FLIP = 4  # between Swendsen-Wang moves
+_HOTTEST = 0.1
 
 
 class _Schedule:
@@ -81,7 +84,9 @@ class _Schedule:
         if not (self.partitions and graph.has_zeros.any()):
             return rng.integers(graph.cardinalities, dtype=np.intp)
         states = find_possible_state(graph, rng.random(graph.n_states))
-        return max_product(self.reduction, 20, tol=1e-3)[0] if states is None else states
+        return (
+            max_product(self.reduction, GUIDING_SWEEPS, ROUGH_TOL)[0] if states is None else states
+        )
 
     def reduced_state(self, states: IntArray) -> IntArray | None:
         """Return a state of the whole graph as one of the reduced graph, if it is possible."""
@@ -176,4 +181,4 @@ class SampledTables(TableSolver[Gibbs], SamplingSolver[FactorTables]):
 
     def hottest(self) -> float:
         """Begin where even tight ties are loose."""
-        return 0.1
+        return _HOTTEST

@@ -7,14 +7,13 @@ from pgm_ext._kernels import tables_sweeps
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.engines.variational import MeanField
-from pgm_ext.inference.sweeps import JITTER, FactorisedSolver, Run
+from pgm_ext.inference.max_product import GUIDING_SWEEPS
+from pgm_ext.inference.sweeps import JITTER, ROUGH_TOL, FactorisedSolver, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
-
-_GUIDING_SWEEPS = 20
 
 
 class IndependentBeliefs(Run):
@@ -40,7 +39,7 @@ class IndependentBeliefs(Run):
         return np.exp(tables_sweeps.outer_sums(self.graph, logs))
 
     def objective(self) -> float:
-        """Return the expected log weight plus the entropy."""
+        """Return the ELBO: the expected log weight plus the entropy."""
         weights = self._factor_beliefs()
         energy = weights @ np.where(weights > 0, self.graph.log_values, 0)
         return float(self.reduction.log_constant + energy + entr(self.probabilities).sum())
@@ -64,11 +63,11 @@ def jittered(probabilities: FloatArray, rng: np.random.Generator) -> FloatArray:
 
 
 def initial_beliefs(reduction: Reduction, rng: np.random.Generator) -> FloatArray:
-    """Return beliefs with a finite bound: nearly uniform, or given zeros, on one good state."""
+    """Return beliefs with a finite ELBO: nearly uniform, or given zeros, on one good state."""
     graph = reduction.graph
     probabilities = np.zeros(graph.n_states)
     if graph.has_zeros.any():
-        states, _ = max_product(reduction, _GUIDING_SWEEPS, tol=1e-3)
+        states, _ = max_product(reduction, GUIDING_SWEEPS, ROUGH_TOL)
         probabilities[graph.state_offsets[:-1] + states] = 1
     else:
         noise = JITTER * rng.random(graph.n_states)

@@ -11,8 +11,8 @@ from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.tables.blocks import NO_BLOCK
 from pgm_ext.networks.graph import FactorGraph
 
-# Strengths are in nats: 2J for an Ising coupling, and _HARD for an equality.
-_HARD, _TIGHT = 20.0, 4.0
+# Strengths are in nats: 2J for an Ising coupling, and HARD for an equality.
+HARD, _TIGHT = 20.0, 4.0
 # A whole component is solved once for all, so it may take this many table entries.
 _ENTRIES_PER_VARIABLE, _ENTRIES_IN_ALL = 4096, 2**22
 _MERGING_ROUNDS = 16
@@ -34,7 +34,7 @@ class Ties:
         self.graph, n = graph, graph.n_variables
         # Joining neighbours in a scope is enough to hold the scope together.
         edges = np.flatnonzero(graph.edge_factors[1:] == graph.edge_factors[:-1])
-        per_factor = tables_blocks.interactions(graph, _HARD) + 1e-9
+        per_factor = tables_blocks.interactions(graph, HARD) + 1e-9
         self.ends = graph.scopes[np.array([edges, edges + 1])]
         self.strengths = per_factor[graph.edge_factors[edges]]
 

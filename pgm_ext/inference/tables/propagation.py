@@ -5,6 +5,7 @@ import numpy as np
 from pgm_ext._kernels import tables_sweeps
 from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.max_product import best_reading
 from pgm_ext.inference.sweeps import Run
@@ -14,9 +15,7 @@ from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
 
-# Damping only slows a run that converges, so by default it starts once a run has failed to.
-_UNDAMPED_SWEEPS = 30
-_LATE_DAMPING = 0.5
+_MAX_PRODUCT_DAMPING = 0.5  # from the first sweep, as it seldom settles without
 _SWEEPS_PER_READING = 5
 
 
@@ -37,7 +36,8 @@ class Messages(Run):
         start: FloatArray | None = None,
         weights: FloatArray | None = None,
     ) -> None:
-        self.reduction, self.damping, self.maximize = reduction, damping, maximize
+        self.reduction, self.maximize = reduction, maximize
+        self.damping = Damping(damping, _MAX_PRODUCT_DAMPING if maximize else 0.0)
         self.graph = graph = reduction.graph
         factors = graph.traversal.factors
         self.order = factors[factors >= graph.n_variables]  # the unary messages never change
@@ -61,6 +61,7 @@ class Messages(Run):
 
     def _heat(self, beta: float) -> None:
         self.beta = beta
+        self.damping.forget()
         self.log_values = beta * self.centred
         self.values = None if self.maximize else np.exp(self.log_values)
         self.messages[: self.graph.n_states] = self.log_values[: self.graph.n_states]
@@ -81,12 +82,12 @@ class Messages(Run):
         if beta != self.beta:
             self._heat(beta)
         if self.graph.traversal.is_forest:
-            order, damping = np.concatenate([self.order[::-1], self.order]), 0.0
-        else:
-            order = self.order if self.n_sweeps % 2 else self.order[::-1]
-            late = _LATE_DAMPING if self.n_sweeps >= _UNDAMPED_SWEEPS else 0.0
-            damping = late if self.damping is None else self.damping
-        return self._send(order, damping)
+            return self._send(np.concatenate([self.order[::-1], self.order]), 0.0)
+        change = self._send(
+            self.order if self.n_sweeps % 2 else self.order[::-1], self.damping.value
+        )
+        self.damping.observe(change)
+        return change
 
     def _send(self, order: IntArray, damping: float) -> float:
         """Update the messages of the factors in `order`; return the largest change."""
@@ -141,7 +142,7 @@ def max_product(
 ) -> tuple[IntArray, Convergence]:
     """Return the best state of the reduced graph that max-product meets; it is a possible one."""
     graph = reduction.graph
-    run = Messages(reduction, _LATE_DAMPING if damping is None else damping, maximize=True)
+    run = Messages(reduction, damping, maximize=True)
 
     def read_off() -> tuple[float, IntArray]:
         states = tables_sweeps.read_off(graph, graph.traversal.variables, run.messages, run.totals)

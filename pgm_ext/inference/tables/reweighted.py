@@ -6,10 +6,12 @@ import numpy as np
 
 from pgm_ext._kernels import tables_blocks, tables_sweeps
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
-from pgm_ext.inference.acceleration import Extrapolation
+from pgm_ext.inference.acceleration import Damping, Extrapolation
 from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
+from pgm_ext.inference.max_product import DECODING_SWEEPS
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps
+from pgm_ext.inference.tables.partition import HARD
 from pgm_ext.inference.tables.propagation import Messages, max_product
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
@@ -17,10 +19,8 @@ from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
 
 _FEWEST_FORESTS = 24
-_HARD = 20.0  # the strength of an equality, in nats
 _SATURATION = 3.0  # beyond about this strength, a tie carries no more information
-_DAMPING = 0.3
-_DECODING_SWEEPS = 100
+_FIRST_DAMPING = 0.3  # without any the messages can diverge; more only slows the extrapolation
 
 
 class Cover(NamedTuple):
@@ -45,7 +45,7 @@ class Cover(NamedTuple):
         and each forest is a Frank-Wolfe step on that sum.
         """
         n = graph.n_variables
-        strengths = np.tanh(tables_blocks.interactions(graph, _HARD)[n:] / _SATURATION) + 1e-9
+        strengths = np.tanh(tables_blocks.interactions(graph, HARD)[n:] / _SATURATION) + 1e-9
         counts, order = np.zeros(n + len(strengths)), np.arange(len(strengths))
         forests: list[IntArray] = []
         n_wanted = 1 if graph.traversal.is_forest else _FEWEST_FORESTS
@@ -70,6 +70,7 @@ class ReweightedMessages(Messages):
     ) -> None:
         self.cover = Cover.of(reduction.graph)
         super().__init__(reduction, damping, start=start, weights=self.cover.weights)
+        self.damping = Damping(damping, _FIRST_DAMPING)
         self.both_ways = np.concatenate([self.order[::-1], self.order])
         self.history: Extrapolation | None = None
 
@@ -85,9 +86,9 @@ class ReweightedMessages(Messages):
         if self.history is None:
             self.history = Extrapolation(len(self.messages))
         else:
-            self.messages += self.history.leap()
+            self.messages += self.history.log_step()
             self._add_up()
-        damping = _DAMPING if self.damping is None else self.damping
+        damping = self.damping.value
         before = self.messages.copy()
         self._send(self.both_ways, damping)
 
@@ -135,4 +136,4 @@ class TableReweighted(TableSweeps[TreeReweightedBeliefPropagation]):
     def search(self, evidence: Evidence) -> IntArray:
         """Run max-product."""
         reduction = self.reduce(evidence)
-        return reduction.expand_states(max_product(reduction, _DECODING_SWEEPS, self.engine.tol)[0])
+        return reduction.expand_states(max_product(reduction, DECODING_SWEEPS, self.engine.tol)[0])

@@ -12,7 +12,8 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray, Kind, Variable
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import StructuredMeanField
-from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.max_product import DECODING_SWEEPS, GUIDING_SWEEPS
+from pgm_ext.inference.sweeps import ROUGH_TOL, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.blocks import Blocks, climb
 from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs, jittered
@@ -22,9 +23,9 @@ from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
 
-_GROWTH, _TIGHT_GROWTH = 8, 32
-_TRIAL_SWEEPS = 10
-_GUIDING_SWEEPS = 20
+_GROWTH, _TIGHT_GROWTH = 8, 32  # the limits on a cluster's tables, as in `Ties`
+_TRIAL_SWEEPS = 10  # enough to rank the guesses
+_GUIDE_DAMPING, _GUIDE_NOISE = 0.3, 0.1  # of the guess from belief propagation
 
 
 class _State(NamedTuple):
@@ -64,7 +65,7 @@ class ClusterBeliefs(Run):
         return np.exp(np.bincount(self.blocks.entries, logs))
 
     def objective(self) -> float:
-        """Return the expected log weight plus the clusters' entropies."""
+        """Return the ELBO: the expected log weight plus the clusters' entropies."""
         if not np.isclose(self.probabilities.sum(), self.graph.n_variables, rtol=0, atol=0.5):
             return -np.inf  # some cluster has no possible state
         weights = self._factor_beliefs()
@@ -176,10 +177,10 @@ class TableClusters(TableSweeps[StructuredMeanField]):
         yield factorised.probabilities
         yield initial
         if not reduction.graph.has_zeros.any():
-            messages = Messages(reduction, damping=0.3)
-            iterate(lambda: messages.sweep(1.0), _GUIDING_SWEEPS, 1e-3, "Belief propagation")
+            messages = Messages(reduction, _GUIDE_DAMPING)
+            iterate(lambda: messages.sweep(1.0), GUIDING_SWEEPS, ROUGH_TOL, "Belief propagation")
             # The noise leaves the saddle of a symmetric model.
-            yield 0.9 * messages.probabilities + 0.1 * initial
+            yield (1 - _GUIDE_NOISE) * messages.probabilities + _GUIDE_NOISE * initial
 
     def kind_of(self, run: Run, converged: bool) -> Kind:
         """Say "exact" if no factor that the evidence leaves spans two clusters."""
@@ -192,7 +193,7 @@ class TableClusters(TableSweeps[StructuredMeanField]):
         graph, blocks = reduction.graph, self._blocks(reduction)
         states = np.zeros(graph.n_variables, dtype=np.intp)
         if not blocks.independent:
-            states, _ = max_product(reduction, 5 * _GUIDING_SWEEPS, tol=1e-3)
+            states, _ = max_product(reduction, DECODING_SWEEPS, ROUGH_TOL)
         if climb(graph, [tables_blocks.Passes(graph, blocks)], states) == -np.inf:
             raise ImpossibleEvidenceError
         return reduction.expand_states(states)

@@ -63,7 +63,7 @@ class DoubleLoop(RegionMessages):
 
     @cached_property
     def _kept(self) -> FloatArray:
-        return self._damped(np.maximum(self.regions.counts, 0), self.damping or 0.0)
+        return self._damped(np.maximum(self.regions.counts, 0), self.damping.value)
 
     @cached_property
     def _linearised(self) -> FloatArray:
@@ -100,7 +100,7 @@ class DoubleLoop(RegionMessages):
                 break
             messages, logs = self.messages.copy(), self.logs.copy()
             if jumps := history.n_changes > 0:
-                self._restore(messages + reach * history.leap(), logs)
+                self._restore(messages + reach * history.log_step(), logs)
             start = self.messages.copy()
             new_gap = self._pass(self._kept, anchors, _BATCH_SWEEPS, tolerance)
             new_dual = self._dual(anchors)

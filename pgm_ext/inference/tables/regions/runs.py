@@ -7,14 +7,11 @@ import numpy as np
 from pgm_ext._kernels import tables_regions
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.regions.layout import Regions
 
-# Damping only slows a run that converges, so by default it rises each time a run stalls.
-_WINDOW = 20
-_STALLED = 0.8  # a window's largest change, as a share of that of the window before
-_DAMPINGS = (0.0, 0.5, 0.75)
 # Where inner regions nest, the plain update overshoots even on weak couplings. So an update treats
 # exactly only this much negative entropy for each parent.
 _NESTED_SHARE = 1 / 6
@@ -45,10 +42,8 @@ class RegionMessages(Run):
         start: State | None = None,
     ) -> None:
         regions.check_size()
-        self.reduction, self.regions, self.damping = reduction, regions, damping
+        self.reduction, self.regions, self.damping = reduction, regions, Damping(damping)
         self.graph = graph = reduction.graph
-        self.changes: list[float] = []
-        self.n_stalls = 0
         peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
         if (peaks == -np.inf).any():  # factors over one scope have merged into zeros
             raise ImpossibleEvidenceError
@@ -75,7 +70,7 @@ class RegionMessages(Run):
 
     def _heat(self, beta: float) -> None:
         self.beta = beta
-        self.changes = []
+        self.damping.forget()
         self.log_normaliser = self.kernel.load(beta * self.centred)
         if self.log_normaliser == -np.inf:
             raise ImpossibleEvidenceError
@@ -103,16 +98,9 @@ class RegionMessages(Run):
         kept = regions.counts
         if not regions.is_bethe_like:
             kept = np.maximum(kept, -_NESTED_SHARE * regions.n_parents)
-        damping = self._adapted_damping() if self.damping is None else self.damping
-        self.changes.append(self._pass(self._damped(kept, damping), None, 1))
-        return self.changes[-1]
-
-    def _adapted_damping(self) -> float:
-        if len(self.changes) == 2 * _WINDOW:
-            earlier, self.changes = self.changes[:_WINDOW], self.changes[_WINDOW:]
-            if max(self.changes) > _STALLED * max(earlier):
-                self.n_stalls, self.changes = self.n_stalls + 1, []
-        return _DAMPINGS[min(self.n_stalls, len(_DAMPINGS) - 1)]
+        change = self._pass(self._damped(kept, self.damping.value), None, 1)
+        self.damping.observe(change)
+        return change
 
     def objective(self) -> float:
         """Return minus the Kikuchi free energy."""

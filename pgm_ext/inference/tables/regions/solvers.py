@@ -5,6 +5,7 @@ from typing import ClassVar
 from pgm_ext._utils.convergence import iterate
 from pgm_ext._utils.types import IntArray, Kind
 from pgm_ext.inference.engines.regions import CCCP, GeneralizedBeliefPropagation, RegionEngine
+from pgm_ext.inference.max_product import DECODING_SWEEPS
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.inference.tables.propagation import max_product
@@ -15,8 +16,6 @@ from pgm_ext.inference.tables.regions.recipes import choose_regions, locate
 from pgm_ext.inference.tables.regions.runs import RegionMessages, State
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
-
-_DECODING_SWEEPS = 100
 
 
 @GeneralizedBeliefPropagation.solves(FactorTables)
@@ -51,7 +50,7 @@ class RegionSolver(TableSweeps[RegionEngine]):
     def search(self, evidence: Evidence) -> IntArray:
         """Return the best state that max-product meets, on the regions or on the factors."""
         engine, reduction = self.engine, self.reduce(evidence)
-        graph, n_sweeps = reduction.graph, min(engine.max_iter, _DECODING_SWEEPS)
+        graph, n_sweeps = reduction.graph, min(engine.max_iter, DECODING_SWEEPS)
         run = RegionMessages(reduction, self.regions(reduction), engine.damping, maximize=True)
         if run.regions.is_tree:
             run.sweep(1.0)
