@@ -38,7 +38,7 @@ def grids():
     )
     for side, n_states in (4, 2), (4, 3), (8, 2):
         truth = random_grid(side, n_states)
-        train, test, exact = truth.sample(5000), truth.sample(10_000, seed=1), None
+        train, test, exact = truth.sample(5000, seed=0), truth.sample(10_000, seed=1), None
         for name, estimator in ESTIMATORS.items():
             model, seconds = timed(partial(MarkovRandomField(truth.edges).fit, train, estimator))
             score = model.score(test)

@@ -15,7 +15,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 _CELLS_PER_CHUNK, _COUNTS_PER_GROUP = 2**19, 2**15
 # With more indicators to a column than this, tallying beats a matrix product.
 _MOST_INDICATORS = 8
-# Counts found by subtraction are zero if they are below this share of the total.
+# Counts found by subtraction are zero if they are below this fraction of the total.
 _ROUNDING = 1e-14
 _WORKING_COPIES = 4
 
@@ -116,10 +116,10 @@ class PairCounter:
 
     def spread(self, total: float) -> FloatArray:
         """Return the counts of `total` rows that are spread evenly over all joint states."""
-        shares = 1 / self.cardinalities[self.column_of]
-        counts = np.outer(total * shares, shares)
+        uniform = 1 / self.cardinalities[self.column_of]
+        counts = np.outer(total * uniform, uniform)
         counts[self.column_of[:, None] == self.column_of] = 0
-        np.fill_diagonal(counts, total * shares)
+        np.fill_diagonal(counts, total * uniform)
         return counts
 
     def _tally(self, codes: Codes, weights: FloatArray) -> FloatArray:

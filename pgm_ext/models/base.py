@@ -179,7 +179,7 @@ def mean_score(log_likelihoods: FloatArray, kind: Kind | None) -> Score:
     """Return the `score` that goes with the result of `score_samples`."""
     if not len(log_likelihoods):
         raise ValueError("The data have no rows to score.")
-    return Score(np.mean(log_likelihoods), kind)
+    return Score(float(np.mean(log_likelihoods)), kind)
 
 
 def given_estimator(y: object, estimator: object) -> object:

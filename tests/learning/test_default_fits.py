@@ -132,5 +132,5 @@ def test_annealed_samples_have_the_masses_of_the_modes(monkeypatch):
     )
     monkeypatch.setattr(sums, "_MOST_WORK", 0)
     with pytest.warns(ApproximationWarning):
-        rows = model.sample(2000, n_sweeps=50)
+        rows = model.sample(2000, seed=0, n_sweeps=50)
     assert rows[5].mean() == pytest.approx(0.9, abs=0.03)

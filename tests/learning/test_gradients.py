@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext.factors import LogLinearFactor
 from pgm_ext.inference import AutoInference
@@ -95,3 +96,18 @@ def test_persistent_chains_average_to_the_likelihood_gradient(case, dtype, gaps)
         gradients.append(found.values / task.size(step[0]))
     expected = oracle.finite_differences(lambda w: oracle.log_likelihood(joint(w), rows), weights)
     assert_allclose(np.mean(gradients[20:], axis=0), expected / len(rows), atol=0.015)
+
+
+def test_stochastic_steps_honour_max_iter_and_tol():
+    rows = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 2)))
+
+    def run(**options):
+        model = MarkovRandomField([(0, 1)]).fit(rows, PseudoLikelihood(n_epochs=30, **options))
+        return model.n_iter_, model.converged_
+
+    assert run()[0] == run(max_iter=100)[0] == run(tol=0)[0] == 30
+    assert run(tol=0.5) == (1, True)
+    with pytest.warns(ConvergenceWarning, match="max_iter=4"):
+        assert run(max_iter=4) == (4, False)
+    with pytest.warns(ConvergenceWarning, match="tol=1e-12"):
+        assert run(tol=1e-12) == (30, False)

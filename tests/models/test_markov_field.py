@@ -45,7 +45,7 @@ def pair_frame(first, second):
 @pytest.fixture(scope="module")
 def grid_data():
     truth = random_field(GRID)
-    train, test = truth.sample(2000), truth.sample(3000, seed=1)
+    train, test = truth.sample(2000, seed=0), truth.sample(3000, seed=1)
     return train, test, MarkovRandomField(GRID).fit(train).score(test)
 
 
@@ -99,7 +99,7 @@ def test_state_names_are_not_positions(names):
         found = VariableElimination(model).query(["b"], {"a": names[0]}, show_progress=False)
         assert_allclose(found.values / found.values.sum(), [1 / 3, 2 / 3], atol=1e-4)
         assert model.predict(frame[["a"]].iloc[[0, 3]])["b"].tolist() == [40, 7]
-        assert set(model.sample(50)["a"]) == set(names)
+        assert set(model.sample(50, seed=0)["a"]) == set(names)
         assert model.sample(1).dtypes.equals(frame.dtypes)
 
 
@@ -118,7 +118,7 @@ def test_tied_weights_are_recovered_in_any_units():
         model.add_factors(*(LogLinearFactor(e, [3, 3], features, [weight]) for e in GRID))
         return model
 
-    frame = field(0.8, 1).sample(2000)
+    frame = field(0.8, 1).sample(2000, seed=0)
     for unit in (1, 1e6):
         model = field(0, unit).fit(frame).fit(frame)
         assert model.weights_ == {"agree": pytest.approx(0.8 / unit, rel=0.03)}
@@ -168,7 +168,7 @@ def test_large_fields_say_that_they_approximate(monkeypatch, grid_data):
     with pytest.warns(ApproximationWarning, match="standard error"):
         assert model.score(test) == pytest.approx(best, abs=0.05)
     with pytest.warns(ApproximationWarning, match="annealed"):
-        assert_allclose(model.sample(4000, n_sweeps=50).mean(), train.mean(), atol=0.04)
+        assert_allclose(model.sample(4000, seed=0, n_sweeps=50).mean(), train.mean(), atol=0.04)
 
 
 def test_zeros():

@@ -53,7 +53,7 @@ def test_sums_match_enumeration(n_visible, n_hidden, seed, scale):
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
 def test_samples_have_the_models_distribution(shape):
     model = random_machine(*shape)
-    rows, counts = np.unique(model.sample(40_000), axis=0, return_counts=True)
+    rows, counts = np.unique(model.sample(40_000, seed=0), axis=0, return_counts=True)
     assert_allclose(counts / 40_000, np.exp(model.score_samples(rows)), atol=0.008)
 
 
@@ -72,8 +72,8 @@ def test_large_machines_say_that_they_approximate():
         np.hstack([small.weights, idle]), small.visible_bias, np.r_[small.hidden_bias, idle[0]]
     )
     with pytest.warns(ApproximationWarning, match="annealed"):
-        rows = model.sample(2000, n_sweeps=100)
-    assert_allclose(rows.mean(axis=0), small.sample(20_000).mean(axis=0), atol=0.05)
+        rows = model.sample(2000, seed=0, n_sweeps=100)
+    assert_allclose(rows.mean(axis=0), small.sample(20_000, seed=0).mean(axis=0), atol=0.05)
     with pytest.warns(ApproximationWarning, match="standard error"):
         assert model.score(rows) == pytest.approx(small.score(rows), abs=0.08)
     with pytest.warns(ApproximationWarning, match="mean field"):
@@ -104,7 +104,7 @@ def test_defaults_beat_scikit_learn_on_digits():
 )
 def test_estimators_recover_a_machine(estimator, missing):
     truth = random_machine(7, 2, scale=2)
-    train, test = truth.sample(2000), truth.sample(4000, seed=1)
+    train, test = truth.sample(2000, seed=0), truth.sample(4000, seed=1)
     train[np.random.default_rng(0).random(train.shape) < missing] = np.nan
     before = train.copy()
     model = RBM(3).fit(train, estimator)

@@ -51,6 +51,7 @@ class Network:
         """Return the factors' marginals and log Z, which are exact without an `engine`."""
         if engine is None or engine is ExactInference:
             found = self.tree.marginals(log_values, factors=True)
+            assert found.factors is not None
             return Expectations(found.factors, found.log_partition, "exact")
         return engine(self.tables(log_values)).expect(start=start)
 
@@ -99,7 +100,7 @@ class Stack:
         """Return the rows' weighted sum of log Z, and its gradient by the original `log_values`."""
         found = self.network.expect(log_values[self.places], engine, start)
         gradient = np.bincount(self.places, found.statistics, len(log_values))
-        return repeated(found, self.row_weight, self.row_weight * gradient)
+        return repeated(found, self.row_weight, np.asarray(self.row_weight * gradient, float))
 
 
 def incomplete_rows(codes: IntArray) -> IntArray:

@@ -193,7 +193,7 @@ class FieldTask(GradientTask[Rows]):
         ]
         observed = Expectations(batch.counts, float(batch.counts @ logs), "exact", None)
         total = add_expectations([observed, *found])
-        states = [part.state for part in found]
+        states = tuple(part.state for part in found)
         return total._replace(statistics=self.design.pull_back(total.statistics), state=states)
 
     def free(

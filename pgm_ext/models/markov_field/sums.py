@@ -50,7 +50,7 @@ def clamped_log_partition(rows: Rows, rng: np.random.Generator, n_jobs: int | No
     )
     jobs = list(zip(groups, rng.spawn(len(groups)), strict=True))
     parts = parallel_map(partial(_sum_gaps, graph, rows.codes), jobs, n_jobs, "Incomplete rows")
-    value = rows.counts[seen] @ graph.log_values[seen] + sum(parts)
+    value = float(rows.counts[seen] @ graph.log_values[seen]) + sum(parts)
     total, n_rows = combined(value, parts), rows.row_weights.sum()
     return LogPartition(total / n_rows, float(total.error / n_rows), total.kind)
 
@@ -62,7 +62,7 @@ def clamped_log_partitions(
     rows, places = np.unique(codes, axis=0, return_inverse=True)
     gapped, values = (rows < 0).any(axis=1), np.empty(len(rows))
     values[~gapped] = learning_fields.log_weights(graph, graph.log_values, rows[~gapped])
-    jobs = list(zip(rows[gapped], rng.spawn(np.count_nonzero(gapped)), strict=True))
+    jobs = list(zip(rows[gapped], rng.spawn(int(gapped.sum())), strict=True))
     parts = parallel_map(partial(_sum_row, graph), jobs, n_jobs, "Incomplete rows")
     values[gapped] = parts
     worst = max(parts, key=lambda part: (part.kind != "exact", part.error), default=LogPartition(0))

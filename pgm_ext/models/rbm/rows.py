@@ -27,7 +27,7 @@ def read_rows(
     A frame's columns are matched by name to any `columns`. Values must lie in [0, 1], or with
     `binary` be 0 or 1. The result may share memory with `X`.
     """
-    if sparse.issparse(X):
+    if isinstance(X, sparse.sparray | sparse.spmatrix):
         check_memory(8 * X.shape[0] * X.shape[1], "A dense copy of X")
         X = X.toarray()
     if isinstance(X, list | tuple) and X and all(isinstance(row, pd.Series) for row in X):

@@ -185,7 +185,7 @@ def _field(latents: Any, state_names: Any, seed: Any, **fields: Any) -> MarkovRa
     for name, cls in ("parameters_", FieldParameters), ("_draws", np.random.Generator):
         if name in fields:
             check_type(fields[name], name, cls)
-            vars(model)[name] = fields.pop(name)
+            model.__dict__[name] = fields.pop(name)
     restore_fitted(model, fields, "estimator_")
     return model
 
