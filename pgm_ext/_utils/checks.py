@@ -10,15 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from pgm_ext._utils.types import BoolArray, FloatArray
+from pgm_ext._utils.types import AnyArray, BoolArray, FloatArray
 from pgm_ext.errors import TooLargeError
 
 MEMORY_LIMIT = 2 * 2**30
 """The bytes that one request may allocate, unless an option says otherwise."""
 
-_Array = TypeVar("_Array", bound=NDArray[Any])
+_Array = TypeVar("_Array", bound=AnyArray)
 _REALS = (float, int, np.floating, np.integer, np.bool_)
 _TIMES = (date, time, timedelta, pd.Period)
 _SUM_TOLERANCE = 0.01  # what pgmpy allows a column of a CPD
@@ -110,7 +109,7 @@ def as_floats(
     return array
 
 
-def _unmasked(value: Any) -> Any:
+def _unmasked(value: object) -> object:
     """Return `value` with NaN for whatever is missing; raise TypeError for times and complex."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
@@ -191,7 +190,7 @@ def as_covariance(
     return array
 
 
-def check_shape(array: NDArray[Any], name: str, shape: tuple[int | None, ...]) -> None:
+def check_shape(array: AnyArray, name: str, shape: tuple[int | None, ...]) -> None:
     """Refuse an array of another shape; None stands for any length."""
     fits = (wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True))
     if array.ndim != len(shape) or not all(fits):
@@ -199,7 +198,7 @@ def check_shape(array: NDArray[Any], name: str, shape: tuple[int | None, ...]) -
         raise ValueError(f"{name} must have shape {expected}, not {array.shape}.")
 
 
-def check_entries(array: NDArray[Any], valid: BoolArray, name: str, requirement: str) -> None:
+def check_entries(array: AnyArray, valid: BoolArray, name: str, requirement: str) -> None:
     """Name the first entry of `array` that is not `valid`."""
     if not np.all(valid):
         place = tuple(np.argwhere(~np.asarray(valid))[0].tolist())

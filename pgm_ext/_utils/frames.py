@@ -27,10 +27,11 @@ MAX_CATEGORIES = 4096
 """The most categories in a pandas categorical."""
 
 _Values = TypeVar("_Values")
+_Factorized: TypeAlias = tuple[Codes, list[State]]
 
-_FEW_STATES = 20
-_FEW_FRACTIONS = 4
-_PREVIEW_ROWS = 20_000
+_FEW_STATES = 20  # so many values pass for states, even if they hardly repeat
+_FEW_FRACTIONS = 4  # the same, for fractional numbers that hardly repeat
+_PREVIEW_ROWS = 20_000  # of a long column, checked before the rest is hashed
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,9 @@ class Schema:
             codes[:, positions[name]] = _recode(name, *_factorize(name, column), states)
         return codes
 
-    def decode(self, codes: NDArray[np.integer[Any]], index: Any = None) -> pd.DataFrame:
+    def decode(
+        self, codes: NDArray[np.integer[Any]], index: pd.Index | None = None
+    ) -> pd.DataFrame:
         """Return complete `codes` as a frame with the original names and dtypes."""
         columns = map(_decode_column, codes.T, self.states, self.dtypes)
         frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
@@ -207,7 +210,7 @@ def _is_default(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
 
 
-def _without_masks(table: Any) -> Any:
+def _without_masks(table: TableLike) -> TableLike:
     """Put None in the masked cells of a list of rows, whose masks pandas would drop."""
     if isinstance(table, np.ndarray):
         return table.tolist() if np.ma.is_masked(table) and table.dtype.kind in "SU" else table
@@ -216,7 +219,7 @@ def _without_masks(table: Any) -> Any:
     rows = [row.tolist() if isinstance(row, np.ma.MaskedArray) else row for row in table]
     cells = chain.from_iterable(row for row in rows if isinstance(row, list | tuple))
     if type(np.ma.masked) in set(map(type, cells)):
-        return [[None if cell is np.ma.masked else cell for cell in row] for row in rows]
+        rows = [[None if cell is np.ma.masked else cell for cell in row] for row in rows]
     return rows
 
 
@@ -224,7 +227,7 @@ def _code_dtype(n_states: int) -> type[np.signedinteger[Any]]:
     return np.int8 if n_states <= np.iinfo(np.int8).max else np.int16
 
 
-def _factorize(name: Variable, column: pd.Series) -> tuple[NDArray[Any], list[State]]:
+def _factorize(name: Variable, column: pd.Series) -> _Factorized:
     """Return each cell's index among the distinct values, -1 if it is empty, and those values."""
     try:
         indices, values = pd.factorize(column.values if column.dtype.kind != "M" else column)
@@ -233,9 +236,7 @@ def _factorize(name: Variable, column: pd.Series) -> tuple[NDArray[Any], list[St
     return indices, (pd.Index(values) if column.dtype.kind == "m" else values).tolist()
 
 
-def _discover(
-    name: Variable, column: pd.Series
-) -> tuple[tuple[NDArray[Any], list[State]], tuple[State, ...]]:
+def _discover(name: Variable, column: pd.Series) -> tuple[_Factorized, tuple[State, ...]]:
     """Return the factorised column and its states."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         categories = column.dtype.categories.tolist()
@@ -276,9 +277,7 @@ def _check_discrete(name: Variable, values: list[State], n_cells: int) -> None:
     )
 
 
-def _recode(
-    name: Variable, indices: NDArray[Any], values: list[State], states: Sequence[State]
-) -> NDArray[Any]:
+def _recode(name: Variable, indices: Codes, values: list[State], states: Sequence[State]) -> Codes:
     """Turn indices among `values` into indices among `states`."""
     places = {state: place for place, state in enumerate(states)}
     if unknown := [value for value in values if value not in places]:
@@ -290,7 +289,7 @@ def _recode(
     return np.array(lookup, _code_dtype(len(states))).take(indices)
 
 
-def _decode_column(codes: NDArray[Any], states: tuple[State, ...], dtype: str) -> pd.Series:
+def _decode_column(codes: Codes, states: tuple[State, ...], dtype: str) -> pd.Series:
     names = pd.Index(states, tupleize_cols=False, dtype=object if dtype == "object" else None)
     if dtype in ("category", "ordered"):
         return pd.Series(pd.Categorical.from_codes(codes, names, ordered=dtype == "ordered"))

@@ -3,28 +3,31 @@
 import math
 from collections.abc import Sequence
 from statistics import median_low
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.types import AnyArray
 
-Image: TypeAlias = NDArray[Any]
+Image: TypeAlias = AnyArray
 """(height, width, 1 or 3) finite pixels, of the type that they came in."""
 
 _OVERSHOOT = 0.25  # of the range: how far resampling and noise may carry a pixel past its ends
-_MOST_OVERSHOOTING = 0.01  # the share of a picture's pixels that may lie well past white
+_MOST_OVERSHOOTING = 0.01  # the fraction of a picture's pixels that may lie well past white
+_PAST_WHITE = 1.05  # times white: where well past it begins
 _LEAST_CONTRAST = 1 / 8  # of a conventional range: what measurements must span to be read in it
 _HEADROOM = 0.5  # of a measured range: what is added at each end for later images
 _LARGEST_BY_HAND = 20  # whole numbers up to it are taken for weights that someone wrote down
+_BYTE_ROUNDING = 1e-3  # of a grey level: what single precision may leave after scaling bytes
 
 _WHITES = (1, 255, 65535)
 _SENSOR_WHITES = (1023, 4095, 16383)  # 10, 12 and 14 bits, which are stored in 16
 _ALIKE, _CLOSE, _IMPLAUSIBLE = 3, 2, 8  # ratios between the peaks of two images of one kind
 
 
-def read_image(value: Any, name: str) -> Image:
+def read_image(value: object, name: str) -> Image:
     """Return an image as (H, W, 1) or (H, W, 3), without any alpha channel, and without a copy."""
     if isinstance(value, np.ma.MaskedArray) and not np.ma.is_masked(value):
         value = value.data
@@ -45,7 +48,7 @@ def read_image(value: Any, name: str) -> Image:
     return image[..., None] if image.ndim == 2 else image[..., :3]
 
 
-def could_be_colours(array: NDArray[Any], n_axes: int = 2) -> bool:
+def could_be_colours(array: AnyArray, n_axes: int = 2) -> bool:
     """Tell whether numbers over `n_axes` of pixels, and last over states, look like a picture."""
     if array.dtype.kind not in "iuf" or array.max(initial=0) <= _LARGEST_BY_HAND:
         return False
@@ -82,7 +85,7 @@ class PixelRange(NamedTuple):
         low, high = float(image.min()), float(image.max())
         white = _conventional_white(image, low, high)
         if white is not None:
-            shows = np.mean(image > 1.05 * white) <= _MOST_OVERSHOOTING
+            shows = np.mean(image > _PAST_WHITE * white) <= _MOST_OVERSHOOTING
             if shows and (
                 not 0 < high - low < _LEAST_CONTRAST * white or _holds_bytes(image, white)
             ):
@@ -221,7 +224,7 @@ def _holds_bytes(image: Image, white: float) -> bool:
     """Tell whether the pixels are bytes that were scaled to run to `white`."""
     levels = image * (255 / white)
     whole = np.rint(levels)
-    return bool(0 < whole.max() <= 255 and abs(levels - whole).max() < 1e-3)
+    return bool(0 < whole.max() <= 255 and abs(levels - whole).max() < _BYTE_ROUNDING)
 
 
 def _holds_fractions(image: Image, low: float, high: float) -> bool:

@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.checks import is_plain
+from pgm_ext._utils.types import State
 
 Labels: TypeAlias = "np.ma.MaskedArray[Any, Any]"
 
 _VOID_MARKS = (-9999, -999, -100, -1, 255, 65535)
 _SMALL_NUMBER = 50  # labels below it count classes; grey levels that code classes lie further apart
+_MOST_CLASSES = 250  # that many labels may count up to, short of the mark 255
 
 
-def as_labels(value: Any, name: str) -> Labels:
+def as_labels(value: object, name: str) -> Labels:
     """Return labels of any type as one array, in which NaN, None and masked cells are masked."""
     try:
         return _masked(value)
@@ -22,7 +24,7 @@ def as_labels(value: Any, name: str) -> Labels:
         raise ValueError(f"{name} must be a rectangular array: {error}") from None
 
 
-def void_mark(labels: Sequence[Any]) -> Any:
+def void_mark(labels: Sequence[State]) -> State:
     """Return the one of some distinct labels that may well mean "unlabelled", or None.
 
     That is a usual mark, such as 255 or -1, beside two or more class numbers.
@@ -34,11 +36,11 @@ def void_mark(labels: Sequence[Any]) -> Any:
     """
     marks = [label for label in labels if label in _VOID_MARKS]
     others = set(labels).difference(marks)
-    numbers = range(max(_SMALL_NUMBER, min(2 * len(others), 250)))
+    numbers = range(max(_SMALL_NUMBER, min(2 * len(others), _MOST_CLASSES)))
     return marks[0] if marks and len(others) > 1 and others <= set(numbers) else None
 
 
-def _masked(value: Any) -> Labels:
+def _masked(value: object) -> Labels:
     if isinstance(value, list | tuple) and not is_plain(value):
         if any(isinstance(item, list | tuple) or np.ndim(item) for item in value):
             return _stacked([_masked(item) for item in value])

@@ -11,10 +11,10 @@ from contextvars import Context
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
-from joblib.parallel import ThreadingBackend, get_active_backend
+from joblib.parallel import ParallelBackendBase, ThreadingBackend, get_active_backend
 
 from pgm_ext._utils.interrupt import check_abandoned, worker_context
 from pgm_ext._utils.progress import track
@@ -22,8 +22,12 @@ from pgm_ext._utils.workers import Report, collect, deal, report
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_State = TypeVar("_State")
+_Held = TypeVar("_Held")
 
-_SHARES_PER_WORKER = 4  # more would balance the load better, but each gets a copy of the function
+_Remote: TypeAlias = Any  # a future of Dask, which is optional and so lends no types
+
+_CHUNKS_PER_WORKER = 4  # more would balance the load better, but each gets a copy of the function
 _PATIENCE = 1.0  # seconds between checks that a cluster still has workers
 
 
@@ -46,8 +50,8 @@ def parallel_map(
         with ThreadPool(n_workers) as pool, worker_context() as context:
             outcomes = pool.imap(partial(_attempt, context, function), items)
             return [outcome.result() for outcome in track(outcomes, description, len(items))]
-    shares = deal(items, _SHARES_PER_WORKER * n_workers)
-    tasks = [partial(report, function, share) for share in shares]
+    chunks = deal(items, _CHUNKS_PER_WORKER * n_workers)
+    tasks = [partial(report, function, chunk) for chunk in chunks]
     if _is_dask(backend):
         return _gather(backend, [_submit(backend, task) for task in tasks], description)
     mode = "generator" if backend.supports_return_generator else "list"
@@ -73,22 +77,26 @@ class Resident(Generic[_Item]):
         self._cluster = backend if _is_dask(backend) else None
         if self._cluster is not None:
             # Tasks rather than scattered data, which would be lost with their worker.
-            shares = deal(self._held, n_workers)
-            self._held = [_submit(backend, partial(_settle, share)) for share in shares]
+            chunks = deal(self._held, n_workers)
+            self._held = [_submit(backend, partial(_settle, chunk)) for chunk in chunks]
 
-    def visit(self, function: Callable[[_Item, Any], tuple[_Result, Any]]) -> list[_Result]:
+    def visit(
+        self, function: Callable[[_Item, _State | None], tuple[_Result, _State | None]]
+    ) -> list[_Result]:
         """Return each item's result; `function` maps it and its state to that and a new state."""
         step, cluster = partial(_visit_item, function), self._cluster
         if cluster is None:
             visited = parallel_map(step, self._held, self._n_jobs, self._description)
             self._held = [held for held, _ in visited]
             return [result for _, result in visited]
-        self._held = [_submit(cluster, partial(_visit_share, step), held) for held in self._held]
+        self._held = [_submit(cluster, partial(_visit_chunk, step), held) for held in self._held]
         reports = [_submit(cluster, itemgetter(1), held) for held in self._held]
         return _gather(cluster, reports, self._description)
 
 
-def _attempt(context: Context, function: Callable[[Any], _Result], item: Any) -> Future[_Result]:
+def _attempt(
+    context: Context, function: Callable[[_Item], _Result], item: _Item
+) -> Future[_Result]:
     """Hold the result or any error: a pool would hang on some, and end early on StopIteration."""
     outcome: Future[_Result] = Future()
     try:
@@ -99,36 +107,42 @@ def _attempt(context: Context, function: Callable[[Any], _Result], item: Any) ->
     return outcome
 
 
-def _visit_item(function: Callable[[Any, Any], Any], held: tuple[Any, Any]) -> tuple[Any, Any]:
+def _visit_item(
+    function: Callable[[_Item, _State], tuple[_Result, _State]], held: tuple[_Item, _State]
+) -> tuple[tuple[_Item, _State], _Result]:
     item, state = held
     result, state = function(item, state)
     return (item, state), result
 
 
-def _settle(share: list[Any]) -> tuple[list[Any], None]:
-    return share, None
+def _settle(chunk: list[_Held]) -> tuple[list[_Held], None]:
+    return chunk, None
 
 
-def _visit_share(step: Callable[[Any], Any], last: tuple[Any, Any]) -> tuple[list[Any], Report]:
+def _visit_chunk(
+    step: Callable[[_Held], tuple[_Held, _Result]], last: tuple[list[_Held], object]
+) -> tuple[list[_Held], Report[_Result]]:
     visited, raised = report(step, last[0])
     return [held for held, _ in visited], Report([result for _, result in visited], raised)
 
 
-def _workers(n_items: int, n_jobs: int | None) -> tuple[Any, int]:
+def _workers(n_items: int, n_jobs: int | None) -> tuple[ParallelBackendBase | None, int]:
     """Return joblib's backend, or None to work here, and the number of workers to use."""
     n_workers = min(n_items, effective_n_jobs(n_jobs)) if n_items > 1 else 1
     return (get_active_backend(prefer="threads")[0] if n_workers > 1 else None), n_workers
 
 
-def _is_dask(backend: Any) -> bool:
+def _is_dask(backend: object) -> bool:
     return type(backend).__name__ == "DaskDistributedBackend"  # importing it would import Dask
 
 
-def _submit(backend: Any, task: Callable[..., Any], *futures: Any) -> Any:
+def _submit(
+    backend: ParallelBackendBase, task: Callable[..., object], *futures: _Remote
+) -> _Remote:
     return backend.client.submit(task, *futures, **backend.submit_kwargs | {"pure": False})
 
 
-def _gather(backend: Any, futures: list[Any], description: str) -> list[Any]:
+def _gather(backend: ParallelBackendBase, futures: list[_Remote], description: str) -> list[Any]:
     """Wait for every report, and raise if one fails or the cluster is left with no worker."""
     try:
         return collect([_wait(backend, future) for future in track(futures, description)])
@@ -137,7 +151,7 @@ def _gather(backend: Any, futures: list[Any], description: str) -> list[Any]:
         raise
 
 
-def _wait(backend: Any, future: Any) -> Any:
+def _wait(backend: ParallelBackendBase, future: _Remote) -> Any:
     while True:
         try:
             return future.result(timeout=_PATIENCE)

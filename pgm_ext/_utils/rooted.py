@@ -1,6 +1,6 @@
 """Reading networkx graphs as rooted, ordered forests."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -54,7 +54,10 @@ def preorder(graph: nx.Graph, root: Hashable | None = None, name: str = "the tre
 
 
 def _roots(
-    graph: nx.Graph, neighbours: dict[Hashable, Any], root: Hashable | None, name: str
+    graph: nx.Graph,
+    neighbours: Mapping[Hashable, Iterable[Hashable]],
+    root: Hashable | None,
+    name: str,
 ) -> list[Hashable]:
     if not neighbours:
         return []

@@ -1,7 +1,7 @@
 """Type aliases."""
 
 from collections.abc import Hashable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 FloatArray: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.intp]
 BoolArray: TypeAlias = NDArray[np.bool_]
+AnyArray: TypeAlias = NDArray[Any]
+"""An array of whatever dtype the user gave."""
+
 Variable: TypeAlias = Hashable
 State: TypeAlias = Hashable
 Seed: TypeAlias = int | np.random.Generator | None

@@ -5,21 +5,24 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from joblib import parallel_config
 
 from pgm_ext._utils.convergence import warn
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 Raised: TypeAlias = list[tuple[str, type[Warning]]]
 
 _raised: ContextVar[Raised] = ContextVar("raised")
 
 
-class Report(NamedTuple):
+class Report(NamedTuple, Generic[_Result]):
     """All that a worker sends back: a result per item, and the warnings that they gave."""
 
-    results: list[Any]
+    results: list[_Result]
     raised: Raised
 
 
@@ -48,7 +51,7 @@ class _Recorder:
     def _install(self) -> None:
         show = warnings.showwarning
 
-        def record(message: Any, category: type[Warning], *place: Any) -> None:
+        def record(message: Warning | str, category: type[Warning], *place: Any) -> None:
             if (raised := _raised.get(None)) is None:
                 show(message, category, *place)
             else:
@@ -62,23 +65,23 @@ class _Recorder:
 _recorder = _Recorder()
 
 
-def report(function: Callable[[Any], Any], items: Sequence[Any]) -> Report:
+def report(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Report[_Result]:
     """Apply `function` to each item, and note the warnings. Nested work stays in this process."""
     with _recorder.recording() as raised, parallel_config(backend="threading"):
         return Report([function(item) for item in items], raised)
 
 
-def deal(items: Sequence[Any], n_shares: int) -> list[list[Any]]:
+def deal(items: Sequence[_Item], n_chunks: int) -> list[list[_Item]]:
     """Deal the items out like cards, which evens out a trend in their cost."""
     listed = list(items)
-    return [listed[first::n_shares] for first in range(min(n_shares, len(listed)))]
+    return [listed[first::n_chunks] for first in range(min(n_chunks, len(listed)))]
 
 
-def collect(reports: Sequence[Report]) -> list[Any]:
-    """Put the results of dealt shares back in order, and issue their warnings here."""
-    results = [None] * sum(len(share.results) for share in reports)
-    for first, share in enumerate(reports):
-        results[first :: len(reports)] = share.results
-        for message, category in share.raised:
+def collect(reports: Sequence[Report[_Result]]) -> list[_Result]:
+    """Put the results of dealt chunks back in order, and issue their warnings here."""
+    results = [result for chunk in reports for result in chunk.results]
+    for first, chunk in enumerate(reports):
+        results[first :: len(reports)] = chunk.results
+        for message, category in chunk.raised:
             warn(message, category)
     return results

@@ -89,7 +89,9 @@ class ChainStatistics(NamedTuple):
 class CoupledChains(ArrayNetwork):
     """The Markov network over a factorial HMM's hidden states, given its output.
 
-    Its variables are ``(chain, step)``, and its partition function is the output's likelihood.
+    Its variables are ``(chain, step)``, and its partition function is the output's likelihood. Its
+    weight is Π_t N(y_t | Σ_m means_m[x_mt], covariance) Π_m P_m(x_mt | x_m,t-1), as in Ghahramani
+    and Jordan (1997). Its arrays are trusted; `FactorialHMM.given` validates them.
 
     Parameters
     ----------

@@ -3,9 +3,10 @@
 import itertools
 import math
 import reprlib
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TypeVar, overload
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from pgmpy import config
 from pgmpy.factors.discrete import DiscreteFactor
 
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
+
+_Item = TypeVar("_Item")
 
 
 class Domain:
@@ -108,7 +111,25 @@ class Domain:
         return frame
 
 
-class Coordinates(Sequence[Any]):
+class LazySequence(Sequence[_Item]):
+    """A sequence whose items are made on demand."""
+
+    @abstractmethod
+    def _item(self, position: int) -> _Item:
+        """Make the item at a position from 0 to below the length."""
+
+    @overload
+    def __getitem__(self, position: int) -> _Item: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> list[_Item]: ...
+
+    def __getitem__(self, position: int | slice) -> _Item | list[_Item]:
+        chosen = range(len(self))[position]
+        return list(map(self._item, chosen)) if isinstance(chosen, range) else self._item(chosen)
+
+
+class Coordinates(LazySequence[tuple[Hashable, ...]]):
     """The tuples of a Cartesian product in row-major order, made on demand.
 
     With `reverse`, each tuple is written last axis first.
@@ -132,14 +153,13 @@ class Coordinates(Sequence[Any]):
     def __iter__(self) -> Iterator[tuple[Hashable, ...]]:
         return (name[:: self._step] for name in itertools.product(*self._axes))
 
-    def __getitem__(self, position: Any) -> Any:
-        chosen = range(len(self))[position]
-        if isinstance(chosen, range):
-            return [self[i] for i in chosen]
-        places = np.unravel_index(chosen, self._shape)
-        return tuple(axis[i] for axis, i in zip(self._axes, places, strict=True))[:: self._step]
+    def _item(self, position: int) -> tuple[Hashable, ...]:
+        places = np.unravel_index(position, self._shape)
+        return tuple(axis[int(i)] for axis, i in zip(self._axes, places, strict=True))[
+            :: self._step
+        ]
 
-    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+    def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
         """Return the position of the tuple `value`, in constant time."""
         if not isinstance(value, tuple):
             raise ValueError(f"{value!r} is not a tuple.")

@@ -15,7 +15,8 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray, State
 from pgm_ext.networks.domain import Domain, factor_order, label_order
 
-EvidenceLike: TypeAlias = Mapping[Any, Any] | pd.Series | NDArray[Any] | None
+# A mapping is invariant in its keys, so only Any admits a dictionary with string keys.
+EvidenceLike: TypeAlias = Mapping[Any, State] | pd.Series | NDArray[np.generic] | None
 VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor | pd.Series] | None
 
 _KEYED = (dict, Mapping, pd.Series)  # the quickest test first
@@ -89,7 +90,7 @@ class Evidence:
         return weights
 
 
-def _is_missing(value: Any) -> bool:
+def _is_missing(value: object) -> bool:
     return value is np.ma.masked or pd.isna(value) is True
 
 
@@ -98,7 +99,7 @@ def _missing_state(states: Sequence[State]) -> int:
     return next((i for i, state in enumerate(states) if _is_missing(state)), FREE)
 
 
-def _array_states(domain: Domain, evidence: NDArray[Any]) -> IntArray:
+def _array_states(domain: Domain, evidence: NDArray[np.generic]) -> IntArray:
     values = as_floats(evidence, "evidence", domain.shape, missing=True)
     limits = domain.cardinalities[: domain.n_laid_out].reshape(domain.shape)
     missing = np.isnan(values)

@@ -21,7 +21,7 @@ class LayeredForest(ArrayNetwork):
 
     Its weight is Π_i prior_i(z_i) table(x_i | the chosen parent's state) evidence_i(x_i). The
     variables are named as in `ForestNames`. A choice is a slot of the node's candidates, and its
-    last state is "no parent".
+    last state is "no parent". This is the dynamic tree of Williams and Adams (1999).
 
     Parameters
     ----------

@@ -5,18 +5,17 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import IntArray, State
-from pgm_ext.networks.domain import Domain
+from pgm_ext.networks.domain import Domain, LazySequence
 
 _NAME = re.compile(r"([xz])(\d+)((?:_\d+)+)")
 
 
-class ForestNames(Sequence[str]):
+class ForestNames(LazySequence[str]):
     """Names made on demand: "x2_0_3" is node (0, 3) of layer 2, and "z2_0_3" its choice of parent.
 
     The nodes come first, from the leaves up, and then the choices in the same order. The top
@@ -50,18 +49,15 @@ class ForestNames(Sequence[str]):
             axes = ([f"_{i}" for i in range(side)] for side in self._shapes[depth])
             yield from map("".join, itertools.product([f"{kind}{depth}"], *axes))
 
-    def __getitem__(self, position: Any) -> Any:
-        chosen = range(len(self))[position]
-        if isinstance(chosen, range):
-            return [self[i] for i in chosen]
-        group = bisect.bisect(self._starts, chosen) - 1
+    def _item(self, position: int) -> str:
+        group = bisect.bisect(self._starts, position) - 1
         kind, depth = self._groups[group]
-        place = np.unravel_index(chosen - self._starts[group], self._shapes[depth])
+        place = np.unravel_index(position - self._starts[group], self._shapes[depth])
         return "_".join([f"{kind}{depth}", *map(str, place)])
 
-    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+    def index(self, value: object, start: int = 0, stop: int | None = None) -> int:
         """Return the position of the name `value`, without a search."""
-        match = _NAME.fullmatch(value)
+        match = _NAME.fullmatch(value) if isinstance(value, str) else None
         if match is None:
             raise ValueError(f"{value!r} is not a name.")
         group = self._groups.index((match[1], int(match[2])))
@@ -69,7 +65,7 @@ class ForestNames(Sequence[str]):
         return int(self._starts[group] + np.ravel_multi_index(place, self._shapes[int(match[2])]))
 
 
-class _ForestStates(Sequence[Sequence[State]]):
+class _ForestStates(LazySequence[Sequence[State]]):
     """The labels for a node, and the numbers of its slots for a choice."""
 
     def __init__(self, labels: Sequence[State], n_nodes: int, cardinalities: IntArray) -> None:
@@ -78,7 +74,7 @@ class _ForestStates(Sequence[Sequence[State]]):
     def __len__(self) -> int:
         return len(self._cardinalities)
 
-    def __getitem__(self, position: Any) -> Any:
+    def _item(self, position: int) -> Sequence[State]:
         return self._labels if position < self._n_nodes else range(self._cardinalities[position])
 
 

@@ -1,7 +1,7 @@
 """From a model to the array form that engines run on."""
 
 from functools import partial, singledispatch
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
@@ -20,8 +20,15 @@ _CPD_TOLERANCE = 0.01 + 1e-5  # pgmpy's own
 
 
 @singledispatch
-def as_form(model: Any) -> Form:
-    """Validate `model` and return its array form. A model class registers its own way there."""
+def as_form(model: object) -> Form:
+    """Validate a model and return its array form, as every engine does on construction.
+
+    Parameters
+    ----------
+    model
+        A discrete pgmpy model, which compiles to `FactorTables`, or a form, which is returned as it
+        is. Another class registers its own way with ``as_form.register``.
+    """
     raise TypeError(
         "An engine needs a discrete Bayesian network, Markov network, factor graph or junction "
         f"tree, or the network that a model's given() returns; got {type(model).__name__}."

@@ -29,7 +29,10 @@ class GridMarginals(NamedTuple):
 class Grid(ArrayNetwork):
     """A pairwise Markov network over the variables ``(row, column)``. Its arrays are trusted.
 
-    Attributes
+    Its weight is exp(Σ_i unary_i(x_i) + Σ_ij edge_weights_ij · pairwise_ij(x_i, x_j)). `GridMRF` is
+    the subclass that validates its arrays.
+
+    Parameters
     ----------
     unary
         (H, W, K) log-potentials.

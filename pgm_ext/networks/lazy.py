@@ -5,8 +5,9 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn, Self, cast
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias, cast, overload
 
+import networkx as nx
 import numpy as np
 from pgmpy import config
 from pgmpy.factors.discrete import DiscreteFactor
@@ -16,6 +17,8 @@ from pgm_ext._utils.checks import check_memory, read_only
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.tables import LARGEST_LOG, FactorTables
+
+_Attributes: TypeAlias = dict[str, object]  # networkx's, of a graph, a node or an edge
 
 _FACTOR_OVERHEAD = 1700  # bytes in a DiscreteFactor besides its values
 _LARGEST_SINGLE_LOG = 85.0  # as LARGEST_LOG, in single precision
@@ -33,7 +36,7 @@ class ReadOnlyGraph:
 
     _editable_copy: ClassVar[str]  # the name of the method that gives one
 
-    def _refuse_edit(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse_edit(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(
             f"A {type(self).__name__} is read-only; {self._editable_copy}() gives an editable copy."
         )
@@ -54,22 +57,22 @@ class LazyGraph(ReadOnlyGraph, ABC):
     domain: Domain
     _read_only: ClassVar[tuple[str, ...]] = ("factors", "cpds")  # set through __dict__, if at all
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         """Give networkx the empty, editable graph that it expects of ``type(graph)()``."""
-        return object.__new__(cls) if args or kwargs else cls._empty()
+        return object.__new__(cls) if args or kwargs else cast(Self, cls._empty())
 
     def __init__(self) -> None:
         # pgmpy's and networkx's constructors are skipped: they would assign an empty graph.
-        self.graph: dict[Any, Any] = {}
-        self.__networkx_cache__: dict[Any, Any] = {}
+        self.graph: _Attributes = {}
+        self.__networkx_cache__: _Attributes = {}
 
     @staticmethod
     @abstractmethod
-    def _empty() -> Any:
+    def _empty() -> nx.Graph:
         """Return an empty graph of the plain pgmpy class."""
 
     @cached_property
-    def _node(self) -> dict[Variable, dict[str, Any]]:
+    def _node(self) -> dict[Variable, _Attributes]:
         return {variable: {} for variable in self.domain.variables}
 
     @property
@@ -77,7 +80,13 @@ class LazyGraph(ReadOnlyGraph, ABC):
         """The state names of every variable."""
         return {name: list(self.domain.states(i)) for i, name in enumerate(self.domain.variables)}
 
-    def get_cardinality(self, node: Variable = None) -> Any:
+    @overload
+    def get_cardinality(self, node: None = None) -> dict[Variable, int]: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def get_cardinality(self, node: Variable) -> int: ...
+
+    def get_cardinality(self, node: Variable = None) -> int | dict[Variable, int]:
         """Return the number of states of `node`, or a dictionary of them all."""
         if node is None:
             return dict(zip(self.domain.variables, self.domain.cardinalities.tolist(), strict=True))
@@ -91,7 +100,7 @@ class LazyGraph(ReadOnlyGraph, ABC):
         """Return a network of the same class, which shares the read-only arrays."""
         return copy.copy(self)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self._read_only:
             raise AttributeError(
                 f"{name} of a {type(self).__name__} cannot be assigned; build a new one, or get an "
@@ -125,7 +134,12 @@ class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
 
     A subclass keeps its arrays, passes its domain to this constructor, and describes its factors
     in groups through `factor_scopes` and `log_tables`. No two factors may share a scope, because
-    pgmpy merges factors that are equal.
+    pgmpy merges factors that are equal. Every engine that runs on factor tables then runs on it.
+
+    Parameters
+    ----------
+    domain
+        The variables and their states.
     """
 
     _editable_copy = "to_markov_network"
@@ -178,9 +192,9 @@ class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
         return factors
 
     @cached_property
-    def _adj(self) -> dict[Variable, dict[Variable, dict[str, Any]]]:
+    def _adj(self) -> dict[Variable, dict[Variable, _Attributes]]:
         names = list(self._node)
-        adjacency: dict[Variable, dict[Variable, dict[str, Any]]] = {name: {} for name in names}
+        adjacency: dict[Variable, dict[Variable, _Attributes]] = {name: {} for name in names}
         for group in self.factor_scopes():
             for left, right in itertools.combinations(group.T.tolist(), 2):
                 for i, j in zip(left, right, strict=True):

@@ -10,16 +10,19 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
 
-_SEARCH_ROUNDS = 40
+# A search restarts with a geometrically growing allowance (Walsh, 1999), in table entries read.
+# Together these come to about 7e7 entries beyond the descents themselves.
+_SEARCH_ROUNDS, _FIRST_ALLOWANCE, _ALLOWANCE_GROWTH = 40, 1e4, 1.2
+_MOST_REREADINGS = 32  # of one factor, that a descent without a dead end is allowed
 
 
 class Reduction:
     """The smaller graph that remains given the evidence, and the way back from it.
 
-    States that the evidence and the zeros rule out are dropped until the graph is arc consistent,
-    variables left with one state go, and factors over the same variables merge. This takes time
-    linear in the tables, unless zeros make it revisit them. An array over states is laid out by
-    `state_offsets`, in either graph.
+    States that the evidence and the zeros rule out are dropped until the graph is arc consistent
+    (Mackworth, 1977), variables left with one state go, and factors over the same variables merge.
+    This takes time linear in the tables, unless zeros make it revisit them. An array over states is
+    laid out by `state_offsets`, in either graph.
 
     Attributes
     ----------
@@ -145,11 +148,10 @@ def find_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray 
     conflicts = np.zeros(graph.n_variables)
     order = graph.traversal.variables
     # Enough to reach the bottom without a dead end: a factor is read again per state removed.
-    descent = 2 * len(graph.log_values) * min(graph.widest_scope, 32)
+    descent = 2 * len(graph.log_values) * min(graph.widest_scope, _MOST_REREADINGS)
     for attempt in range(_SEARCH_ROUNDS):
-        found = constraints.search(
-            order, preference, descent + 1e4 * 1.2**attempt, states, conflicts
-        )
+        allowance = descent + _FIRST_ALLOWANCE * _ALLOWANCE_GROWTH**attempt
+        found = constraints.search(order, preference, allowance, states, conflicts)
         if found:
             return states
         if found is not None:

@@ -14,7 +14,7 @@ from pgm_ext.networks.domain import Domain
 LARGEST_LOG = 700.0
 """The largest magnitude of a log whose exponential a double holds in full precision."""
 
-_SHARE_SPREAD = 0.01  # by how much the exponents of a table's parts differ
+_EXPONENT_SPREAD = 0.01  # by how much the exponents of a table's parts differ
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class FactorTables:
         """
         magnitudes = np.where(np.isfinite(self.log_values), abs(self.log_values), 0)
         extremes = np.maximum.reduceat(magnitudes, self.table_offsets[:-1])
-        needed = np.ceil(extremes / largest_log * (1 + _SHARE_SPREAD))
+        needed = np.ceil(extremes / largest_log * (1 + _EXPONENT_SPREAD))
         counts = np.where(extremes > largest_log, needed, 1)
         if counts.max() > 1:
             worst = [self.domain.variables[i] for i in self.scope(int(extremes.argmax()))]
@@ -99,15 +99,15 @@ class FactorTables:
                 advice="Use pgm_ext's engines, which work in logs, or -inf for what is impossible.",
             )
         return (
-            (self.scope(factor), np.exp(share * self.table(factor)))
+            (self.scope(factor), np.exp(exponent * self.table(factor)))
             for factor, count in enumerate(counts.tolist())
-            for share in _shares(int(count))
+            for exponent in _exponents(int(count))
         )
 
 
-def _shares(count: int) -> list[float]:
+def _exponents(count: int) -> list[float]:
     """Return distinct numbers, close to each other, that sum to 1."""
     if count == 1:
         return [1.0]
-    weights = np.linspace(1, 1 + _SHARE_SPREAD, count)
+    weights = np.linspace(1, 1 + _EXPONENT_SPREAD, count)
     return list(weights / weights.sum())
