@@ -7,6 +7,10 @@ validation:
   links:
     not_found: info
 
+exclude_docs: |
+  *.py
+  __pycache__/
+
 not_in_nav: /benchmarks/*.md
 
 markdown_extensions: [fenced_code, tables]
@@ -19,6 +23,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            extensions: [docs/inherited_options.py]
             show_root_heading: true
             show_source: false
 
@@ -33,7 +38,10 @@ nav:
       - bounds.md
       - beam-search.md
   - Models:
+      - models.md
       - factorial-hmm.md
+      - sequences.md
+      - disaggregation.md
       - grids.md
       - dynamic-trees.md
       - position-encoding-trees.md
@@ -48,10 +56,12 @@ nav:
       - clustering.md
       - tracking.md
   - In practice:
+      - input.md
       - uai-files.md
       - saving.md
       - parallel.md
       - building.md
+      - extending.md
       - architecture.md
       - benchmarks.md
   - api.md

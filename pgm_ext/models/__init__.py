@@ -1,5 +1,6 @@
 """Models, which hold parameters and turn data into networks."""
 
+from pgm_ext.models.base import Model
 from pgm_ext.models.deformable_crf import DeformableCRF
 from pgm_ext.models.dynamic_tree import DynamicTree
 from pgm_ext.models.dynamic_tree.positions import PositionEncodingDynamicTree
@@ -16,6 +17,7 @@ __all__ = [
     "GridMRF",
     "MarkovRandomField",
     "MixtureOfTrees",
+    "Model",
     "PositionEncodingDynamicTree",
     "RestrictedBoltzmannMachine",
 ]
