@@ -1,10 +1,11 @@
-"""The engines that run on plain pgmpy models, grouped by what theory promises of them."""
+"""The engines, grouped by what theory promises of them. All but the beams run on every form."""
 
 from dataclasses import dataclass
 
 from pgm_ext.inference import (
     CCCP,
     AutoInference,
+    BeamSearch,
     ExactInference,
     GeneralizedBeliefPropagation,
     Gibbs,
@@ -31,6 +32,12 @@ class BetheCCCP(CCCP):
     regions: str = "bethe"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class NarrowBeam(BeamSearch):
+    width: int = 2
+
+
+BEAMS = [BeamSearch, NarrowBeam]
 ON_REGIONS = [OnLoops, OnSmallClusters, BetheCCCP]
 PROPAGATING = [LoopyBeliefPropagation, TreeReweightedBeliefPropagation, *ON_REGIONS]
 
