@@ -1,13 +1,12 @@
 """The contract that every learnable model keeps."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sized
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.types import FloatArray, Kind, Seed
@@ -66,22 +65,12 @@ class Model(BaseEstimator, Generic[Parameters]):
         the model as good as new. Any other option leaves the parameters as they are.
         """
         present = self.get_params(deep=False)
-        wanted = present | {name: value for name, value in options.items() if "__" not in name}
-        nested: defaultdict[str, dict[str, object]] = defaultdict(dict)
-        for name, value in options.items():
-            owner, _, inner = name.partition("__")
-            if owner not in present or (inner and not hasattr(wanted[owner], "set_params")):
-                raise ValueError(
-                    f"There is no option {name!r}; the options are {', '.join(present)}."
-                )
-            if inner:
-                nested[owner][inner] = value
-        for owner, inner_options in nested.items():
-            wanted[owner] = clone(wanted[owner]).set_params(**inner_options)
-        fresh = self._rebuilt(wanted)
+        if unknown := options.keys() - present.keys():
+            known = ", ".join(present)
+            raise ValueError(f"There is no option {min(unknown)!r}; the options are {known}.")
+        fresh = self._rebuilt(present | options)
         checked = fresh.get_params(deep=False)
-        named = {name.partition("__")[0] for name in options}
-        changed = {name for name in named if not _equal(checked[name], present[name])}
+        changed = {name for name in options if not _equal(checked[name], present[name])}
         if changed <= set(self._fit_options):
             self.__dict__.update({name: checked[name] for name in changed})
         else:
@@ -162,12 +151,7 @@ class Model(BaseEstimator, Generic[Parameters]):
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn's own demands that a constructor leave its arguments unchecked.
-        twin = self._rebuilt(
-            {
-                name: clone(value) if isinstance(value, BaseEstimator) else copy.deepcopy(value)
-                for name, value in self.get_params(deep=False).items()
-            }
-        )
+        twin = self._rebuilt(copy.deepcopy(self.get_params(deep=False)))
         twin.__dict__.update(self._sklearn_settings())
         return twin
 
