@@ -195,7 +195,7 @@ def test_assigned_parameters_take_effect_or_are_refused(cls):
         with pytest.raises((TypeError, ValueError), match=r"parameters_|root_priors"):
             model.parameters_ = bad
     for name in ("shape", "n_states", "labels", "cpds", "prior"):
-        with pytest.raises(AttributeError, match="cannot be assigned"):
+        with pytest.raises(AttributeError, match=f"{name}.* (cannot be assigned|afresh)"):
             setattr(model, name, None)
 
 

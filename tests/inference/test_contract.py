@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose
 
 from pgm_ext import ImpossibleEvidenceError, inference
 from pgm_ext.inference import BeamSearch, Engine, Gibbs
-from pgm_ext.networks.chains import ChainStatistics
-from pgm_ext.networks.forest_layers import ForestStatistics
+from pgm_ext.networks import CoupledChains, LayeredForest
 from tests.inference.engines import (
     ALL,
     BEAMS,
@@ -56,13 +55,14 @@ def assert_marginals(posterior, truth, atol):
 
 
 def assert_statistics(found, case, atol):
-    if isinstance(found, ChainStatistics):
+    """The form decides their type, whatever the engine."""
+    if isinstance(case.network, CoupledChains):
         marginals, transitions, products = forms.chain_statistics(case)
         assert_allclose(found.marginals, marginals, atol=atol)
         assert_allclose(found.products.sum(axis=0), products, atol=atol)
         for counts, expected in zip(found.transitions, transitions, strict=True):
             assert_allclose(counts, expected, atol=atol)
-    elif isinstance(found, ForestStatistics):
+    elif isinstance(case.network, LayeredForest):
         assert_allclose(found.counts, forms.forest_counts(case), atol=atol)
     else:
         assert_allclose(found, forms.factor_marginals(case), atol=atol)
@@ -205,7 +205,7 @@ def test_a_run_resumes_from_its_own_state(engine, form):
 
 
 @every_pair
-@settings(max_examples=6)
+@few
 @given(seeds)
 def test_a_start_does_not_outweigh_new_evidence(engine, form, seed):
     case = possible_case(form, seed, virtual=False, zeros=0.4)
