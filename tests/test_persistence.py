@@ -35,6 +35,9 @@ from tests.saved.examples import EM, EXAMPLES, FOLDER, POINTS, TABLE, answers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 each_example = pytest.mark.parametrize("name", EXAMPLES)
+each_kept_file = pytest.mark.parametrize(
+    "kept", sorted(FOLDER.glob("format_*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
 N_TRIALS = 25
 
 
@@ -54,7 +57,7 @@ def fitted(name):
 
 
 def kept_file(name):
-    return min(FOLDER.glob(f"format_*/{name}.npz"))
+    return FOLDER / f"format_{archive.VERSION}" / f"{name}.npz"
 
 
 def reloaded(model, path):
@@ -112,10 +115,26 @@ def test_every_public_model_has_a_layout_and_an_example():
     assert len(set(tags)) == len(tags)
 
 
+def fields_in(node):
+    """Return the tag and the name of every field."""
+    if isinstance(node, list):
+        return set().union(*map(fields_in, node))
+    if not isinstance(node, dict):
+        return set()
+    return {(node["type"], key) for key in node}.union(*map(fields_in, node.values()))
+
+
 @each_example
-def test_kept_files_give_their_answers(name):
-    expected = json.loads(kept_file(name).with_suffix(".json").read_text())
-    for found, wanted in zip(answers(name, pgm_ext.load(kept_file(name))), expected, strict=True):
+def test_the_newest_kept_file_has_the_fields_that_are_written(name, path):
+    pgm_ext.save(fitted(name), path)
+    written, kept = (mutation.read_contents(file).model for file in (path, kept_file(name)))
+    assert fields_in(written) == fields_in(kept)
+
+
+@each_kept_file
+def test_kept_files_give_their_answers(kept):
+    name, expected = kept.stem, json.loads(kept.with_suffix(".json").read_text())
+    for found, wanted in zip(answers(name, pgm_ext.load(kept)), expected, strict=True):
         # The CRF's classifier works in single precision.
         np.testing.assert_allclose(found, wanted, 0, 1e-4 if "crf" in name else 1e-8)
 
@@ -135,6 +154,14 @@ def test_an_unfitted_model_is_kept(name, path):
 def test_a_loaded_model_fits_as_the_saved_one_does(name, path):
     model, fit = fitted(name), EXAMPLES[name].fit
     assert state(fit(reloaded(model, path))) == state(fit(model))
+
+
+def test_a_loaded_crf_draws_what_the_saved_one_draws_next(path):
+    model, image = fitted("deformable_crf"), examples.IMAGES[0]
+    model.sample(image=image)
+    loaded = reloaded(model, path)
+    assert (loaded.sample(9, image=image) == model.sample(9, image=image)).all()
+    assert loaded.generator(None).random() == model.generator(None).random()
 
 
 VARIANTS = {
@@ -173,6 +200,7 @@ VARIANTS = {
     ),
     "colour tracker": lambda: cluster.MeanShiftTracker(np.ones((9, 9, 4)), (1, 1, 5, 5)),
     "matrix bandwidth": lambda: cluster.GaussianMeanShift(np.eye(2)).fit(POINTS.to_numpy()),
+    "numbered columns": lambda: cluster.LBG(2).fit(POINTS.set_axis([3, 1], axis=1)),
     "automatic bandwidth": lambda: cluster.TreeClustering().fit(POINTS[["x"]]),
     **{
         f"{kind} mixture": lambda kind=kind: cluster.GaussianMixture(
@@ -283,7 +311,7 @@ def test_the_file_has_the_exact_name_opens_in_numpy_and_repeats(tmp_path):
     assert (tmp_path / "model").read_bytes() == (tmp_path / "model.v2").read_bytes()
     with np.load(tmp_path / "model", allow_pickle=False) as members:
         header = json.loads(members["header"].tobytes())
-        assert (header["version"], header["model"]["type"]) == (1, "grid_mrf")
+        assert (header["version"], header["model"]["type"]) == (2, "grid_mrf")
         assert members["float64"][:12].tolist() == examples.UNARY.ravel().tolist()
 
 
@@ -386,9 +414,9 @@ REPORTS = (".trace_", ".sizes_", ".weights_", ".means_", ".covariances_")
 ANY_LENGTH = (".labels_", ".codes", ".orders", ".classifier.hidden", ".forest.roots")
 
 
-@each_example
-def test_wrong_shapes_and_indices_are_refused_despite_a_right_checksum(name, path):
-    contents, accepted = mutation.read_contents(kept_file(name)), []
+@each_kept_file
+def test_wrong_shapes_and_indices_are_refused_despite_a_right_checksum(kept, path):
+    contents, accepted = mutation.read_contents(kept), []
 
     def attempt(fault):
         archive.write(contents, path)

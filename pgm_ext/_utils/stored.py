@@ -7,8 +7,10 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import as_probabilities, check_entries, check_shape
+from pgm_ext._utils.types import IntArray
 
 Shape = tuple[int | None, ...]
 
@@ -19,7 +21,9 @@ def check_type(value: object, name: str, cls: type) -> None:
         raise ValueError(f"{name} must be a {cls.__name__}, not a {type(value).__name__}.")
 
 
-def check_array(array: Any, name: str, shape: Shape, dtypes: Collection[type]) -> tuple[int, ...]:
+def check_array(
+    array: NDArray[Any], name: str, shape: Shape, dtypes: Collection[type]
+) -> tuple[int, ...]:
     """Refuse all but an array of this shape, where None is any length; return its shape."""
     check_type(array, name, np.ndarray)
     if array.dtype not in dtypes:
@@ -29,7 +33,12 @@ def check_array(array: Any, name: str, shape: Shape, dtypes: Collection[type]) -
 
 
 def check_reals(
-    array: Any, name: str, shape: Shape, *, log_zero: bool = False, dtype: type = np.float64
+    array: NDArray[Any],
+    name: str,
+    shape: Shape,
+    *,
+    log_zero: bool = False,
+    dtype: type = np.float64,
 ) -> tuple[int, ...]:
     """Check an array whose entries are finite, or else -inf if `log_zero`; return its shape."""
     check_array(array, name, shape, [dtype])
@@ -37,21 +46,27 @@ def check_reals(
     return array.shape
 
 
-def check_weights(array: Any, name: str, shape: Shape) -> tuple[int, ...]:
+def check_weights(array: NDArray[Any], name: str, shape: Shape) -> tuple[int, ...]:
     """Check an array of finite, non-negative numbers; return its shape."""
     check_reals(array, name, shape)
     check_entries(array, array >= 0, name, "non-negative")
     return array.shape
 
 
-def check_distributions(array: Any, name: str, shape: Shape) -> tuple[int, ...]:
+def check_distributions(array: NDArray[Any], name: str, shape: Shape) -> tuple[int, ...]:
     """Check an array of distributions along its last axis; return its shape."""
     check_array(array, name, shape, [np.float64])
     return as_probabilities(array, name).shape
 
 
 def check_indices(
-    array: Any, name: str, shape: Shape, stop: Any, *, start: Any = 0, dtype: type = np.intp
+    array: NDArray[Any],
+    name: str,
+    shape: Shape,
+    stop: int | IntArray,
+    *,
+    start: int | IntArray = 0,
+    dtype: type = np.intp,
 ) -> tuple[int, ...]:
     """Check an array of integers from `start` to just under `stop`; return its shape."""
     check_array(array, name, shape, [dtype])
@@ -59,30 +74,21 @@ def check_indices(
     return array.shape
 
 
-def check_offsets(offsets: Any, name: str, n_parts: int | None, total: int) -> None:
+def check_offsets(offsets: IntArray, name: str, n_parts: int | None, total: int) -> None:
     """Check the boundaries that cut `total` entries into parts, none of them empty."""
     check_array(offsets, name, (None if n_parts is None else n_parts + 1,), [np.intp])
     if offsets[0] != 0 or offsets[-1] != total or (offsets[1:] <= offsets[:-1]).any():
         raise ValueError(f"{name} must rise from 0 to {total}.")
 
 
-def check_orders(orders: Any, name: str, n_orders: int | None, n_items: int) -> None:
+def check_orders(orders: IntArray, name: str, n_orders: int | None, n_items: int) -> None:
     """Check that there are rows, and that each is a permutation."""
     check_array(orders, name, (n_orders, n_items), [np.intp])
     if not len(orders) or (np.sort(orders) != np.arange(n_items)).any():
         raise ValueError(f"Each row of {name} must list 0 to {n_items - 1} once.")
 
 
-def check_covariances(array: Any, name: str, shape: Shape) -> None:
-    """Check a stack of positive definite matrices."""
-    check_reals(array, name, shape)
-    try:
-        np.linalg.cholesky(array)
-    except np.linalg.LinAlgError:
-        raise ValueError(f"{name} must be positive definite.") from None
-
-
-def check_names(names: Any, name: str, n_names: int) -> None:
+def check_names(names: Collection[object], name: str, n_names: int) -> None:
     """Check a tuple of distinct names."""
     check_type(names, name, tuple)
     if not len(names) == len(set(names)) == n_names:

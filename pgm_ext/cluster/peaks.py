@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
@@ -180,21 +179,26 @@ def _merge_peaks(
     adds its entry of `windows`; and a deep saddle is better evidence than a high one.
     `caution` scales that allowance.
     """
-    sets, height, extent = DisjointSet(range(len(heights))), heights.tolist(), windows.tolist()
-    highest = list(sets)  # the highest point of each set, under its representative
+    modes, height, extent = list(range(len(heights))), heights.tolist(), windows.tolist()
     floor = LEAST_PERSISTENCE * min(1, len(heights) / 10)  # a handful of points cannot reach it
 
+    # A set's root must be its highest point, and SciPy's DisjointSet slows a fit by a tenth.
+    def mode(point: int) -> int:
+        while modes[point] != point:
+            modes[point] = modes[modes[point]]
+            point = modes[point]
+        return point
+
     for (start, end), saddle in zip(links.tolist(), saddles.tolist(), strict=True):
-        low, high = highest[sets[start]], highest[sets[end]]
+        low, high = mode(start), mode(end)
         if height[low] > height[high]:
             low, high = high, low
         noise = NOISE * min(saddle, HIGH_SADDLE) ** 0.5 * (extent[low] + extent[high]) ** (1 / 3)
         least = max(floor, caution * min(noise, MOST_PERSISTENCE))
         if height[low] - saddle < least:
-            sets.merge(low, high)
-            highest[sets[high]] = high
+            modes[low] = high
             extent[high] += extent[low]
-    return np.array([highest[sets[point]] for point in sets], dtype=np.intp)
+    return np.array([mode(point) for point in range(len(modes))], dtype=np.intp)
 
 
 def _kernel_noise(points: FloatArray, weights: FloatArray, bandwidth: float) -> float:

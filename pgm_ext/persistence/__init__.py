@@ -16,10 +16,17 @@ _CODEC = Codec(LAYOUTS)
 _MODEL_CLASSES = {layout.cls for layout in MODELS}
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: object, path: PathLike) -> None:
     """Write a model, fitted or not, to exactly `path`, which is replaced whole or not at all.
 
     The file is an ``.npz`` archive with no pickle in it, and later releases will read it.
+
+    Parameters
+    ----------
+    model
+        A model, clusterer, structure learner or tracker, or a discrete network of pgmpy.
+    path
+        The file, to which no suffix is added.
 
     Raises
     ------
@@ -54,6 +61,11 @@ def save(model: Any, path: PathLike) -> None:
 def load(path: PathLike) -> Any:
     """Return the model that `save` wrote. Nothing that the file names is imported or run.
 
+    Parameters
+    ----------
+    path
+        The file.
+
     Raises
     ------
     ValueError
@@ -68,7 +80,7 @@ def load(path: PathLike) -> Any:
             raise ValueError(f"Cannot load {path}: it is damaged. {error}") from error
 
 
-def _rebuild(contents: archive.Contents) -> Any:
+def _rebuild(contents: archive.Contents) -> object:
     with np.errstate(all="ignore"):
         model = _CODEC.decode(contents)
     if type(model) not in _MODEL_CLASSES:

@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     build: Callable[..., Any]
 
 
-def attributes(names: str) -> Callable[[Any], dict[str, Any]]:
+def attributes(names: str) -> Callable[[object], dict[str, object]]:
     """Return a `describe` that reads the attributes in `names`, which spaces separate."""
     return lambda value: {name: getattr(value, name) for name in names.split()}
 
@@ -54,10 +54,10 @@ def estimator(
 ) -> Layout:
     """Return the layout of a class that is built from `options` and gains `learned` attributes."""
 
-    def describe(model: Any) -> dict[str, Any]:
+    def describe(model: object) -> dict[str, object]:
         return attributes(options)(model) | present(model, learned)
 
-    def build(**fields: Any) -> Any:
+    def build(**fields: object) -> object:
         model = cls(**{name: fields.pop(name) for name in options.split()})
         restore(model, learned, fields)
         if check and (fields or not learned):
@@ -67,13 +67,10 @@ def estimator(
     return Layout(tag, cls, describe, build)
 
 
-def model(
-    tag: str, cls: type[Model[Any]], options: str, learned: str = "", *, retired: str = ""
-) -> Layout:
+def model(tag: str, cls: type[Model[Any]], options: str, learned: str = "") -> Layout:
     """Return the layout of a `Model`: its `options`, and whatever it has been fitted to.
 
-    `learned` names its fitted attributes beyond the contract's, and `retired` the fields of earlier
-    formats that are read and dropped.
+    `learned` names its fitted attributes beyond the contract's.
     """
 
     def describe(value: Model[Any]) -> dict[str, Any]:
@@ -81,8 +78,7 @@ def model(
 
     def build(**fields: Any) -> Model[Any]:
         value = cls(**{name: fields.pop(name) for name in options.split()})
-        kept = {name: field for name, field in fields.items() if name not in retired.split()}
-        restore_fitted(value, kept, learned)
+        restore_fitted(value, fields, learned)
         return value
 
     return Layout(tag, cls, describe, build)
@@ -110,12 +106,12 @@ def restore_fitted(model: Model[Any], fields: Mapping[str, Any], learned: str = 
     vars(model).update(fields)
 
 
-def present(model: Any, names: str) -> dict[str, Any]:
+def present(model: object, names: str) -> dict[str, object]:
     """Return those of the attributes in `names` that a model has."""
     return {name: vars(model)[name] for name in names.split() if name in vars(model)}
 
 
-def restore(model: Any, names: str, fields: Mapping[str, Any]) -> None:
+def restore(model: object, names: str, fields: Mapping[str, object]) -> None:
     """Set `fields` as attributes, if they are all among `names`."""
     _check_fields(model, names, fields)
     for name, value in fields.items():
@@ -139,12 +135,12 @@ class Codec:
         self._by_class = {layout.cls: layout for layout in layouts}
         self._by_tag = {layout.tag: layout for layout in self._by_class.values()}
 
-    def encode(self, model: Any) -> Contents:
+    def encode(self, model: object) -> Contents:
         """Describe a model, or raise a `TypeError` that names what cannot be saved."""
         pools = _PoolWriter()
         return Contents(self._encode(model, pools, type(model).__name__), pools.joined())
 
-    def decode(self, contents: Contents) -> Any:
+    def decode(self, contents: Contents) -> object:
         """Build the model, which shares no memory with `contents`."""
         return self._decode(contents.model, _PoolReader(contents.pools))
 
@@ -168,7 +164,7 @@ class Codec:
             node[name] = self._encode(field, pools, inner)
         return node
 
-    def _decode(self, node: Any, pools: "_PoolReader") -> Any:
+    def _decode(self, node: object, pools: "_PoolReader") -> Any:
         if isinstance(node, list):
             return [self._decode(item, pools) for item in node]
         if not isinstance(node, dict):
@@ -181,7 +177,7 @@ class Codec:
         except KeyError as error:
             raise ValueError(f"A {tag} lacks or does not know {error}.") from None
 
-    def _layout(self, tag: Any) -> Layout:
+    def _layout(self, tag: object) -> Layout:
         if not isinstance(tag, str) or tag not in self._by_tag:
             raise ValueError(f"It holds the unknown type {reprlib.repr(tag)}.")
         return self._by_tag[tag]

@@ -208,6 +208,7 @@ def test_draws_are_labels_repeat_under_a_seed_and_need_an_image():
 def test_only_a_level_trace_has_converged(model):
     assert (model.converged_, model.n_iter_) == (True, 30)
     assert not any(fit(estimator=MarginalLoss(n_epochs=n)).converged_ for n in (1, 2, 3))
+    assert fit(estimator=MarginalLoss(tol=10)).converged_
 
 
 def test_a_clone_has_the_options_and_can_be_cross_validated():

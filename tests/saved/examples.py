@@ -205,7 +205,6 @@ def answers(name, model):
 if __name__ == "__main__":
     (folder := FOLDER / f"format_{VERSION}").mkdir(exist_ok=True)
     for name, example in EXAMPLES.items():
-        if not any(FOLDER.glob(f"format_*/{name}.npz")):
-            path = folder / f"{name}.npz"
+        if not (path := folder / f"{name}.npz").exists():
             pgm_ext.save(model := example.fitted(), path)
             path.with_suffix(".json").write_text(json.dumps(answers(name, model)) + "\n")

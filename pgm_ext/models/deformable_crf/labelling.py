@@ -45,6 +45,5 @@ def run_gibbs(
     leaves = fixed.lift(layers[-1], layers[-1].log_evidence)
     state = ForestState(tuple(part.astype(np.intp) for part in choices), ())
     for _ in range(n_sweeps):
-        support = fixed.gather_support(layers, state.choices, leaves=leaves)
-        state = fixed.draw_down(layers, support, rng)
+        state = fixed.gibbs_sweep(layers, state.choices, rng, leaves)
     return state

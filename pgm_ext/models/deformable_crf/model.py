@@ -71,7 +71,7 @@ class DeformableCRF(Model[CRFParameters]):
     trace_
         The estimator's objective per labelled pixel, averaged over each epoch.
     n_iter_, converged_
-        The number of epochs, and whether `trace_` levelled off. If not, raise `n_epochs`.
+        The number of epochs, and whether `trace_` levelled off, or the estimator met its `tol`.
 
     References
     ----------
@@ -159,9 +159,10 @@ class DeformableCRF(Model[CRFParameters]):
         fit = estimator.run(task, examples, rng)
         coefficients = task.coefficients(fit.parameters)
         parameters = CRFParameters(classes, coefficients, n_sweeps or 1, classifier)
-        first, *later = fit.trace
-        converged = fit.convergence.converged and bool(later) and has_levelled(later, first)
-        outcome = fit.convergence._replace(converged=converged)
+        outcome = fit.convergence
+        if getattr(estimator, "tol", None) is None:
+            first, *later = fit.trace
+            outcome = outcome._replace(converged=bool(later) and has_levelled(later, first))
         return self.adopt(Fit(parameters, fit.trace, fit.kind, outcome))
 
     def given(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> LayeredForest:

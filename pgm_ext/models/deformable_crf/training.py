@@ -158,9 +158,9 @@ class Training(MarginalTask[Example]):
         scene, coefficients = self._scene(batch), self.coefficients(weights)
         layers = scene.layers(coefficients)
         factory: EngineFactory = engine or StructuredMeanField
-        if isinstance(factory, type) and issubclass(factory, VariationalEngine):
-            factory = partial(factory, max_iter=_ENGINE_SWEEPS)
+        is_open = isinstance(factory, type) and issubclass(factory, VariationalEngine)
+        options = {"max_iter": _ENGINE_SWEEPS} if is_open else {}
         network = LayeredForest(clamp(layers, batch.targets) if clamped else layers)
-        result = factory(network).expect()
+        result = partial(factory, **options)(network).expect()
         gradient = self._by_weights(scene, coefficients, result.statistics)
         return result._replace(statistics=gradient, state=None)

@@ -15,8 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pgm_ext._utils.checks import check_count, check_memory
+from pgm_ext._utils.stored import check_type
 from pgm_ext.persistence.archive import POOL_TYPES
-from pgm_ext.persistence.checks import check_type
 from pgm_ext.persistence.codec import Layout, attributes, record
 
 _LONGEST_RANGE = 2**20
