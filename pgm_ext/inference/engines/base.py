@@ -15,6 +15,7 @@ from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import IntArray, Seed, State, Variable
+from pgm_ext.inference.engines.frames import FrameQueries
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
@@ -32,7 +33,7 @@ _SolverClass = TypeVar("_SolverClass", bound=Callable[..., Solver[Any, Any]])
 
 
 @dataclass(eq=False, repr=False)
-class Engine(Inference):
+class Engine(FrameQueries, Inference):
     """The base of every engine.
 
     An engine validates and compiles its model once, on construction, so later edits to the model
