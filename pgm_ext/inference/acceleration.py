@@ -19,12 +19,14 @@ _LONGEST_STEP = 2.0  # nats
 class Damping:
     """The fraction `value` of an old message that an update keeps.
 
-    A `given` number holds throughout. None starts at `first` and rises whenever the run stalls,
-    since damping only slows a run that converges without it.
+    A `given` number holds throughout. None starts at `first`, and rises towards `most` whenever the
+    run stalls: damping only slows a run that converges without it.
     """
 
-    def __init__(self, given: float | None, first: float = 0.0) -> None:
-        self.adapts = given is None
+    def __init__(
+        self, given: float | None, first: float = 0.0, most: float = _MOST_DAMPING
+    ) -> None:
+        self.adapts, self.most = given is None, most
         self.value = first if given is None else given
         self._residuals: list[float] = []
 
@@ -38,9 +40,9 @@ class Damping:
             if max(self._residuals) > _STALLED * max(earlier):
                 self.increase()
 
-    def increase(self, step_cut: float = _STEP_CUT, most: float = _MOST_DAMPING) -> None:
-        """Shorten the updates by a factor, up to the `most` damping."""
-        self.value = min(1 - step_cut * (1 - self.value), most)
+    def increase(self, step_cut: float = _STEP_CUT) -> None:
+        """Shorten the updates by a factor."""
+        self.value = min(1 - step_cut * (1 - self.value), self.most)
         self.forget()
 
     def forget(self) -> None:

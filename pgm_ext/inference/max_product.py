@@ -8,6 +8,9 @@ from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.sweeps import Run
 
+MAX_PRODUCT_DAMPING = 0.5
+"""With more by default, max-product meets worse states on spin glasses."""
+
 GUIDING_SWEEPS, DECODING_SWEEPS = 20, 100
 """The sweeps of messages that find another method's start, and that decode for it."""
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -221,13 +221,13 @@ def add_expectations(
     )
 
 
-def add_statistics(parts: Sequence[Any]) -> Any:
+def add_statistics(parts: Sequence[Statistics]) -> Statistics:
     """Add up arrays, or nested tuples of arrays field by field; None stays None."""
     first = parts[0]
     if isinstance(first, tuple):
         sums = map(add_statistics, zip(*parts, strict=True))
-        return first._make(sums) if hasattr(first, "_make") else tuple(sums)
-    return None if first is None else reduce(operator.add, parts)
+        return cast(Statistics, first._make(sums) if hasattr(first, "_make") else tuple(sums))
+    return first if first is None else reduce(operator.add, parts)
 
 
 def weakest_kind(kinds: Sequence[Kind | None]) -> Kind | None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -138,14 +138,19 @@ SumPass: TypeAlias = Pass[ScaledPass] | Pass[LogPass]
 
 
 def run_forward(
-    network: CoupledChains, evidence: Evidence, memory_limit: float, **options: Any
+    network: CoupledChains,
+    evidence: Evidence,
+    memory_limit: float,
+    *,
+    checkpoints: bool = True,
+    cuts: Sequence[int] = (),
 ) -> SumPass:
     """Run the quick forward pass, and the one in logs if that lost mass that might matter."""
-    scaled = Pass(ScaledPass, network, evidence, memory_limit, **options)
+    scaled = Pass(ScaledPass, network, evidence, memory_limit, checkpoints=checkpoints, cuts=cuts)
     if scaled.log_mass > -math.inf:
         return scaled
     del scaled  # frees its memory first
-    return Pass(LogPass, network, evidence, memory_limit, **options)
+    return Pass(LogPass, network, evidence, memory_limit, checkpoints=checkpoints, cuts=cuts)
 
 
 def run_backward(

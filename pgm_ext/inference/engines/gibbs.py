@@ -1,7 +1,7 @@
 """The sampling engine."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -11,6 +11,9 @@ from pgm_ext._utils.types import Seed
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
 from pgm_ext.inference.solver import Solver
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
+
+if TYPE_CHECKING:
+    from pgm_ext.inference.sampling import SamplingSolver
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -95,7 +98,7 @@ class Gibbs(Engine):
         repeats the samples, and None or a `Generator` gives new ones on each call. The other
         arguments are those of `infer`.
         """
-        solver: Any = self._reseeded(self._sampling_seed(seed))  # a SamplingSolver
+        solver = cast("SamplingSolver[Any]", self._reseeded(self._sampling_seed(seed)))
         n_rows = solver.n_samples if n_samples is None else check_count(n_samples, "n_samples")
         with showing_progress(show_progress):
             states = solver.sample(n_rows, self._parse(evidence, virtual_evidence))

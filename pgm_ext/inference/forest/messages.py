@@ -75,7 +75,7 @@ class Propagation:
         self.layers, self._ring = layers, ring
         if damping is None and is_loop_free(layers):
             damping = 0.0
-        self._damping = Damping(damping, _FIRST_DAMPING)
+        self._damping = Damping(damping, _FIRST_DAMPING, _MOST_DAMPING)
         self._n_sweeps = 0
         self._recent: list[FloatArray] = []
         self._history: MessageExtrapolation | None = None
@@ -194,7 +194,7 @@ class Propagation:
             first -= second
             second -= third
             if first @ second < 0:
-                self._damping.increase(_STEP_CUT, _MOST_DAMPING)
+                self._damping.increase(_STEP_CUT)
             self._recent = []
 
     def _scaled(self, logs: FloatArray) -> FloatArray:

@@ -8,7 +8,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -259,7 +259,7 @@ class MessageRun(PositionRun):
         return _Messages(self._saved, self._choices)
 
 
-class PositionSolver(ForestSolver[Any]):
+class PositionSolver(ForestSolver[VariationalEngine]):
     """A solver whose sweeps add O(ED + nD³) time to those of a plain forest."""
 
     run_class: type[PositionRun]
@@ -300,7 +300,7 @@ class PositionStructuredMeanField(PositionSolver):
 
 
 @MeanField.solves(PositionedForest)
-class PositionMeanField(PositionSolver, FactorisedSolver[LayeredForest, Any]):
+class PositionMeanField(PositionSolver, FactorisedSolver[LayeredForest, VariationalEngine]):
     """Independent choices, positions and states."""
 
     run_class = BoundRun

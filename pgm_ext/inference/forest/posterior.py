@@ -35,8 +35,8 @@ class ForestPosterior(Posterior):
     ) -> Self:
         """Return a plain posterior over the variables of `network` as one of this class."""
         parts = {field.name: getattr(posterior, field.name) for field in fields(Posterior)}
-        parts["beliefs"] = posterior.rows()
-        return cls(**parts, network=network, **more)
+        parts.update(more, beliefs=posterior.rows())
+        return cls(**parts, network=network)
 
     @cached_property
     def node_marginals(self) -> tuple[FloatArray, ...]:

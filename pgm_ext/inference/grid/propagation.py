@@ -22,7 +22,7 @@ from pgm_ext.inference.grid.base import (
 )
 from pgm_ext.inference.grid.gibbs import icm
 from pgm_ext.inference.grid.layout import aligned_zeros, merge, split, to_ring, unary_planes
-from pgm_ext.inference.max_product import best_reading
+from pgm_ext.inference.max_product import MAX_PRODUCT_DAMPING, best_reading
 from pgm_ext.inference.sweeps import Ring, Run, SweepSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
@@ -55,6 +55,8 @@ class GridMessages(Run):
             # Those from beyond the border stay so, and must not count in log Z.
             self.log_constant += 2 * (self.height + self.width) * math.log(self.n_states)
         self.damping = Damping(solver.engine.damping)
+        if maximize:
+            self.damping.most = MAX_PRODUCT_DAMPING
         self.summary: tuple[FloatArray, float] | None = None
         self._heat(1.0)
 

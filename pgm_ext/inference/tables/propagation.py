@@ -7,7 +7,7 @@ from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
-from pgm_ext.inference.max_product import best_reading
+from pgm_ext.inference.max_product import MAX_PRODUCT_DAMPING, best_reading
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.inference.tables.base import require_possible_state
@@ -15,7 +15,6 @@ from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.tables import FactorTables
 
-_MAX_PRODUCT_DAMPING = 0.5  # from the first sweep, as it seldom settles without
 _SWEEPS_PER_READING = 5
 
 
@@ -37,7 +36,7 @@ class Messages(Run):
         weights: FloatArray | None = None,
     ) -> None:
         self.reduction, self.maximize = reduction, maximize
-        self.damping = Damping(damping, _MAX_PRODUCT_DAMPING if maximize else 0.0)
+        self.damping = Damping(damping)
         self.graph = graph = reduction.graph
         factors = graph.traversal.factors
         self.order = factors[factors >= graph.n_variables]  # the unary messages never change
@@ -142,7 +141,7 @@ def max_product(
 ) -> tuple[IntArray, Convergence]:
     """Return the best state of the reduced graph that max-product meets; it is a possible one."""
     graph = reduction.graph
-    run = Messages(reduction, damping, maximize=True)
+    run = Messages(reduction, MAX_PRODUCT_DAMPING if damping is None else damping, maximize=True)
 
     def read_off() -> tuple[float, IntArray]:
         states = tables_sweeps.read_off(graph, graph.traversal.variables, run.messages, run.totals)

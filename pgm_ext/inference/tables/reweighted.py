@@ -135,5 +135,7 @@ class TableReweighted(TableSweeps[TreeReweightedBeliefPropagation]):
 
     def search(self, evidence: Evidence) -> IntArray:
         """Run max-product."""
-        reduction = self.reduce(evidence)
-        return reduction.expand_states(max_product(reduction, DECODING_SWEEPS, self.engine.tol)[0])
+        engine, reduction = self.engine, self.reduce(evidence)
+        n_sweeps = min(engine.max_iter, DECODING_SWEEPS)
+        states, _ = max_product(reduction, n_sweeps, engine.tol, engine.damping)
+        return reduction.expand_states(states)

@@ -23,7 +23,7 @@ from pgm_ext.networks.domain import Domain, factor_order
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
 
-BeliefsLike = Iterable[DiscreteFactor] | Mapping[Any, DiscreteFactor] | Expectations
+BeliefsLike = Iterable[DiscreteFactor] | Mapping[Any, DiscreteFactor] | Expectations[object, object]
 
 
 class _Beliefs(NamedTuple):
