@@ -4,13 +4,14 @@ import warnings
 from unittest.mock import patch
 
 import numpy as np
-from sklearn import mixture
+from scipy.stats import norm
+from sklearn import datasets, mixture
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.harness import Table, data_folder, duration, race, speedup, timed
-from pgm_ext.cluster import GaussianMixture, mixture_search
+from pgm_ext.cluster import GaussianMixture, mixture_search, shrinkage
 from tests.cluster.planted import strips
 
 TWENTY = {"max_iter": 20, "tol": 0, "random_state": 0}
@@ -87,6 +88,31 @@ def parallel_strips(n_strips):
     return n_strips, strips_found(GaussianMixture, n_strips), plain, peer
 
 
+def scarce_sets():
+    """Yield a name, rows in random order, how many of them to train on, and the components."""
+    rng = np.random.default_rng(7)
+    for n_rows, stretch in [(50, 1), (50, 10), (130, 10), (600, 10)]:
+        axes = np.linalg.qr(rng.normal(size=(60, 60)))[0] * stretch ** rng.uniform(-1, 1, 60)
+        centres = 2 * rng.normal(size=(2, 60))[rng.integers(2, size=2000)]
+        name = "Round clusters" if stretch == 1 else "Long clusters"
+        yield name, centres + rng.normal(size=(2000, 60)) @ axes.T, n_rows, 2
+    yield "Wine", rng.permutation(datasets.load_wine().data), 80, 3
+    yield "Breast cancer", rng.permutation(datasets.load_breast_cancer().data), 70, 2
+
+
+def few_rows(name, rows, n_rows, n_components):
+    train, fresh = rows[:n_rows], rows[n_rows:]
+
+    def score(cls=GaussianMixture, **options):
+        return cls(n_components, random_state=0, **options).fit(train).score(fresh)
+
+    with patch.object(shrinkage, "FEWEST_VALIDATED", np.inf):
+        unchosen = score()
+    independent = norm.logpdf(fresh, train.mean(axis=0), train.std(axis=0)).sum(axis=1).mean()
+    scores = score(), unchosen, score(shrinkage=False), score(mixture.GaussianMixture), independent
+    return name, f"{n_rows} x {rows.shape[1]}, {n_components}", *(f"{s:,.1f}" for s in scores)
+
+
 def run():
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         rows = [
@@ -114,4 +140,19 @@ def run():
         "Of 20 draws of strips at any angle, those that a default fit recovers.",
         ["Strips", "pgm_ext", "From plain k-means only", "scikit-learn"],
         [parallel_strips(n_strips) for n_strips in (2, 3, 5)],
+    )
+    yield Table(
+        "Few rows for the columns",
+        "The mean log-likelihood of fresh rows, under full covariances. A fixed prior is three "
+        "points of a typical cluster, in place of the one that cross-validation chooses.",
+        [
+            "Set",
+            "Data, components",
+            "pgm_ext",
+            "Fixed prior",
+            "No prior",
+            "scikit-learn",
+            "Independent",
+        ],
+        [few_rows(*case) for case in scarce_sets()],
     )

@@ -93,6 +93,11 @@ class TreeClustering(ClusterMixin, Clusterer):
         The ELBO after each iteration with the final nodes, before links are confined to the
         peaks, and how those iterations ended.
 
+    References
+    ----------
+    Storkey and Williams, "Image modeling with position-encoding dynamic trees", 2003, for Gaussian
+    positions in a forest whose structure is inferred.
+
     Examples
     --------
     >>> line = np.linspace(0, 20, 200)[:, None]

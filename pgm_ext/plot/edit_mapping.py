@@ -36,6 +36,8 @@ def plot_edit_mapping(
         From `tree_edit_script`; by default the ordered one with unit costs.
     label
         The attribute to write on each node, or None.
+    ax
+        Where to draw; by default a new figure.
     """
     script = tree_edit_script(a, b, label) if script is None else script
     assert script is not None  # only an upper bound can leave no script
