@@ -163,4 +163,6 @@ class Training(MarginalTask[Example]):
         network = LayeredForest(clamp(layers, batch.targets) if clamped else layers)
         result = partial(factory, **options)(network).expect()
         gradient = self._by_weights(scene, coefficients, result.statistics)
-        return result._replace(statistics=gradient, state=None)
+        return Expectations(
+            gradient, result.log_partition, result.kind, None, result.mean_log_weight
+        )
