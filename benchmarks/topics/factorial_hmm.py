@@ -46,7 +46,8 @@ def melodies():
         "Bach chorales",
         "Trained on the first 30 chorales; log-likelihood in nats per note on the rest. hmmlearn "
         "has a tied covariance and the nearest number of parameters. It keeps the best of four "
-        "starts, at our tolerance. The attributes are integers, on which a density rewards "
+        "starts at our tolerance; our default makes three to nine, each after a local search. "
+        "The attributes are integers, on which a density rewards "
         "whichever variance floor is lower; adding uniform noise of width 1 removes that effect.",
         [
             *("Data", "Chains", "Parameters", "Held out", "Fit"),

@@ -186,7 +186,7 @@ def test_score_says_what_it_is(standard):
     with pytest.warns(ApproximationWarning, match="estimate"):
         assert DynamicTree((20, 20)).score(np.zeros((1, 20, 20))).kind == "estimate"
     assert DynamicTree((64, 64), span=1, roots=False).score(np.zeros((1, 64, 64))).kind == "exact"
-    with pytest.raises(TypeError, match="no likelihood"):
+    with pytest.raises(TypeError, match="no value of log Z"):
         standard.score(images, engine=Gibbs)
 
 

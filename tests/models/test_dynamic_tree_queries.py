@@ -84,7 +84,7 @@ def test_a_sampler_gives_marginals_but_no_scores():
     assert_allclose(
         model.predict_proba(images, engine=Gibbs), model.predict_proba(images), atol=0.05
     )
-    with pytest.raises(TypeError, match="no likelihood"):
+    with pytest.raises(TypeError, match="choose another engine"):
         model.score_samples(images, engine=Gibbs)
 
 

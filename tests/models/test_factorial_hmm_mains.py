@@ -129,7 +129,10 @@ def test_the_classifier_is_saved_and_a_cycle_in_it_is_refused(model, tmp_path):
     assert loaded.disaggregate(house(1)).equals(model.disaggregate(house(1)))
     classifier = loaded.parameters_.classifier
     forest = replace(classifier.forest, children=0 * classifier.forest.children)
-    loaded.parameters_ = replace(loaded.parameters_, classifier=replace(classifier, forest=forest))
+    cyclic = replace(loaded.parameters_, classifier=replace(classifier, forest=forest))
+    with pytest.raises(ValueError, match="after their parents"):
+        loaded.parameters_ = cyclic
+    vars(loaded)["parameters_"] = cyclic
     with pytest.raises(ValueError, match="after their parents"):
         pgm_ext.save(loaded, path)
 

@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ ImagesLike: TypeAlias = ImageLike | Sequence[ImageLike]
 Leaves: TypeAlias = NDArray[np.int32] | FloatArray
 """N images of n leaves: (N, n) state indices with `FREE` for missing, or (N, n, K) likelihoods."""
 
-_Rows = TypeVar("_Rows", bound=np.ndarray[Any, Any])
+_Rows = TypeVar("_Rows", FloatArray, Leaves)
 
 _BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
 
@@ -100,8 +100,8 @@ def observe(layers: Sequence[ForestLayer], leaves: Leaves) -> list[ForestLayer]:
     if leaves.ndim == 3:
         log_evidence = safe_log(np.ascontiguousarray(leaves.reshape(last.n_nodes, -1).T))
     else:
-        rows = safe_log(np.eye(last.n_states))
-        log_evidence = np.column_stack([rows, np.zeros(len(rows))]).take(leaves.ravel(), axis=1)
+        rows, states = safe_log(np.eye(last.n_states)), np.ravel(leaves).astype(np.intp)
+        log_evidence = np.column_stack([rows, np.zeros(len(rows))]).take(states, axis=1)
     return [*hidden, replace(last, log_evidence=log_evidence)]
 
 

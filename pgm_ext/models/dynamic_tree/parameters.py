@@ -115,9 +115,10 @@ class TreeParameters:
 
     def _equals(self, other: "TreeParameters") -> bool:
         mine, theirs = (
-            (*x.candidates, *x.classes, *x.affinities, x.cpts, x.root_priors) for x in (self, other)
+            list[ArrayLike]([*x.candidates, *x.classes, *x.affinities, x.cpts, x.root_priors])
+            for x in (self, other)
         )
-        return all(map(np.array_equal, mine, theirs))
+        return all(np.array_equal(*pair) for pair in zip(mine, theirs, strict=True))
 
     def layers(self) -> list[ForestLayer]:
         """Return the layers of the prior, in which nothing is observed."""

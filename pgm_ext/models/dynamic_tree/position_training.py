@@ -18,7 +18,7 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.gaussians import Scatter
-from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.dynamic_tree.geometry import PositionParameters
 from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, split_batches
@@ -79,8 +79,8 @@ class PositionTraining:
         parameters: PositionParameters,
         batch: Batch,
         engine: EngineFactory | None,
-        start: object,
-    ) -> Expectations[tuple[TreeCounts, Scatter], object]:
+        start: WarmStart | None,
+    ) -> Expectations[tuple[TreeCounts, Scatter], WarmStart]:
         """Run the engine, by default belief propagation, on the batch as one forest."""
         max_iter = _FRESH_SWEEPS if start is None else _RESUMED_SWEEPS
         engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=E_STEP_TOL)

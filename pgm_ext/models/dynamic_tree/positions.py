@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import networkx as nx
 import numpy as np
@@ -20,6 +20,7 @@ from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import (
     EngineFactory,
     ExpectationMaximization,
+    Fit,
 )
 from pgm_ext.models.dynamic_tree import queries
 from pgm_ext.models.dynamic_tree.geometry import (
@@ -33,7 +34,7 @@ from pgm_ext.models.dynamic_tree.geometry import (
 )
 from pgm_ext.models.dynamic_tree.leaves import ImageLike, ImagesLike, find_labels, read_leaves
 from pgm_ext.models.dynamic_tree.model import DynamicTree, Sample, choose_estimator
-from pgm_ext.models.dynamic_tree.parameters import ShapeLike
+from pgm_ext.models.dynamic_tree.parameters import ShapeLike, TreeParameters
 from pgm_ext.models.dynamic_tree.position_training import PositionTraining, pair_batches
 from pgm_ext.models.dynamic_tree.queries import Images
 from pgm_ext.models.dynamic_tree.training import Training
@@ -214,7 +215,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         discrete = Training.on(origin, len(leaves), jitter=not warm_start)
         task = PositionTraining(discrete, floor, holds_affinities=shared)
         fit = estimator.run(task, pair_batches(leaves, places), self.seed)
-        return self.adopt(fit, kind_=fit.kind)
+        return self.adopt(cast("Fit[TreeParameters]", fit), kind_=fit.kind)
 
     def given(self, leaves: ImageLike, positions: ArrayLike | None = None) -> PositionedForest:
         """Return the network over every node and choice, given one image and where its leaves are.

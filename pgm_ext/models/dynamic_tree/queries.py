@@ -1,6 +1,5 @@
 """What a dynamic tree answers about a batch of images, which an engine solves as one forest."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -59,13 +58,7 @@ class Images:
 
 def total_score(engine: EngineFactory, images: Images) -> Score:
     """Return the sum of the images' log-likelihoods."""
-    try:
-        posterior = engine(images.network()).infer()
-    except ImpossibleEvidenceError:
-        return Score(-math.inf, "exact")
-    if posterior.log_partition is None:
-        raise TypeError(f"{posterior.method} gives no likelihood; choose another engine.")
-    return Score(posterior.log_partition, posterior.kind)
+    return engine(images.network()).log_partition()
 
 
 def each_score(engine: EngineFactory, images: Images) -> list[float]:

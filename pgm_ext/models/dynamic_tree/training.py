@@ -27,7 +27,7 @@ from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.feasible import has_zeros
 from pgm_ext.inference.forest.fixed import draw_down, draw_prior, gather_support, lift
 from pgm_ext.inference.forest.messages import is_loop_free
-from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_statistics
 from pgm_ext.models.dynamic_tree.leaves import Leaves, observe
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters, log_priors
@@ -71,7 +71,7 @@ class Chain(NamedTuple):
     counts: TreeCounts
 
 
-Start: TypeAlias = tuple[object, Chain | None]
+Start: TypeAlias = tuple[WarmStart | None, Chain | None]
 """Where the engine and any sampler left off on a batch."""
 
 
@@ -143,7 +143,9 @@ class Training:
         chain = self._sample(layers, batch, chain) if samples else None
         counts = chain.counts if chain else TreeCounts.of(result.statistics, len(batch))
         state = result.state if self.resumes else None
-        return result._replace(statistics=counts, state=(state, chain))
+        return Expectations(
+            counts, result.log_partition, result.kind, (state, chain), result.mean_log_weight
+        )
 
     def maximize(self, parameters: TreeParameters, statistics: TreeCounts) -> TreeParameters:
         """Normalise the counts, and match each class of affinities to its expected choices."""

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference import AutoInference, BeamSearch, ExactInference
-from pgm_ext.inference.budget import FEW_JOINT_STATES, affords_forward_backward, work_within
 from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.factorial_hmm.observations import Observations
@@ -20,22 +18,8 @@ from pgm_ext.networks.chains import CoupledChains
 
 
 def score(parameters: FactorialParameters, engine: EngineFactory, y: Observations) -> Score:
-    """Return log p(y), from a forward pass alone where the engine has one."""
-    if engine is AutoInference and parameters.n_joint_states <= FEW_JOINT_STATES:
-        engine = ExactInference
-    network = CoupledChains(parameters, y.values)
-    built = engine(network)
-    if isinstance(built, ExactInference):
-        return Score(built.log_partition(), "exact")
-    if isinstance(built, BeamSearch) or (
-        isinstance(built, AutoInference)
-        and not affords_forward_backward(network, work_within(built.time_limit))
-    ):
-        return Score(built.log_partition(), "lower_bound")
-    result = built.infer()
-    if result.log_partition is None:
-        raise TypeError(f"{result.method} gives no value of log Z; choose another engine.")
-    return Score(result.log_partition, result.kind)
+    """Return log p(y)."""
+    return engine(CoupledChains(parameters, y.values)).log_partition()
 
 
 def marginals(

@@ -10,7 +10,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import AutoInference, ExactInference
 from pgm_ext.inference.budget import forward_backward_work, work_within
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.networks.chains import ChainParameters, CoupledChains
+from pgm_ext.networks.chains import CoupledChains
 
 # A batch takes a few milliseconds: enough to hide its Python, and little enough to share evenly.
 _MOST_STEPS = 2**13
@@ -35,12 +35,15 @@ def join(sequences: Sequence[FloatArray]) -> Sequences:
     return Sequences(values, offsets_of(list(map(len, sequences))))
 
 
-def joinable_steps(parameters: ChainParameters, engine: EngineFactory | None) -> int:
+def joinable_steps(network: CoupledChains, engine: EngineFactory | None) -> int:
     """Return the most steps to smooth in one call: none, unless the engine is exact."""
     if engine not in (None, AutoInference, ExactInference):
         return 0
-    n_stacked, n_outputs = int(parameters.offsets[-1]), len(parameters.covariance)
-    step = forward_backward_work(CoupledChains(parameters, np.zeros((1, n_outputs))))
+    n_stacked, (n_steps, n_outputs) = (
+        int(network.parameters.offsets[-1]),
+        network.observations.shape,
+    )
+    step = forward_backward_work(network) / n_steps
     entries = n_stacked**2 + n_outputs**2
     return min(_MOST_STEPS, int(work_within(_MOST_SECONDS) / step), _MOST_ENTRIES // entries)
 

@@ -33,6 +33,8 @@ _TRIAL_WIDTH = 20
 _EXACT_TRIAL_SECONDS = 0.03  # for an E-step
 _TRIAL_SWEEPS = 4  # of mean field
 
+_FEW_LEVELS = 4  # joint states that k-means alone recovers; at 8 it misses some planted models
+
 
 class SearchedTraining(Training):
     """An EM task that takes only the structure from `origin`, and searches for a start."""
@@ -81,10 +83,13 @@ def _search(
     trial = partial(estimator.climb, task, [join([values])])
     proposer = Proposer(origin, floors, values, engine, rng)
 
-    clustered, jumped = (trial(proposer.afresh(from_jumps)) for from_jumps in (False, True))
-    best = max(clustered, jumped, key=_objective)
-    # Reading the jumps is costly, and of no use where chains are fast or the model is a poor fit.
-    jumps_help = _objective(best) - _objective(jumped) < _JUMP_HANDICAP * len(values)
+    # Reading the jumps is costly, and serves to tell many levels apart among several chains. It is
+    # of no use either where chains are fast or the model is a poor fit.
+    best, jumps_help = trial(proposer.afresh(from_jumps=False)), False
+    if len(origin.names) > 1 and origin.n_joint_states > _FEW_LEVELS:
+        jumped = trial(proposer.afresh(from_jumps=True))
+        best = max(best, jumped, key=_objective)
+        jumps_help = _objective(best) - _objective(jumped) < _JUMP_HANDICAP * len(values)
     moves = itertools.cycle(proposer.moves(jumps_help))
     patience, n_failures = min(_PATIENCE_PER_CHAIN * len(origin.names), _MOST_PATIENCE), 0
     while n_failures < patience:

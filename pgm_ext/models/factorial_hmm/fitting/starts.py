@@ -27,6 +27,7 @@ from pgm_ext.models.factorial_hmm.observations import (
 )
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_one_output
 from pgm_ext.models.factorial_hmm.timeline import Step
+from pgm_ext.networks.chains import CoupledChains
 
 _STARTS_PER_ROUND, _MOST_ROUNDS = 3, 3
 # How far the best start may lead the second: in nats, and further in nats per observed cell. Tuned
@@ -58,7 +59,7 @@ def fit_afresh(
     origin = replace(flat_parameters(names, sizes, values, state_variances), columns=columns)
     n_rounds = _MOST_ROUNDS if estimator is None else 1
     estimator = estimator or ExpectationMaximization(n_init=_STARTS_PER_ROUND)
-    batches = group(sequences, joinable_steps(origin, estimator.engine))
+    batches = group(sequences, joinable_steps(CoupledChains(origin, values), estimator.engine))
     task, rng = SearchedTraining(origin, variance_floors(values)), np.random.default_rng(seed)
     if is_scarce(values):  # starts are compared under one prior, which a pilot fit sets
         task = replace(task, prior=_prior(task.initial(batches, rng), values, task.floors))
@@ -96,7 +97,7 @@ def refine(
     step = parameters.step or common_step(data)
     sequences, values = _read(data, parameters.n_outputs, parameters.columns, step)
     _check_size(parameters.sizes.tolist(), sequences)
-    batches = group(sequences, joinable_steps(parameters, estimator.engine))
+    batches = group(sequences, joinable_steps(CoupledChains(parameters, values), estimator.engine))
     floors = variance_floors(values)
     prior = _prior(parameters, values, floors) if is_scarce(values) else None
     task = Training(replace(parameters, classifier=None), floors, prior)  # it goes to each worker

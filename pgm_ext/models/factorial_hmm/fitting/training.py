@@ -22,8 +22,8 @@ import numpy as np
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference import AutoInference
 from pgm_ext.inference.chains.exact import expect_joined
-from pgm_ext.inference.solver import Expectations
-from pgm_ext.learning.em import EngineFactory, State, add_expectations
+from pgm_ext.inference.solver import Expectations, WarmStart
+from pgm_ext.learning.em import EngineFactory, add_expectations
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, joinable_steps
 from pgm_ext.models.factorial_hmm.fitting.shrinkage import CovariancePrior
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
@@ -36,7 +36,7 @@ _SINGULAR = 1e-10  # an eigenvalue of A, over the largest, that counts as zero
 _GRID_STEP_DEVIATIONS = 6  # the most standard deviations of noise in a step of gridded data
 _LEAST_FLOOR, _MOST_FLOOR = 1e-10, 1e-2  # of a column's variance
 
-Starts: TypeAlias = tuple[object, ...]
+Starts: TypeAlias = tuple[WarmStart | None, ...]
 """For each sequence of a batch, the state from which its engine resumes."""
 
 
@@ -119,15 +119,17 @@ class Training:
         engine: EngineFactory | None,
         start: Starts | None,
     ) -> Expectations[Statistics, Starts]:
-        if len(batch.values) <= joinable_steps(parameters, engine):
-            network = CoupledChains(parameters, batch.values)
-            if joined := expect_joined(network, batch.bounds):
-                return _summed(network, joined, batch.bounds[:-1])
+        network = CoupledChains(parameters, batch.values)
+        joinable = len(batch.values) <= joinable_steps(network, engine)
+        if joinable and (joined := expect_joined(network, batch.bounds)):
+            statistics = _summed(network, joined.statistics, batch.bounds[:-1])
+            return Expectations(statistics, joined.log_partition, joined.kind)
         parts, sequences = [], batch.apart()
         for values, state in zip(sequences, start or [None] * len(sequences), strict=True):
             network = CoupledChains(parameters, values)
             result = (engine or AutoInference)(network).expect(start=state)
-            parts.append(_summed(network, result, batch.bounds[:1]))
+            statistics = _summed(network, result.statistics, batch.bounds[:1])
+            parts.append(result._replace(statistics=statistics))
         return add_expectations(parts)
 
     def maximize(
@@ -149,17 +151,11 @@ class Training:
         )
 
 
-def _summed(
-    network: CoupledChains, result: Expectations[ChainStatistics, State], firsts: IntArray
-) -> Expectations[Statistics, State]:
-    """Turn `ChainStatistics` into `Statistics`, given the steps at which sequences start."""
-    expected = result.statistics
+def _summed(network: CoupledChains, expected: ChainStatistics, firsts: IntArray) -> Statistics:
+    """Sum the expectations over the steps, given those at which sequences start."""
     summarize = _shared_noise if network.parameters.state_variances is None else _state_noise
     start, output = expected.marginals[firsts].sum(axis=0), summarize(network, expected)
-    statistics = Statistics(start, expected.transitions, output)
-    return Expectations(
-        statistics, result.log_partition, result.kind, result.state, result.mean_log_weight
-    )
+    return Statistics(start, expected.transitions, output)
 
 
 def variance_floors(values: FloatArray) -> FloatArray:
