@@ -3,6 +3,7 @@
 import itertools
 import pickle
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -39,6 +40,13 @@ def enumerate_rows(network, columns, codes):
     return states, entries, np.where(agrees, network.log_values[entries].sum(axis=0), -np.inf)
 
 
+@pytest.fixture(params=[(0, 1), (1, 0)], ids=["in blocks", "singly"], scope="module")
+def either_way(request):
+    with mock.patch.object(RowTree, "_costs", return_value=request.param):
+        yield
+
+
+@pytest.mark.usefixtures("either_way")
 @settings(max_examples=120, deadline=None)
 @given(seeds, st.sampled_from([0, 0.15]), st.sampled_from([0, 1, 150, 2000]))
 def test_every_query_agrees_with_enumeration(seed, zeros, power):

@@ -16,7 +16,7 @@ from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext._utils.workers import Raised, report
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.budget import affordable_work, work_within
+from pgm_ext.inference.budget import WORK_PER_SECOND, affordable_work, work_within
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.exact import ExactInference
@@ -28,14 +28,12 @@ from pgm_ext.inference.tables.rows.tree import RowTree, States
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.tables import FactorTables
 
-# A `RowTree` gets through this many clique entries in a lone query's unit of work. Measured on
-# pgmpy's networks near the break-even point, whose messages no longer fit the cache.
-_ENTRIES_PER_WORK = 8
+_NANOSECONDS_PER_WORK = 1e9 / WORK_PER_SECOND
 _N_PROBES = 4  # rows whose own junction trees are planned, to compare costs
-_WORK_PER_TASK = 2**26  # some 20 ms
+_TASK_NANOSECONDS = 5e7
 _FEWEST_TREE_ROWS, _LONE_ROWS = 4 * BLOCK_ROWS, 8  # in a task
 _PREVIEW_ROWS = 1024
-_WORK_PER_COMPARED_CELL = 16  # finding equal rows costs as much as this many clique entries
+_NANOSECONDS_PER_COMPARED_CELL = 3  # in the search for equal rows
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -75,6 +73,7 @@ class RowSolver:
         self._solvers = Solvers(engine, exact)
         self._pattern: bytes | None = None
         self._tree: RowTree | None = None
+        self._lone_cost = math.inf  # in nanoseconds a row
 
     def answer(self, codes: States, first_row: int) -> Answers:
         """Answer for the rows from `first_row` on, of which there is at least one."""
@@ -82,12 +81,15 @@ class RowSolver:
         if complete.tobytes() != self._pattern:
             self._pattern, self._tree = complete.tobytes(), self._plan(codes, complete)
         tree, question, copies = self._tree, self._question, None
-        if question.repeatable and (tree is None or _repeats_pay(codes, tree.work)):
+        cost = math.inf if tree is None else tree.nanoseconds(codes)
+        if tree is not None and cost > self._lone_cost:
+            tree = None
+        if question.repeatable and (tree is None or _repeats_pay(codes, cost)):
             codes, copies = distinct_rows(codes)
         if tree is None:
             size, solve = _LONE_ROWS, partial(_row_by_row, self._solvers, question, self._columns)
         else:
-            n_blocks = int(_WORK_PER_TASK / BLOCK_ROWS / (tree.work + 8 * len(complete) + 1))
+            n_blocks = int(_TASK_NANOSECONDS / BLOCK_ROWS / (cost + len(complete) + 1))
             size = max(n_blocks * BLOCK_ROWS, _FEWEST_TREE_ROWS)
             solve = partial(_on_tree, tree, question)
         blocks = [_Block(first_row + i, codes[i : i + size]) for i in range(0, len(codes), size)]
@@ -114,9 +116,10 @@ class RowSolver:
         else:
             probes = codes[:: math.ceil(len(codes) / _N_PROBES)]
             lone = sum(self._lone_work(exact, row) for row in probes) / len(probes)
-            even = _ENTRIES_PER_WORK * lone * min(len(codes) / BLOCK_ROWS, 1)
-            limit = exact.engine.memory_limit
-            tree = compiled(memory_limit=limit, most_work=min(even, self._most_work))
+            self._lone_cost = _NANOSECONDS_PER_WORK * lone
+            # This bounds the search for an order too, by a part of what lone queries would take.
+            most_work = min(lone * len(codes), self._most_work)
+            tree = compiled(memory_limit=exact.engine.memory_limit, most_work=most_work)
         return tree if tree is not None and tree.fits else None
 
     def _lone_work(self, exact: ExactTables, row: States) -> float:
@@ -149,13 +152,13 @@ def distinct_rows(codes: States) -> tuple[States, IntArray | None]:
     return (codes, None) if collided else (kept.T, copies)
 
 
-def _repeats_pay(codes: States, work: float) -> bool:
-    """Say whether the first rows repeat enough to save more `work` than the search costs."""
-    cost = _WORK_PER_COMPARED_CELL * (codes.shape[1] + 4)
-    if work <= cost:
+def _repeats_pay(codes: States, nanoseconds: float) -> bool:
+    """Say whether the first rows repeat enough to save more time than the search costs."""
+    cost = _NANOSECONDS_PER_COMPARED_CELL * (codes.shape[1] + 4)
+    if nanoseconds <= cost:
         return False
     preview = codes[:_PREVIEW_ROWS]
-    return work * (1 - len(distinct_rows(preview)[0]) / len(preview)) > cost
+    return nanoseconds * (1 - len(distinct_rows(preview)[0]) / len(preview)) > cost
 
 
 def _on_tree(tree: RowTree, question: Question, block: _Block) -> Answers:

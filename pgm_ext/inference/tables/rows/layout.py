@@ -3,6 +3,9 @@
 A slot holds one table entry for each row of a block. Messages, masks and the rows' own slices of
 factors have slots for their values, and slots of the same numbers for their beliefs. A factor that
 all rows share is read in place, and has slots for beliefs only, after all the others.
+
+A `single` row reads every factor in place. The complete columns that its factors are over become
+further axes of a clique, along which nothing moves.
 """
 
 import math
@@ -25,9 +28,8 @@ class Clique(NamedTuple):
     first_input: int  # shared factors come first, and the variable's mask last
     n_shared: int
     n_inputs: int
-    first_stride: int  # a line of strides for the variable and for each axis, a column per input
+    first_stride: int  # a line for the variable and each axis: the inputs', then the message's
     message: int  # its first slot
-    size: int
     is_root: bool
     maximised: bool
     wanted: bool  # on the way from a root to a target
@@ -80,9 +82,10 @@ def lay_out(
     cliques: Sequence[list[int]],
     targets: BoolArray,
     maximised: bool,
+    single: bool,
 ) -> Layout:
     """Lay out the product of some `factors`; each clique starts with the variable it eliminates."""
-    builder = _Builder(network, cliques)
+    builder = _Builder(network, cliques, single)
     for factor in factors.tolist():
         builder.add_factor(factor)
     for members in cliques:
@@ -92,8 +95,8 @@ def lay_out(
 
 
 class _Builder:
-    def __init__(self, network: FactorTables, cliques: Sequence[list[int]]) -> None:
-        self.network = network
+    def __init__(self, network: FactorTables, cliques: Sequence[list[int]], single: bool) -> None:
+        self.network, self.single = network, single
         self.sizes: list[int] = network.domain.cardinalities.tolist()
         self.ranks = {members[0]: rank for rank, members in enumerate(cliques)}
         self.shared: list[list[_Table]] = [[] for _ in cliques]
@@ -113,9 +116,9 @@ class _Builder:
         scope, start = self.network.scope(factor).tolist(), self.network.table_offsets.item(factor)
         strides = self._row_major(scope)
         hidden = [variable for variable in scope if variable in self.ranks]
-        if hidden == scope and scope:
+        if hidden and (self.single or hidden == scope):
             size = math.prod(self.sizes[variable] for variable in scope)
-            self.shared[self._bucket(scope)].append(_Table(strides, Input(start, -1, size, False)))
+            self.shared[self._bucket(hidden)].append(_Table(strides, Input(start, -1, size, False)))
             return
         terms = [term for term in strides.items() if term[0] not in self.ranks]
         entries, slot = [0], -1
@@ -140,27 +143,28 @@ class _Builder:
         message = self._allocate(separator, any(table.record.wanted for table in tables))
         if separator:
             self.per_row[self._bucket(separator)].append(message)
+        fixed = {v: None for table in shared for v in table.strides if v not in self.ranks}
+        axes = [*separator, *fixed]
         self.masks[variable] = mask.record.slot
         self.cliques.append(
             Clique(
                 variable=variable,
                 n_states=self.sizes[variable],
                 first_axis=len(self.axes),
-                n_axes=len(separator),
+                n_axes=len(axes),
                 first_input=len(self.inputs),
                 n_shared=len(shared),
                 n_inputs=len(tables),
                 first_stride=len(self.strides),
                 message=message.record.slot,
-                size=message.record.size,
                 is_root=not separator,
                 maximised=maximised,
                 wanted=message.record.wanted,
             )
         )
-        self.axes += separator
+        self.axes += axes
         self.inputs += [table.record for table in tables]
-        self.strides += [table.strides.get(member, 0) for member in members for table in tables]
+        self.strides += [t.strides.get(v, 0) for v in (variable, *axes) for t in (*tables, message)]
 
     def finish(self) -> Layout:
         """Give the shared factors their slots, and return the arrays."""

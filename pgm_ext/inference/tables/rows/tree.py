@@ -1,12 +1,13 @@
 """One junction tree for many rows of evidence."""
 
 import math
+from itertools import pairwise
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pgm_ext._kernels import tables_structure
+from pgm_ext._kernels import tables_rows_single, tables_structure
 from pgm_ext._kernels.tables_rows import BLOCK_ROWS, Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, as_floats, check_entries, check_memory, check_shape
 from pgm_ext._utils.frames import MISSING, Codes
@@ -20,6 +21,12 @@ from pgm_ext.networks.tables import LARGEST_LOG, FactorTables
 
 States: TypeAlias = NDArray[np.int32]
 _Values = TypeVar("_Values", FloatArray, States)
+
+# Nanoseconds a row, fitted to pgmpy's networks of 27 to 1,041 variables.
+_BLOCK_PER_CLIQUE, _BLOCK_PER_ENTRY, _BLOCK_PER_UNCACHED_ENTRY = 4, 0.3, 0.6
+_SINGLE_PER_CLIQUE, _SINGLE_PER_ENTRY = 30, 5
+_CACHE_BYTES = 2**21
+_N_SAMPLED_ROWS = 32
 
 
 class RowCounts(NamedTuple):
@@ -45,6 +52,10 @@ class RowTree:
     log Σ Π_f φ_f over its completions: its log-likelihood in a Bayesian network, and -inf if it
     is impossible. A tree keeps nothing from a run, so threads may share it, and it pickles.
 
+    A run takes the cheaper of two ways through the tree. Blocks of rows visit every entry of every
+    clique, with the evidence as masks, in vector loops. A single row visits only the entries that
+    agree with it, which are far fewer where cliques are large and most cells are observed.
+
     Parameters
     ----------
     network
@@ -68,9 +79,9 @@ class RowTree:
     Attributes
     ----------
     work
-        The entries of all the cliques. A pass takes a fraction of a nanosecond per entry and row.
+        The entries of all the cliques.
     n_bytes
-        The memory of a run.
+        The least memory of a run.
     fits
         Whether both are within their limits. If not, every method raises `TooLargeError`.
 
@@ -116,19 +127,22 @@ class RowTree:
         # A lone target goes last, so that the pass towards it is the only one.
         last = is_target if maximise or len(self.targets) == 1 else None
         found = _eliminate(graph, hidden, edges, arities[self._in_tree], last, most_work)
-        self.work, self.n_bytes = found.work, 16.0 * BLOCK_ROWS * found.n_entries
-        self._layout: Layout | None = None
-        if found.cliques is not None and found.offsets is not None and self.work <= most_work:
-            members, ends = np.flatnonzero(hidden)[found.cliques].tolist(), found.offsets.tolist()
-            cliques = [members[ends[c] : ends[c + 1]] for c in range(len(ends) - 1)]
-            layout = lay_out(network, np.flatnonzero(self._kept), cliques, is_target, maximise)
-            self.n_bytes = 8.0 * BLOCK_ROWS * (layout.n_slots + layout.n_beliefs + 2 * n)
-            self._layout = layout if self.n_bytes <= memory_limit else None
-        self.fits = self._layout is not None
+        # Each message and mask has values and beliefs, and so at worst has each factor.
+        n_slots = found.n_entries + graph.n_states + len(network.log_values)
+        self.work, self.n_bytes = found.work, 24.0 * n_slots
+        self.fits = found.cliques is not None and self.work <= most_work
+        self.fits &= self.n_bytes <= memory_limit
+        self._is_target, self._layouts = is_target, dict[bool, Layout]()
+        if found.cliques is not None and found.offsets is not None:
+            self._members, self._offsets = np.flatnonzero(hidden)[found.cliques], found.offsets
+
+    def nanoseconds(self, codes: Codes) -> float:
+        """Estimate the time of one pass for each of these rows; infinite unless the tree `fits`."""
+        return min(self._costs(codes)) if self.fits else math.inf
 
     def log_weights(self, codes: Codes, log_values: FloatArray | None = None) -> FloatArray:
         """Return each row's log weight, from one pass."""
-        passes, cells, log_weights = self._start(codes, log_values)
+        passes, _, cells, log_weights = self._start(codes, log_values)
         passes.log_weights(cells, self.columns, log_weights)
         return log_weights
 
@@ -141,7 +155,7 @@ class RowTree:
         """
         if not self._kept.all():
             raise ValueError("Expected counts need the whole network; compile with targets=None.")
-        passes, cells, log_weights = self._start(codes, log_values)
+        passes, _, cells, log_weights = self._start(codes, log_values)
         shares = np.ones(len(codes))
         if weights is not None:
             shares = as_floats(weights, "weights", (len(codes),))
@@ -154,9 +168,9 @@ class RowTree:
         self, codes: Codes, log_values: FloatArray | None = None
     ) -> RowResults[FloatArray]:
         """Return the targets' marginals side by side, (n_rows, their states together)."""
-        passes, cells, log_weights = self._start(codes, log_values)
+        passes, layout, cells, log_weights = self._start(codes, log_values)
         out = np.empty((self.network.domain.cardinalities[self.targets].sum(), len(codes)))
-        masks = self._checked_layout().masks[self.targets]
+        masks = layout.masks[self.targets]
         passes.marginals(cells, self.columns, log_weights, self.targets, masks, out)
         return RowResults(out.T, log_weights)
 
@@ -173,33 +187,63 @@ class RowTree:
     def _complete(
         self, codes: Codes, log_values: FloatArray | None, key: int | None, first_row: int
     ) -> RowResults[States]:
-        passes, cells, log_weights = self._start(codes, log_values, maximise=key is None)
+        passes, _, cells, log_weights = self._start(codes, log_values, maximise=key is None)
         out = np.empty((len(self.targets), len(codes)), np.int32)
         passes.complete(cells, self.columns, log_weights, self.targets, out, key, first_row)
         return RowResults(out.T, log_weights)
 
-    def _checked_layout(self) -> Layout:
-        if self._layout is None:
-            check_memory(self.n_bytes, "A junction tree for many rows", self.memory_limit)
-            raise TooLargeError(f"The junction tree would need {self.work:.2g} steps a row.")
-        return self._layout
+    def _costs(self, codes: Codes) -> tuple[float, float]:
+        """Return the nanoseconds a row in blocks, and singly."""
+        n_cliques, sizes = len(self._offsets) - 1, self.network.domain.cardinalities
+        n_bytes = BLOCK_ROWS * self.n_bytes
+        per_entry = _BLOCK_PER_ENTRY if n_bytes <= _CACHE_BYTES else _BLOCK_PER_UNCACHED_ENTRY
+        in_blocks = _BLOCK_PER_CLIQUE * n_cliques + per_entry * self.work
+        in_blocks *= max(BLOCK_ROWS / max(len(codes), 1), 1)
+        sample, n_entries = codes[:: len(codes) // _N_SAMPLED_ROWS + 1], 0.0
+        if n_cliques and len(sample):
+            open_states = np.tile(sizes.astype(float), (len(sample), 1))
+            open_states[:, self.columns] = np.where(sample < 0, sizes[self.columns], 1)
+            visited = np.multiply.reduceat(open_states[:, self._members], self._offsets[:-1], 1)
+            n_entries = visited.sum() / len(sample)
+        singly = _SINGLE_PER_CLIQUE * n_cliques + _SINGLE_PER_ENTRY * n_entries
+        return in_blocks if n_bytes <= self.memory_limit else math.inf, singly
+
+    def _layout(self, single: bool) -> Layout:
+        if single not in self._layouts:
+            members, ends = self._members.tolist(), self._offsets.tolist()
+            cliques = [members[first:stop] for first, stop in pairwise(ends)]
+            self._layouts[single] = lay_out(
+                self.network,
+                self._kept.nonzero()[0],
+                cliques,
+                self._is_target,
+                self.maximise,
+                single,
+            )
+        return self._layouts[single]
 
     def _start(
         self, codes: Codes, log_values: FloatArray | None, maximise: bool = False
-    ) -> tuple[Passes, States, FloatArray]:
-        """Validate a run's input; return its passes, the cells by column, and room for weights."""
+    ) -> tuple[Passes, Layout, States, FloatArray]:
+        """Validate a run's input; return its passes, layout, cells by column, and log weights."""
         if maximise != self.maximise:
             raise ValueError(f"This query needs a tree compiled with maximise={maximise}.")
-        layout, own = self._checked_layout(), self.network.log_values
+        if not self.fits:
+            check_memory(self.n_bytes, "A junction tree for many rows", self.memory_limit)
+            raise TooLargeError(f"The junction tree would need {self.work:.2g} steps a row.")
+        own, sizes = self.network.log_values, self.network.domain.cardinalities
         check_shape(codes, "codes", (None, len(self.columns)))
-        lowest, limits = np.where(self.complete, 0, MISSING), layout.cardinalities[self.columns]
+        lowest, limits = np.where(self.complete, 0, MISSING), sizes[self.columns]
         if len(codes) and ((codes.min(axis=0) < lowest) | (codes.max(axis=0) >= limits)).any():
             valid = (codes >= lowest) & (codes < limits)
             check_entries(codes, valid, "codes", "a state index, or -1 in an incomplete column")
         if log_values is not None:
             own = as_floats(log_values, "log_values", own.shape, log_zero=True)
-        passes = Passes(layout, own, *self._scaled(own))
-        return passes, np.ascontiguousarray(codes.T, np.int32), np.empty(len(codes))
+        in_blocks, singly = self._costs(codes)
+        single = bool(singly < in_blocks)
+        layout = self._layout(single)
+        passes = (tables_rows_single.Passes if single else Passes)(layout, own, *self._scaled(own))
+        return passes, layout, np.ascontiguousarray(codes.T, np.int32), np.empty(len(codes))
 
     def _scaled(self, log_values: FloatArray) -> tuple[FloatArray | None, float]:
         """Return each table over its largest entry, or None if floats cannot, and the log scale."""
