@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import singledispatch
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -199,6 +200,15 @@ class Solver(ABC, Generic[FormT, EngineT]):
             except ImpossibleEvidenceError:
                 continue
         raise ImpossibleEvidenceError
+
+
+@singledispatch
+def form_statistics(network: Form, marginals: FloatArray) -> object:
+    """Turn the marginals of a network's factor tables into the statistics of its form.
+
+    A form that has a type of its own registers here, so that every engine gives that type.
+    """
+    return marginals
 
 
 def mode_of(joint: FloatArray) -> list[int]:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from pgm_ext import ImpossibleEvidenceError
 from pgm_ext.inference import (
     CCCP,
     AutoInference,
@@ -85,6 +86,25 @@ def test_a_pickled_start_resumes_where_the_run_ended(engine, form):
     start = pickle.loads(pickle.dumps(done.state))
     resumed = engine(FORMS[form](4), max_iter=1).expect(start=start)
     assert resumed.objective == pytest.approx(done.objective, abs=1e-7)
+
+
+@pytest.mark.parametrize("options", [{"missing": 0.3}, {"state_variances": True, "n_outputs": 1}])
+@pytest.mark.parametrize(("sizes", "n_steps"), [((2, 1, 3), 4), ((2, 2), 1), ((1,), 3)])
+def test_an_engine_without_a_kernel_gives_the_statistics_of_the_form(sizes, n_steps, options):
+    network = random_chains(sizes, n_steps, **options)
+    found = GeneralizedBeliefPropagation(network, regions="join_graph").expect().statistics
+    for mine, exact in zip(found, ExactInference(network).expect().statistics, strict=True):
+        if exact is not None:
+            assert_allclose(*(np.concatenate(x, axis=None) for x in (mine, exact)), atol=1e-8)
+
+
+def test_a_resumed_forest_sampler_sees_that_a_new_parent_is_impossible():
+    network = DynamicTree.from_parameters([[[0, 0]]], np.eye(2), [0.5, 0.5]).given([1])
+    [choice] = set(network.domain.variables) - {"x0_0", "x1_0"}
+    parent = network.domain.states(network.domain.index(choice))[0]
+    engine = Gibbs(network, n_samples=2, burn_in=0)
+    with pytest.raises(ImpossibleEvidenceError):
+        engine.expect({"x0_0": 0, choice: parent}, engine.expect({"x0_0": 0}).state)
 
 
 def test_auto_takes_its_own_start_when_the_evidence_changes_its_method():

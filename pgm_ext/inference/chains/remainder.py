@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.array_policy import Remainder
+from pgm_ext.inference.solver import form_statistics
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.tables import FactorTables
@@ -124,6 +125,19 @@ class FreeChains:
         if output.variances is None:
             return ChainStatistics(marginals, counts, products)
         return ChainStatistics(marginals, counts, products, residuals, excess)
+
+
+@form_statistics.register(CoupledChains)
+def _statistics(network: CoupledChains, marginals: FloatArray) -> ChainStatistics:
+    """Lay the marginals of `to_tables` out as those of the remainder without any evidence."""
+    chains, sizes = FreeChains(network, Evidence.parse(network.domain)), network.parameters.sizes
+    n_steps, groups = len(chains.states), chains._groups()
+    lengths = [n_steps * network.parameters.n_joint_states, *((n_steps - 1) * sizes[:-1] ** 2)]
+    outputs, *links = np.split(marginals, np.cumsum(lengths))
+    parts = [outputs.reshape(n_steps, -1)[group.steps] for group in groups]
+    for size, link in zip(sizes, links, strict=True):
+        parts += [np.zeros(size), link]  # the start's marginals are not read
+    return chains._summarise(groups, np.concatenate(parts, axis=None))
 
 
 def _by_state(group: _Group, values: FloatArray) -> FloatArray:

@@ -17,7 +17,7 @@ from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import IntArray, Seed, State, Variable
 from pgm_ext.inference.engines.frames import FrameQueries
 from pgm_ext.inference.results import Posterior, Score
-from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart
+from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart, form_statistics
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -229,6 +229,8 @@ class Engine(FrameQueries, Inference):
         """
         known, state = self._parse(evidence, None), self._unwrap(start)
         result = self._solver_for(resuming=state is not None).expect(known, state)
+        if isinstance(self.solver.network, FactorTables):
+            result = result._replace(statistics=form_statistics(self.network, result.statistics))
         if result.state is None:
             return result
         return result._replace(state=WarmStart(self._origin(), result.state))

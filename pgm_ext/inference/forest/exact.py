@@ -1,7 +1,6 @@
 """Exact inference on a small layered forest, through its factor tables."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from pgm_ext.inference.budget import TABLE_BYTES
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.results import Posterior
-from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.solver import form_statistics
 from pgm_ext.inference.tables.exact import ExactTables
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
@@ -33,11 +32,10 @@ class ExactForest(ExactTables):
         """Return every marginal, and log Z."""
         return ForestPosterior.of(super().infer(evidence), self.forest)
 
-    def expect(self, evidence: Evidence, start: None = None) -> Expectations[Any, None]:
-        """Return the forest's statistics, and log Z."""
-        result = super().expect(evidence)
-        statistics = summarise(self.forest.layers, result.statistics)
-        return Expectations(statistics, result.log_partition, result.kind)
+
+@form_statistics.register(LayeredForest)
+def _statistics(network: LayeredForest, marginals: FloatArray) -> ForestStatistics:
+    return summarise(network.layers, marginals)
 
 
 def n_entries(layers: Sequence[ForestLayer]) -> int:

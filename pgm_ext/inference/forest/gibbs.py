@@ -82,8 +82,11 @@ class SampledForest(SamplingSolver[LayeredForest]):
         )
         if states is None or log_weight(layers, first) == -np.inf:
             support = fixed.gather_support(layers, first.choices)
-            possible = support.log_likelihood > -np.inf
-            first = fixed.draw_down(layers, support, rng) if possible else possible_state(layers)
+            if support.log_likelihood > -np.inf:
+                first = fixed.draw_down(layers, support, rng)
+            # The support takes the choices as given, though the evidence may forbid them.
+            if log_weight(layers, first) == -np.inf:
+                first = possible_state(layers)
         return ForestSampler(self.network, layers, first, rng)
 
     def infer(self, evidence: Evidence) -> Posterior:
