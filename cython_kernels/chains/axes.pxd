@@ -6,6 +6,7 @@
 
 from libc.stdint cimport INT64_MAX, int64_t
 
+from common.semirings cimport MaxSum, SumProduct, plus, times, times_in
 from common.vecmath cimport Bits, out_ptr
 
 cdef extern from *:
@@ -53,8 +54,8 @@ cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:
 cdef inline double extend(double best, double x, double weight, bint max_plus) noexcept nogil:
     """Add a term to a sum of products, or to a maximum of sums."""
     if max_plus:
-        return x + weight if x + weight > best else best
-    return best + x * weight
+        return plus(<MaxSum*>NULL, times(<MaxSum*>NULL, x, weight), best)
+    return plus(<SumProduct*>NULL, best, times(<SumProduct*>NULL, x, weight))
 
 
 cdef inline void mix_unrolled(
@@ -67,7 +68,7 @@ cdef inline void mix_unrolled(
     for r in range(rest):
         for k in range(size):
             entry = x[r * size] if backwards else x[r]
-            value = entry + table[k] if max_plus else entry * table[k]
+            value = times_in(max_plus, entry, table[k])
             for j in range(1, size):
                 entry = x[r * size + j] if backwards else x[j * rest + r]
                 value = extend(value, entry, table[j * TILE + k], max_plus)

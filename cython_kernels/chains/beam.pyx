@@ -1,100 +1,43 @@
 # cython: auto_pickle=False
 """Beam search over the joint states of coupled chains.
 
+This is the forward recursion of exact.pyx, over the kept edges (r, s) out of the last beam:
+
+    α_t(s) = e_t(s) Σ_r α_(t-1)(r) Π_m A_m(r_m, s_m).
+
 A joint state's successors form a tree. At its root every chain takes its likeliest transition;
 each level below diverts one more chain, later in `order` than the last, at a cost in log
 probability. A step walks these trees a level at a time, keeps the best edges that it meets, and
 merges those that reach the same joint state. No edge is met twice, so the sum is a lower bound.
+
+A beam is a row of M 16-bit states for each joint state. successors.pxd has the trees, pool.pxd the
+best edges, and merging.pxd their sums.
+
+Lowerre, "The Harpy speech recognition system", 1976, for beam search.
+Lawler, "A procedure for computing the K best solutions...", 1972, for the trees.
 """
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
-from libc.string cimport memset
 
+from chains.merging cimport Merger, Successor, merge, prune, rank, weigh_edges
+from chains.pool cimport Candidate, Pool, offer, reset, thin
+from chains.successors cimport AS_EDGE, AS_NODE, NONE, Move, Node, Row, Slot, log_density, screen
 from common.draws cimport random_bits
 from common.interrupt cimport check_interrupt
-from chains.pool cimport Candidate, Pool, offer, reset, thin
-from common.vecmath cimport dot, out_ptr, softmax, vexp, vlog
+from common.vecmath cimport dot, out_ptr, softmax
 
 import numpy as np
 
 cdef enum:
-    EDGES_PER_STATE = 4
+    EDGES_PER_STATE = 4  # that a step keeps, for each state of the beam
     LEAST_EDGES = 1024
     LEAST_NODES = 16  # that a level may expand, however deep
     START_LEVELS = 32  # expanded in full at the first step, where any chain may be anywhere
-    N_GRADES = 64
     LANES = 8  # in the widest vector
-    NONE = -1
-    AS_EDGE = 1
-    AS_NODE = 2
+    WORK_PER_INTERRUPT = 1 << 20
 
 cdef double NEGLIGIBLE = 1e-18  # a posterior probability that is lost in rounding
-
-cdef struct Row:  # the transitions out of one state of one chain
-    double log_probability  # of the likeliest, which the next three describe
-    double variance
-    uint64_t key
-    int32_t target
-
-cdef struct Move:  # another transition of a row, as differences from the likeliest
-    double cost  # infinite if the transition is impossible
-    double variance
-    uint64_t key
-    int32_t position
-    int32_t target
-
-cdef struct Slot:  # one of the K - 1 ways to divert a chain
-    int32_t chain
-    int32_t move  # out of the chain's state 0
-
-cdef struct Node:  # a successor that is being expanded
-    double prior  # log α of its source, plus the log transition
-    double variance
-    uint64_t key
-    int32_t source
-    int32_t above  # the node that `move` leads here from
-    int32_t move
-
-cdef struct Successor:  # the edges that reach one joint state
-    uint64_t key
-    double peak
-    double mass  # relative to the peak
-    int32_t best_edge
-    int32_t rank  # in the new beam
-
-
-cdef inline double log_density(double distance, double variance) noexcept nogil:
-    return -0.5 * (distance if variance == 1 else distance / variance + vlog(variance))
-
-
-cdef inline void screen(
-    const double* table, const double* outlook, const double* residual, Py_ssize_t n_outputs,
-    Py_ssize_t first, Py_ssize_t n, double base_variance, double edge_slack, double node_slack,
-    out_ptr distances, int64_t* passes,
-) noexcept nogil:
-    """Mark the slots whose child may beat each floor, given what it can afford to lose."""
-    cdef Py_ssize_t slot, d
-    cdef double rest, cost, variance
-    for slot in range(first, n):
-        rest = residual[0] - table[2 * n + slot]
-        distances[slot] = rest * rest
-    for d in range(1, n_outputs):
-        for slot in range(first, n):
-            rest = residual[d] - table[(2 + d) * n + slot]
-            distances[slot] += rest * rest
-    for slot in range(first, n):
-        cost, variance = table[slot] + outlook[slot], base_variance + table[n + slot]
-        passes[slot] = AS_EDGE * (
-            distances[slot] < 2 * variance * (edge_slack - table[slot])
-        ) + AS_NODE * (
-            (distances[slot] < 2 * (variance + outlook[n + slot]) * (node_slack - cost))
-            & (cost < edge_slack)
-        )
-
-
-cdef inline Py_ssize_t grade(double deficit) noexcept nogil:
-    return <Py_ssize_t>min(2 * deficit, N_GRADES - 1.0)
 
 
 def most_edges(Py_ssize_t width):
@@ -132,21 +75,21 @@ cdef class Trellis:
     """The beams of some consecutive steps, and the edges into them.
 
     Row 0 of `states` and `sizes` is the beam that came before. The edges of step i run from
-    ``ends[i]`` to ``ends[i + 1]``, each with its share of its target's α.
+    ``ends[i]`` to ``ends[i + 1]``, each with its fraction of its target's α.
     """
 
     cdef Py_ssize_t first, n_steps
     cdef uint16_t[:, :, ::1] states
     cdef Py_ssize_t[::1] sizes, ends
     cdef int32_t[::1] sources, targets
-    cdef double[::1] shares
+    cdef double[::1] fractions
 
     def __init__(self, Py_ssize_t first, Py_ssize_t n_steps, Py_ssize_t width, Py_ssize_t n_chains):
         self.first, self.n_steps = first, n_steps
         self.states = np.empty((n_steps + 1, width, n_chains), np.uint16)
         self.sizes, self.ends = np.zeros((2, n_steps + 1), np.intp)
         self.sources, self.targets = np.empty((2, n_steps * most_edges(width)), np.int32)
-        self.shares = np.empty(n_steps * most_edges(width))
+        self.fractions = np.empty(n_steps * most_edges(width))
 
     def smooth(
         self, const double[::1] last, double[:, :, ::1] marginals, double[:, :, ::1] counts
@@ -169,7 +112,7 @@ cdef class Trellis:
                     for m in range(n_chains if flow > 0 else 0):
                         marginals[self.first + i, m, target[m]] += flow
                 for edge in range(self.ends[i], self.ends[i + 1]):
-                    flow = weights[i + 1, self.targets[edge]] * self.shares[edge]
+                    flow = weights[i + 1, self.targets[edge]] * self.fractions[edge]
                     weights[i, self.sources[edge]] += flow
                     if counting and flow > NEGLIGIBLE and self.first + i > 0:
                         source = &self.states[i, self.sources[edge], 0]
@@ -192,7 +135,7 @@ cdef class Search:
     cdef const double[:, :, ::1] means, log_links, guide
     cdef const double[::1] variances, spread
     cdef const Py_ssize_t[::1] pattern, offsets, order, n_observed
-    cdef Py_ssize_t width, n_chains, n_states, n_outputs, n_buckets
+    cdef Py_ssize_t width, n_chains, n_states, n_outputs
     cdef bint guided, maximise
     cdef list memory
 
@@ -211,10 +154,7 @@ cdef class Search:
     cdef double* outlook  # rows of slots: `cheapest` and `spread` of the chains that follow
     cdef double* verdicts  # rows of slots, for one node: the distance, and what `screen` finds
     cdef Pool edges, frontier, survivors
-    cdef Successor* successors
-    cdef int32_t* buckets  # a hash table of successors
-    cdef int32_t* edge_targets
-    cdef double* edge_masses
+    cdef Merger merger
     cdef double* scratch
 
     def __init__(
@@ -230,7 +170,7 @@ cdef class Search:
         cdef Py_ssize_t n_stacked = self.means.shape[1], n_moves = n_stacked * self.n_states
         cdef Py_ssize_t n_edges = most_edges(width), n_nodes = most_nodes(width, self.n_chains)
         self.variances = np.zeros(n_stacked) if output.variances is None else output.variances
-        self.n_buckets = 1 << int(2 * n_edges).bit_length()
+        self.merger.n_buckets = 1 << int(2 * n_edges).bit_length()
 
         self.memory = []
         self.rows = <Row*>self.allocate(n_stacked * sizeof(Row))
@@ -243,10 +183,10 @@ cdef class Search:
         self.edges.items = <Candidate*>self.allocate(n_edges * sizeof(Candidate))
         self.frontier.items = <Candidate*>self.allocate(n_edges * sizeof(Candidate))
         self.survivors.items = <Candidate*>self.allocate(n_edges * sizeof(Candidate))
-        self.successors = <Successor*>self.allocate(n_edges * sizeof(Successor))
-        self.buckets = <int32_t*>self.allocate(self.n_buckets * sizeof(int32_t))
-        self.edge_targets = <int32_t*>self.allocate(n_edges * sizeof(int32_t))
-        self.edge_masses = <double*>self.allocate(n_edges * sizeof(double))
+        self.merger.successors = <Successor*>self.allocate(n_edges * sizeof(Successor))
+        self.merger.buckets = <int32_t*>self.allocate(self.merger.n_buckets * sizeof(int32_t))
+        self.merger.targets = <int32_t*>self.allocate(n_edges * sizeof(int32_t))
+        self.merger.masses = <double*>self.allocate(n_edges * sizeof(double))
         self.scratch = <double*>self.allocate((n_edges + 2 * self.n_states) * sizeof(double))
 
     cdef lay_out_slots(self):
@@ -282,8 +222,8 @@ cdef class Search:
         """
         cdef Trellis trellis = Trellis(first, n_steps, self.width, self.n_chains)
         cdef double[::1] log_alpha = np.empty(self.width)
-        cdef Py_ssize_t i, t, size = states.shape[0]
-        cdef Py_ssize_t between_checks = 1 + 2**20 // (self.width * (self.n_slots + 1))
+        cdef Py_ssize_t i, t, n_successors, size = states.shape[0]
+        cdef Py_ssize_t between_checks = 1 + WORK_PER_INTERRUPT // (self.width * (self.n_slots + 1))
         cdef double log_factor = 0
         trellis.sizes[0] = size
         trellis.states[0, :size] = states
@@ -296,8 +236,10 @@ cdef class Search:
                 if i == 0 or t == 1 or self.guided or self.pattern[t] != self.pattern[t - 1]:
                     self.tabulate(t)
                 self.explore(t, &trellis.states[i, 0, 0], &log_alpha[0], trellis.sizes[i])
-                self.merge()
-                log_factor += self.rank(&log_alpha[0])
+                n_successors = merge(&self.merger, &self.edges, self.nodes, self.moves)
+                weigh_edges(&self.merger, &self.edges, self.maximise)
+                prune(&self.merger, n_successors, &self.survivors, self.width, self.scratch)
+                log_factor += rank(&self.merger, &self.survivors, &log_alpha[0])
                 self.record(trellis, i)
         size = trellis.sizes[n_steps]
         last = np.asarray(trellis.states)[n_steps, :size].copy()
@@ -468,89 +410,22 @@ cdef class Search:
                 - self.shifts[chosen.move * n_outputs + d]
             )
 
-    cdef void merge(self) noexcept nogil:
-        """Gather the edges by the joint state that they reach, and pick the survivors."""
-        cdef Py_ssize_t edge, bucket, i, n_successors = 0, mask = self.n_buckets - 1
-        cdef Candidate item
-        cdef Successor* successor
-        cdef uint64_t key
-        memset(self.buckets, NONE, self.n_buckets * sizeof(int32_t))
-        for edge in range(self.edges.n):
-            item = self.edges.items[edge]
-            key = self.nodes[item.node].key + (self.moves[item.move].key if item.move >= 0 else 0)
-            bucket = key & mask
-            while self.buckets[bucket] != NONE and self.successors[self.buckets[bucket]].key != key:
-                bucket = (bucket + 1) & mask
-            if self.buckets[bucket] == NONE:
-                self.buckets[bucket] = n_successors
-                self.successors[n_successors] = Successor(key, item.score, 0, <int32_t>edge, NONE)
-                n_successors += 1
-            self.edge_targets[edge] = self.buckets[bucket]
-            successor = &self.successors[self.buckets[bucket]]
-            if item.score > successor.peak:
-                successor.peak, successor.best_edge = item.score, edge
-        self.weigh_edges()
-        for i in range(n_successors):
-            self.scratch[i] = self.successors[i].peak + vlog(self.successors[i].mass)
-        for i in range(n_successors):
-            self.survivors.items[i] = Candidate(self.scratch[i], <int32_t>i, NONE)
-        self.survivors.n, self.survivors.size = n_successors, self.width
-        thin(&self.survivors, self.scratch, False)
-
-    cdef inline void weigh_edges(self) noexcept nogil:
-        cdef Py_ssize_t edge, n_edges = self.edges.n
-        cdef double* masses = self.edge_masses
-        cdef const int32_t* targets = self.edge_targets
-        if self.maximise:
-            for edge in range(n_edges):
-                masses[edge] = self.successors[targets[edge]].best_edge == edge
-        else:
-            for edge in range(n_edges):
-                masses[edge] = self.edges.items[edge].score - self.successors[targets[edge]].peak
-            for edge in range(n_edges):
-                masses[edge] = vexp(masses[edge])
-        for edge in range(n_edges):
-            self.successors[targets[edge]].mass += masses[edge]
-
-    cdef double rank(self, double* log_alpha) noexcept nogil:
-        """Number the survivors, and write their scores less the best, which is returned.
-
-        A counting sort puts good ones first, so that the next step's floors rise early.
-        """
-        cdef Py_ssize_t starts[N_GRADES + 1]
-        cdef Py_ssize_t i, g
-        cdef const Candidate* items = self.survivors.items
-        cdef double best = -INFINITY
-        memset(starts, 0, sizeof(starts))
-        for i in range(self.survivors.n):
-            best = max(best, items[i].score)
-        for i in range(self.survivors.n):
-            starts[grade(best - items[i].score) + 1] += 1
-        for g in range(N_GRADES):
-            starts[g + 1] += starts[g]
-        for i in range(self.survivors.n):
-            g = grade(best - items[i].score)
-            self.successors[items[i].node].rank = starts[g]
-            log_alpha[starts[g]] = items[i].score - best
-            starts[g] += 1
-        return best
-
     cdef void record(self, Trellis trellis, Py_ssize_t i) noexcept nogil:
         """Write the survivors, and the edges into them, as step i of the trellis."""
         cdef Py_ssize_t b, edge, end = trellis.ends[i]
         cdef const Successor* successor
         for b in range(self.survivors.n):
-            successor = &self.successors[self.survivors.items[b].node]
+            successor = &self.merger.successors[self.survivors.items[b].node]
             self.spell(
                 self.edges.items[successor.best_edge], &trellis.states[i, 0, 0],
                 &trellis.states[i + 1, successor.rank, 0],
             )
         for edge in range(self.edges.n):
-            successor = &self.successors[self.edge_targets[edge]]
+            successor = &self.merger.successors[self.merger.targets[edge]]
             trellis.sources[end] = self.nodes[self.edges.items[edge].node].source
             trellis.targets[end] = successor.rank
-            trellis.shares[end] = self.edge_masses[edge] / successor.mass
-            end += (successor.rank != NONE) & (self.edge_masses[edge] > 0)
+            trellis.fractions[end] = self.merger.masses[edge] / successor.mass
+            end += (successor.rank != NONE) & (self.merger.masses[edge] > 0)
         trellis.sizes[i + 1], trellis.ends[i + 1] = self.survivors.n, end
 
     cdef inline void spell(

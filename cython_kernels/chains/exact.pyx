@@ -1,8 +1,20 @@
 # cython: auto_pickle=False
-"""Exact passes over the joint states of coupled chains, one block of steps at a time.
+"""Forward-backward and Viterbi over the joint states of M chains that share one output.
 
-A pass holds one block's messages. `forward` fills it from the message before the block, and
-`backward` then consumes it, so a caller that keeps the messages between blocks can checkpoint.
+With s = (s_1, ..., s_M), transitions A_m and the emission e_t(s) = N(y_t | Σ_m mean_m(s_m)),
+
+    α_t(s) = e_t(s) Σ_r α_(t-1)(r) Π_m A_m(r_m, s_m),
+    β_(t-1)(r) = Σ_s β_t(s) e_t(s) Π_m A_m(r_m, s_m),    P(s_t = s | y) ∝ α_t(s) β_t(s).
+
+Each sum is taken one chain at a time, so a step costs M K^(M+1), not K^2M. Viterbi has maxima in
+place of sums.
+
+A message is a flat tensor with an axis for each chain (axes.pxd), padded to whole vectors. The N
+"stacked" states are those of all the chains, one after another. A pass holds the messages of one
+block of steps. `forward` fills it from the message before the block, and `backward` then consumes
+it, so a caller that keeps the messages between blocks can checkpoint.
+
+Ghahramani and Jordan, "Factorial hidden Markov models", 1997, appendix B.
 """
 
 import numpy as np
@@ -14,19 +26,26 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from chains.axes cimport (
-    SMALL, TILE, Axis, greatest, least, mix_row, outer_sum, padded, pull_sum, push_max, push_sum,
-    transpose,
+    TILE, Axis, greatest, least, outer_sum, padded, pull_sum, push_max, push_sum,
 )
-from common.interrupt cimport check_interrupt
-from common.vecmath cimport Bits, axpy, dot, fill, largest, out_ptr, softmax, total, vexp, vlog
+from chains.emissions cimport Emitter, measure, penalise, weigh_residuals
+from chains.log_axes cimport LogScratch, pull_posterior, push_logs
+from chains.statistics cimport Chains, add_pair_marginals, count_transitions, marginalise
+from common.buffers cimport checked, to_cache_line
+from common.interrupt cimport count_work
+from common.vecmath cimport (
+    Bits, axpy, fill, largest, normalise, out_ptr, softmax, total, vexp, vlog,
+)
 
 cdef extern from *:
     """
     #define FLOOR 1e-200
+    #define BACKWARD_FLOOR 1e-250
     #define LOG_FLOOR -460.0
     """
     # The scaled pass drops whatever falls below this, well before the slow subnormal numbers.
     const double FLOOR
+    const double BACKWARD_FLOOR
     const double LOG_FLOOR
 
 cdef enum:
@@ -34,11 +53,18 @@ cdef enum:
     BATCH = 512  # emissions that are exponentiated together
     N_SCRATCH = 6
 
+# Set by the range of a double, not by data. Where no joint transition is rarer than the first, a
+# state that was dropped is refilled at once. Otherwise the dropped mass, in units of FLOOR, must
+# stay 1e-30 of the peak of a message, which must itself stay far above FLOOR.
+cdef double RAREST_UNGUARDED = 1e-80
+cdef double LEAST_PEAK = 1e-100
+cdef double MOST_DROPPED = 1e170
+
 
 cdef double[:, ::1] aligned_rows(Py_ssize_t n_rows, Py_ssize_t width):
     """Return uninitialised rows that start on cache lines."""
     cdef double[::1] memory = np.empty(n_rows * width + TILE)
-    cdef Py_ssize_t skip = (-(<size_t>&memory[0] // sizeof(double))) % TILE
+    cdef Py_ssize_t skip = to_cache_line(&memory[0])
     return memory.base[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
@@ -60,7 +86,7 @@ cdef class Trellis:
 
     cdef Axis* axes
     cdef list tables  # owns what `axes` points at
-    cdef Py_ssize_t n_chains, n_stacked, n_states, work, current_pattern
+    cdef Py_ssize_t n_chains, n_stacked, n_states, work
     cdef Py_ssize_t origin, n_steps  # the sequence in hand covers the steps [origin, n_steps)
     cdef readonly Py_ssize_t width  # of a message
     cdef const double[:, ::1] values, penalties
@@ -69,6 +95,7 @@ cdef class Trellis:
     cdef const double[:, :, ::1] means
     cdef double[:, ::1] joint_means, noise, messages, scratch, stages
     cdef bint has_variances
+    cdef Emitter emitter
 
     def __init__(self, tables, output, penalties, Py_ssize_t block_length):
         self.lay_out(tables)
@@ -76,11 +103,15 @@ cdef class Trellis:
         self.informative = output.observed.any(axis=1).view(np.uint8)
         self.penalties = penalties
         self.n_steps = self.values.shape[0]
-        self.current_pattern = -1
         self.messages = aligned_rows(block_length, self.width)
         self.joint_means = self.zeros(self.values.shape[1])
         self.scratch = self.zeros(N_SCRATCH)
         self.stages = self.zeros(self.n_chains)
+        self.emitter = Emitter(
+            self.axes, self.n_chains, self.n_stacked, self.n_states, self.values.shape[1],
+            &self.means[0, 0, 0], -1, &self.joint_means[0, 0], self.joint_means.shape[1],
+            NULL, NULL,
+        )
         self.has_variances = output.variances is not None
         if self.has_variances:
             self.tabulate_noise(output.variances)
@@ -119,9 +150,7 @@ cdef class Trellis:
         cdef const double[:, :] table
         cdef Py_ssize_t m, j, k, size
         self.n_chains, self.n_states, self.tables = len(tables), 1, []
-        self.axes = <Axis*>PyMem_Calloc(self.n_chains, sizeof(Axis))
-        if self.axes == NULL:
-            raise MemoryError
+        self.axes = <Axis*>checked(PyMem_Calloc(self.n_chains, sizeof(Axis)))
         for m in range(self.n_chains):
             table = tables[m]
             size = table.shape[0]
@@ -152,24 +181,12 @@ cdef class Trellis:
         for s in range(self.n_states):
             self.noise[1, s] = vlog(1 + self.noise[0, s]) / 2
             self.noise[0, s] = 1 / (1 + self.noise[0, s])
+        self.emitter.precisions, self.emitter.log_deviations = &self.noise[0, 0], &self.noise[1, 0]
 
     @cython.final
     cdef inline int count_step(self) except -1 nogil:
-        self.work += self.n_states * (self.n_stacked + self.values.shape[1])
-        if self.work > WORK_PER_CHECK:
-            self.work = 0
-            check_interrupt()
-        return 0
-
-    cdef void use_pattern(self, Py_ssize_t p) noexcept nogil:
-        cdef Py_ssize_t d, s, n_outputs = self.values.shape[1]
-        self.current_pattern = p
-        for d in range(n_outputs):
-            outer_sum(
-                self.axes, self.n_chains, &self.means[p, 0, d], n_outputs, &self.joint_means[d, 0]
-            )
-        for s in range(self.n_states, self.width):
-            self.joint_means[0, s] = INFINITY  # so that padding is never likely
+        cdef Py_ssize_t work = self.n_states * (self.n_stacked + self.values.shape[1])
+        return count_work(&self.work, work, WORK_PER_CHECK)
 
     @cython.final
     cdef inline double emit(self, Py_ssize_t t, out_ptr logs) noexcept nogil:
@@ -177,48 +194,20 @@ cdef class Trellis:
         cdef Py_ssize_t s, width = padded(self.n_states)
         cdef double lowest
         if self.informative[self.pattern[t]]:
-            self.measure(t, logs)
+            measure(&self.emitter, self.pattern[t], &self.values[t, 0], logs)
         else:
             fill(logs, 0, self.n_states)
             fill(logs + self.n_states, INFINITY, width - self.n_states)
         lowest = least(logs, width)
         t -= self.origin
         if t < self.penalties.shape[0] and greatest(&self.penalties[t, 0], self.n_stacked) > 0:
-            lowest += self.penalise(t, lowest, logs)
+            lowest += penalise(
+                &self.emitter, &self.penalties[t, 0], lowest, logs, &self.scratch[0, 0]
+            )
         else:
             for s in range(width):
                 logs[s] = lowest - logs[s]
         return -lowest if lowest < INFINITY else -INFINITY
-
-    @cython.final
-    cdef inline void measure(self, Py_ssize_t t, out_ptr costs) noexcept nogil:
-        """Write minus the log density of step t's output, without its constant."""
-        cdef Py_ssize_t d, s, width = padded(self.n_states)
-        cdef double value = self.values[t, 0]
-        cdef const double* means = &self.joint_means[0, 0]
-        if self.pattern[t] != self.current_pattern:
-            self.use_pattern(self.pattern[t])
-        for s in range(width):
-            costs[s] = 0.5 * (value - means[s]) * (value - means[s])
-        for d in range(1, self.values.shape[1]):
-            value, means = self.values[t, d], &self.joint_means[d, 0]
-            for s in range(width):
-                costs[s] += 0.5 * (value - means[s]) * (value - means[s])
-        if self.has_variances:
-            for s in range(self.n_states):
-                costs[s] = costs[s] * self.noise[0, s] + self.noise[1, s]
-
-    cdef double penalise(self, Py_ssize_t t, double shift, double* costs) noexcept nogil:
-        """Turn costs, less `shift` and plus penalties, into log weights; return their least."""
-        cdef double* penalties = &self.scratch[0, 0]
-        cdef Py_ssize_t s
-        outer_sum(self.axes, self.n_chains, &self.penalties[t, 0], 1, penalties)
-        for s in range(self.n_states):
-            costs[s] = (costs[s] - shift) + penalties[s]
-        shift = least(costs, self.width)
-        for s in range(self.width):
-            costs[s] = shift - costs[s]
-        return shift
 
 
 cdef class Smoother(Trellis):
@@ -226,6 +215,7 @@ cdef class Smoother(Trellis):
 
     cdef double[:, ::1] marginals, residuals, sums
     cdef const Py_ssize_t[::1] columns
+    cdef Chains chains
     cdef double[:, :, ::1] counts, products
     cdef double[::1] excess
     cdef bint learning
@@ -234,6 +224,7 @@ cdef class Smoother(Trellis):
     def write_marginals(self, double[:, ::1] marginals, const Py_ssize_t[::1] columns):
         """Have `backward` write step t's marginal of chain m at marginals[t, columns[m]:]."""
         self.marginals, self.columns = marginals, columns
+        self.chains = Chains(self.axes, &columns[0], self.n_chains, self.n_stacked, self.n_states)
 
     def write_statistics(self, counts, products, residuals, excess):
         """Have `backward` also add to these zeroed arrays; `columns` must stack the states.
@@ -251,34 +242,12 @@ cdef class Smoother(Trellis):
     cdef inline void record(self, Py_ssize_t t, double* posterior) noexcept nogil:
         """Take in the posterior of step t, and destroy it. The last step comes first."""
         cdef double* row = &self.marginals[t, 0]
-        cdef double* marginal
-        cdef double mass
-        cdef Py_ssize_t m, k
+        cdef Py_ssize_t m
         if self.learning:
             self.record_statistics(t, posterior)
-        self.marginalise(0, self.n_states, posterior, row)
+        marginalise(&self.chains, 0, self.n_states, posterior, row)
         for m in range(self.n_chains):
-            marginal, mass = row + self.columns[m], 0
-            for k in range(self.axes[m].size):
-                mass += marginal[k]
-            for k in range(self.axes[m].size):
-                marginal[k] /= mass
-
-    @cython.final
-    cdef inline void marginalise(
-        self, Py_ssize_t first, Py_ssize_t n, double* tensor, double* row
-    ) noexcept nogil:
-        """Write the marginals of a tensor of n entries over chains `first` on, and destroy it."""
-        cdef Py_ssize_t m, k, size, last = self.n_chains - 1
-        for m in range(first, last):
-            size = self.axes[m].size
-            n //= size
-            row[self.columns[m]] = total(tensor, n)
-            for k in range(1, size):
-                row[self.columns[m] + k] = total(tensor + k * n, n)
-                axpy(1, tensor + k * n, tensor, n)
-        for k in range(n):
-            row[self.columns[last] + k] = tensor[k]
+            normalise(row + self.columns[m], self.axes[m].size)
 
     cdef void record_statistics(self, Py_ssize_t t, const double* posterior) noexcept nogil:
         if self.pattern[t] != self.summed_pattern:
@@ -286,49 +255,23 @@ cdef class Smoother(Trellis):
             self.summed_pattern = self.pattern[t]
         axpy(1, posterior, &self.sums[0, 0], self.n_states)
         if self.has_variances and self.informative[self.pattern[t]]:
-            self.record_residuals(t, posterior, &self.scratch[0, 0], &self.sums[1, 0])
+            weigh_residuals(
+                &self.emitter, self.pattern[t], self.values[t, 0], posterior, &self.scratch[0, 0],
+                &self.sums[1, 0],
+            )
+            marginalise(&self.chains, 0, self.n_states, &self.scratch[0, 0], &self.residuals[t, 0])
         if t == 0:
             self.record_products()
             if self.has_variances:
-                self.marginalise(0, self.n_states, &self.sums[1, 0], &self.excess[0])
-
-    cdef void record_residuals(
-        self, Py_ssize_t t, const double* posterior, out_ptr weighted, out_ptr excess
-    ) noexcept nogil:
-        cdef const double* means = &self.joint_means[0, 0]
-        cdef const double* precision = &self.noise[0, 0]
-        cdef double scaled, value = self.values[t, 0]
-        cdef Py_ssize_t s
-        if self.pattern[t] != self.current_pattern:
-            self.use_pattern(self.pattern[t])
-        for s in range(self.n_states):
-            scaled = (value - means[s]) * precision[s]
-            weighted[s] = posterior[s] * scaled
-            excess[s] += weighted[s] * scaled - posterior[s] * precision[s]
-        self.marginalise(0, self.n_states, weighted, &self.residuals[t, 0])
+                marginalise(&self.chains, 0, self.n_states, &self.sums[1, 0], &self.excess[0])
 
     cdef void record_products(self) noexcept nogil:
         """Move the posterior summed over a run of steps into the chains' pairwise joints."""
-        cdef double* tensor = &self.sums[0, 0]
-        cdef double* given = &self.scratch[0, 0]
-        cdef double* row = &self.scratch[1, 0]
-        cdef Py_ssize_t m, k, later, n = self.n_states
-        memcpy(given, tensor, n * sizeof(double))
-        self.marginalise(0, n, given, row)
-        for k in range(self.n_stacked):
-            self.products[self.summed_pattern, k, k] += row[k]
-        for m in range(self.n_chains - 1):
-            n, later = n // self.axes[m].size, self.columns[m + 1]
-            for k in range(self.axes[m].size):
-                memcpy(given, tensor + k * n, n * sizeof(double))
-                self.marginalise(m + 1, n, given, row)
-                axpy(
-                    1, row + later, &self.products[self.summed_pattern, self.columns[m] + k, later],
-                    self.n_stacked - later,
-                )
-                if k:
-                    axpy(1, tensor + k * n, tensor, n)
-        fill(tensor, 0, self.n_states)
+        add_pair_marginals(
+            &self.chains, &self.sums[0, 0], &self.products[self.summed_pattern, 0, 0],
+            &self.scratch[0, 0], &self.scratch[1, 0],
+        )
+        fill(&self.sums[0, 0], 0, self.n_states)
 
 
 @cython.final
@@ -354,10 +297,10 @@ cdef class ScaledPass(Smoother):
         for m in range(self.n_chains):
             axis, size = self.axes[m], self.axes[m].size
             rarest *= min([least(&axis.table[j * axis.stride], size) for j in range(size)])
-        self.guarded = rarest < 1e-80
+        self.guarded = rarest < RAREST_UNGUARDED
 
     def forward(self, Py_ssize_t first, Py_ssize_t stop, double[::1] message):
-        """Advance `message` over the steps [first, stop); return their share of log Z.
+        """Advance `message` over the steps [first, stop); return their part of log Z.
 
         The result is -inf where this pass cannot vouch for it.
         """
@@ -367,7 +310,7 @@ cdef class ScaledPass(Smoother):
         return log_mass
 
     def log_total(self, const double[::1] message):
-        """Return the share of log Z that is left in the last step's message."""
+        """Return the part of log Z that is left in the last step's message."""
         return log(total(&message[0], self.n_states))
 
     def backward(
@@ -493,7 +436,7 @@ cdef class ScaledPass(Smoother):
         for s in range(self.n_states):
             dropped[s] = predicted[s] * emission[s] + 1
         peak = greatest(kept, self.width)
-        return peak > 1e-100 and greatest(dropped, self.width) < 1e170 * peak
+        return peak > LEAST_PEAK and greatest(dropped, self.width) < MOST_DROPPED * peak
 
     cdef inline void retreat(
         self, const double* previous, const double* emission, double* future
@@ -505,53 +448,31 @@ cdef class ScaledPass(Smoother):
         cdef double value
         for s in range(width):
             value = future[s] * emission[s]
-            source[s] = 0 if value < FLOOR * 1e-50 else value
+            source[s] = 0 if value < BACKWARD_FLOOR else value
         if self.learning:
             memcpy(&self.stages[0, 0], previous, width * sizeof(double))
             for m in range(1, self.n_chains):
                 push_sum(&self.axes[m - 1], &self.stages[m - 1, 0], &self.stages[m, 0])
         for m in reversed(range(self.n_chains)):
             if self.learning:
-                self.count_transitions(m, &self.stages[m, 0], source)
+                count_transitions(
+                    &self.axes[m], &self.stages[m, 0], source, &self.counts[m, 0, 0],
+                    self.counts.shape[2], &self.scratch[5, 0],
+                )
             target = &self.scratch[2 + (m & 1), 0] if m else future
             pull_sum(&self.axes[m], source, target, &self.scratch[5, 0])
             source = target
-
-    cdef void count_transitions(
-        self, Py_ssize_t m, const double* past, const double* future
-    ) noexcept nogil:
-        """counts[m, j, k] += table[j, k] Σ_r past[j, r] future[r, k]."""
-        cdef Py_ssize_t j, k, size = self.axes[m].size, rest = self.axes[m].rest
-        cdef double* rows = &self.scratch[5, 0]
-        cdef const double* table
-        cdef double* counts
-        cdef bint long_rows = size <= SMALL and rest >= 2 * TILE
-        if long_rows and size == 2:
-            transpose(future, rows, 2, rest)
-        elif long_rows and size == 3:
-            transpose(future, rows, 3, rest)
-        elif long_rows and size == 4:
-            transpose(future, rows, 4, rest)
-        for j in range(size):
-            table, counts = self.axes[m].table + j * self.axes[m].stride, &self.counts[m, j, 0]
-            if long_rows and size > 1:
-                for k in range(size):
-                    counts[k] += table[k] * dot(past + j * rest, rows + k * rest, rest)
-            else:
-                mix_row(future, size, past + j * rest, 1, rows, rest, size, False)
-                for k in range(size):
-                    counts[k] += table[k] * rows[k]
 
 
 @cython.final
 cdef class LogPass(Smoother):
     """Forward-backward on logarithms, which loses nothing. `tables` are logarithms too.
 
-    Going backwards, each state shares its posterior among its predecessors.
+    Going backwards, each state divides its posterior among its predecessors.
     """
 
     def log_total(self, const double[::1] message):
-        """Return the share of log Z that is left in the last step's message."""
+        """Return the part of log Z that is left in the last step's message."""
         return softmax(&message[0], &self.scratch[0, 0], self.n_states)
 
     def backward(
@@ -572,7 +493,7 @@ cdef class LogPass(Smoother):
                     alpha = alpha - self.width if t > first else <double*>&before[0]
                     self.predict(alpha)
                     for m in reversed(range(self.n_chains)):
-                        self.share(m, &self.stages[m - 1, 0] if m else alpha, posterior)
+                        self.retreat(m, &self.stages[m - 1, 0] if m else alpha, posterior)
                 self.count_step()
 
     cdef double absorb(self, const double* previous, double* logs) noexcept nogil:
@@ -590,63 +511,19 @@ cdef class LogPass(Smoother):
 
     cdef const double* predict(self, const double* message) noexcept nogil:
         """Apply every chain's transitions, leaving the result after chain m in stages[m]."""
-        cdef double* peaks = &self.scratch[2, 0]
-        cdef double* sums = &self.scratch[3, 0]
-        cdef double* result
-        cdef Py_ssize_t m, s
+        cdef Py_ssize_t m
         for m in range(self.n_chains):
-            self.add_up(m, message, peaks, sums)
-            result = &self.stages[m, 0]
-            for s in range(self.n_states):
-                result[s] = peaks[s] + vlog(sums[s])
-            message = result
+            push_logs(&self.axes[m], message, &self.stages[m, 0], self.log_scratch())
+            message = &self.stages[m, 0]
         return message
 
-    cdef void add_up(
-        self, Py_ssize_t m, const double* message, double* peaks, double* sums
-    ) noexcept nogil:
-        """Apply chain m's transitions, with the result as exp(peaks) * sums."""
-        cdef Py_ssize_t j, s
-        push_max(&self.axes[m], message, peaks)
-        for s in range(self.n_states):
-            peaks[s], sums[s] = (peaks[s] if peaks[s] > -INFINITY else 0), 0
-        for j in range(self.axes[m].size):
-            axpy(1, self.terms(m, j, message, peaks), sums, self.n_states)
+    cdef void retreat(self, Py_ssize_t m, const double* message, double* posterior) noexcept nogil:
+        cdef double* counts = &self.counts[m, 0, 0] if self.learning else NULL
+        cdef Py_ssize_t stride = self.counts.shape[2] if self.learning else 0
+        pull_posterior(&self.axes[m], message, posterior, counts, stride, self.log_scratch())
 
-    cdef double* terms(
-        self, Py_ssize_t m, Py_ssize_t j, const double* message, const double* peaks
-    ) noexcept nogil:
-        """Return exp(message[j, r] + table[j, k] - peaks[r, k]), as [r, k]."""
-        cdef Py_ssize_t r, k, s, size = self.axes[m].size, rest = self.axes[m].rest
-        cdef const double* table = self.axes[m].table + j * self.axes[m].stride
-        cdef double* terms = &self.scratch[4, 0]
-        for r in range(rest):
-            for k in range(padded(size)):
-                terms[r * size + k] = message[j * rest + r] + table[k]
-        for s in range(self.n_states):
-            terms[s] = vexp(terms[s] - peaks[s])
-        return terms
-
-    cdef void share(self, Py_ssize_t m, const double* message, double* posterior) noexcept nogil:
-        """Move `posterior` back through chain m's transitions, which were applied to `message`."""
-        cdef Py_ssize_t j, r, k, s, size = self.axes[m].size, rest = self.axes[m].rest
-        cdef double* peaks = &self.scratch[2, 0]
-        cdef double* weights = &self.scratch[3, 0]
-        cdef double* terms
-        cdef double flow, mass
-        self.add_up(m, message, peaks, weights)
-        for s in range(self.n_states):
-            weights[s] = posterior[s] / max(weights[s], 1.0)
-        for j in range(size):
-            terms = self.terms(m, j, message, peaks)
-            for r in range(rest):
-                mass = 0
-                for k in range(size):
-                    flow = terms[r * size + k] * weights[r * size + k]
-                    mass += flow
-                    if self.learning:
-                        self.counts[m, j, k] += flow
-                posterior[j * rest + r] = 0 if mass < 1e-300 else mass
+    cdef inline LogScratch log_scratch(self) noexcept nogil:
+        return LogScratch(&self.scratch[2, 0], &self.scratch[3, 0], &self.scratch[4, 0])
 
 
 @cython.final
@@ -657,7 +534,7 @@ cdef class ViterbiPass(Trellis):
     """
 
     def log_total(self, const double[::1] message):
-        """Return the share of the best score that is left in the last step's message."""
+        """Return the part of the best score that is left in the last step's message."""
         return largest(&message[0], self.n_states)
 
     def backward(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t[:, ::1] path):

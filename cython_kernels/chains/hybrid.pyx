@@ -1,8 +1,18 @@
-"""The hybrid HMM's loops: a forest's votes, and the smoothing of one chain under them."""
+"""The hybrid HMM's loops: a random forest's votes, and the smoothing of one chain under them.
+
+The chain's transitions depend on an input u_t. With every message normalised,
+
+    α_t(j) ∝ e_t(j) Σ_i α_(t-1)(i) A[u_t](i, j),    β_(t-1)(i) ∝ Σ_j A[u_t](i, j) e_t(j) β_t(j).
+
+Arrays over states are (T, K). The trees' nodes are numbered through the whole forest.
+
+Bengio and Frasconi, "An input output HMM architecture", 1995.
+"""
 
 import numpy as np
 
 from common.interrupt cimport check_interrupt
+from common.vecmath cimport normalise
 
 cdef enum:
     LANES = 8  # rows that descend a tree together, so that their loads overlap
@@ -43,15 +53,6 @@ def descend(
                 for lane in range(n):
                     reached[tree, first + lane] = ~nodes[lane]
     return result
-
-
-cdef inline void normalise(double* row, Py_ssize_t n) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t k
-    for k in range(n):
-        total += row[k]
-    for k in range(n):
-        row[k] /= total
 
 
 def smooth(

@@ -1,6 +1,12 @@
 """The best path of one chain through the jumps of a series, which other chains disturb.
 
-Candidates for the chain's levels lie innermost, so that Viterbi's recursion vectorises over them.
+With w_t(i, j) the log weight of the jump at t given a move from level i to j (see `best_path`),
+
+    δ_t(j) = max_i δ_(t-1)(i) + log A(i, j) + w_t(i, j).
+
+Candidates for the chain's levels lie innermost, so that the recursion vectorises over them.
+
+Viterbi, "Error bounds for convolutional codes...", 1967.
 """
 
 import numpy as np

@@ -1,7 +1,20 @@
 # cython: auto_pickle=False
 """Sweeps over coupled chains that update one chain, or one pair, while the others are held.
 
-Arrays have a row per state and time innermost, so that all but the recursions vectorise.
+The output y is whitened. Chain m sees the residual r_t = y_t - Σ over the other chains of their
+means, expected or sampled, and so at the inverse temperature β has the log-emissions
+
+    h_t(k) = -β |r_t - mean_m(k)|² / 2.
+
+Structured mean field gives the chain its exact posterior under h (recursions.pxd), and blocked
+Gibbs sampling draws a path from that. Naive mean field updates single steps:
+
+    q_t(k) ∝ exp(h_t(k) + Σ_j q_(t-1)(j) log A(j, k) + Σ_j q_(t+1)(j) log A(k, j)).
+
+Arrays have a row per state and time innermost, so that all but the recursions vectorise. The N
+"stacked" states are those of all the chains, one after another.
+
+Ghahramani and Jordan, "Factorial hidden Markov models", 1997, sections 3.3 to 3.5.
 """
 
 import numpy as np
@@ -12,114 +25,27 @@ from libc.math cimport INFINITY, fabs, log
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from common.draws cimport pick, random_bits, uniform
+from chains.recursions cimport forward, forward_in_logs, smooth_chain, trace_path
+from common.columns cimport divide_columns, subtract_peaks, sum_columns
+from common.draws cimport random_bits
 from common.interrupt cimport check_interrupt
-from common.vecmath cimport axpy, dot, fill, largest, out_ptr, softmax, total, vexp, vlog
+from common.vecmath cimport axpy, dot, exp_above, fill, out_ptr, softmax, total, vlog, weigh
 
 # A weight below e**-300 of its step's largest is dropped, since subnormal numbers are slow. While
 # no transition is rarer than RAREST_SCALED, a state lost that way can never matter again.
 cdef double LOG_NEGLIGIBLE = -300
 cdef double RAREST_SCALED = 1e-50
-cdef double RESCALE_BELOW = 1e-30
 # Mean field drops smaller probabilities, which would bar their neighbours' states as large ones do.
 cdef double NEGLIGIBLE = 1e-100
 cdef Py_ssize_t ALONE = -1
 cdef Py_ssize_t WORK_BETWEEN_INTERRUPTS = 200_000
 
 
-cdef inline double forward_scaled(
-    out_ptr alpha, const double* table, Py_ssize_t n, Py_ssize_t n_steps
-) noexcept nogil:
-    """Turn likelihoods into forward messages, each up to a factor; return log Z."""
-    cdef Py_ssize_t t, j, k
-    cdef double predicted, mass = 0, log_scale = 0
-    for k in range(n):
-        mass += alpha[k * n_steps]
-    for t in range(1, n_steps):
-        mass = 0
-        for k in range(n):
-            predicted = alpha[t - 1] * table[k]
-            for j in range(1, n):
-                predicted += alpha[j * n_steps + t - 1] * table[j * n + k]
-            alpha[k * n_steps + t] *= predicted
-            mass += alpha[k * n_steps + t]
-        if mass < RESCALE_BELOW:
-            log_scale += log(mass)
-            for k in range(n):
-                alpha[k * n_steps + t] /= mass
-            mass = 1
-    return log_scale + log(mass)
-
-
-cdef inline void backward(
-    out_ptr alpha, const double* table, out_ptr counts, out_ptr weights, out_ptr smoothed,
-    Py_ssize_t n, Py_ssize_t n_steps, bint in_logs,
-) noexcept nogil:
-    """Turn forward messages into marginals, the last being one already; count transitions."""
-    cdef Py_ssize_t t, j, k
-    cdef double share
-    for t in range(n_steps - 2, -1, -1):
-        fill(smoothed, 0, n)
-        for k in range(n):
-            share = alpha[k * n_steps + t + 1]
-            share *= 1 / predecessors(alpha + t, table + k, weights, n, n_steps, in_logs)
-            for j in range(n):
-                smoothed[j] += share * weights[j]
-                counts[j * n + k] += share * weights[j]
-        for j in range(n):
-            alpha[j * n_steps + t] = smoothed[j]
-
-
-cdef inline double predecessors(
-    const double* alpha, const double* column, double* weights,
-    Py_ssize_t n, Py_ssize_t n_steps, bint in_logs,
-) noexcept nogil:
-    """Weigh the states that lead to one state; return what the weights must be divided by."""
-    cdef Py_ssize_t j
-    cdef double mass = 0
-    if in_logs:
-        for j in range(n):
-            weights[j] = alpha[j * n_steps] + column[j * n]
-        softmax(weights, weights, n)
-        return 1
-    for j in range(n):
-        weights[j] = alpha[j * n_steps] * column[j * n]
-        mass += weights[j]
-    return mass
-
-
-cdef void subtract_peaks(
-    double* rows, out_ptr peaks, Py_ssize_t n, Py_ssize_t n_steps
-) noexcept nogil:
-    """Shift each column so that its largest entry is 0."""
-    cdef Py_ssize_t k, t
-    cdef double value
-    fill(peaks, -INFINITY, n_steps)
-    for k in range(n):
-        for t in range(n_steps):
-            value = rows[k * n_steps + t]
-            peaks[t] = value if value > peaks[t] else peaks[t]
-    for k in range(n):
-        axpy(-1, peaks, rows + k * n_steps, n_steps)
-
-
 cdef inline void exponentiate(double* logs, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t j
-    cdef double value, lowest = LOG_NEGLIGIBLE
+    cdef double lowest = LOG_NEGLIGIBLE
     for j in range(n):
-        value = vexp(logs[j])
-        logs[j] = 0.0 if logs[j] < lowest else value
-
-
-cdef void normalise(double* rows, out_ptr mass, Py_ssize_t n, Py_ssize_t n_steps) noexcept nogil:
-    """Scale each column to sum to 1."""
-    cdef Py_ssize_t k, t
-    fill(mass, 0, n_steps)
-    for k in range(n):
-        axpy(1, rows + k * n_steps, mass, n_steps)
-    for k in range(n):
-        for t in range(n_steps):
-            rows[k * n_steps + t] /= mass[t]
+        logs[j] = exp_above(logs[j], lowest)
 
 
 cdef inline void add_weighted_log(
@@ -128,7 +54,7 @@ cdef inline void add_weighted_log(
     """out += log_value * weights, where 0 log 0 is 0."""
     cdef Py_ssize_t j
     for j in range(n):
-        out[j] += log_value * weights[j] if weights[j] > 0 else 0.0
+        out[j] += weigh(weights[j], log_value)
 
 
 cdef inline void add_squares(
@@ -144,10 +70,8 @@ cdef inline double expectation(
 ) noexcept nogil:
     """Σ weights * logs, where 0 log 0 is 0."""
     cdef Py_ssize_t j
-    cdef double term
     for j in range(n):
-        term = weights[j] * logs[j]
-        terms[j] = term if weights[j] > 0 else 0.0
+        terms[j] = weigh(weights[j], logs[j])
     return total(terms, n)
 
 
@@ -233,7 +157,7 @@ cdef class Sweeper:
             axpy(1, &self.bias[self.first_state[k], 0], &self.field[k, 0], self.n_steps)
             if self.second_state[k] != ALONE:
                 axpy(1, &self.bias[self.second_state[k], 0], &self.field[k, 0], self.n_steps)
-        subtract_peaks(&self.field[0, 0], &self.scratch[0], self.n, self.n_steps)
+        subtract_peaks(&self.field[0, 0], self.n_steps, self.n, &self.scratch[0], self.n_steps)
 
     cdef double filter(self, bint maximise) except? -1 nogil:
         """Pass messages forward into `alpha`, the last one normalised; return log Z."""
@@ -243,19 +167,14 @@ cdef class Sweeper:
         cdef double log_partition
         self.in_logs |= maximise
         if self.in_logs:
-            log_partition = self.forward_in_logs(maximise)
+            log_partition = forward_in_logs(
+                &self.field[0, 0], &self.log_table[0], alpha, last, &self.smoothed[0], n, n_steps,
+                maximise,
+            )
         else:
             memcpy(alpha, &self.field[0, 0], n * n_steps * sizeof(double))
             exponentiate(alpha, n * n_steps)
-            # A constant size lets the compiler unroll the recursion.
-            if n == 2:
-                log_partition = forward_scaled(alpha, &self.table[0], 2, n_steps)
-            elif n == 3:
-                log_partition = forward_scaled(alpha, &self.table[0], 3, n_steps)
-            elif n == 4:
-                log_partition = forward_scaled(alpha, &self.table[0], 4, n_steps)
-            else:
-                log_partition = forward_scaled(alpha, &self.table[0], n, n_steps)
+            log_partition = forward(alpha, &self.table[0], n, n_steps)
         for k in range(n):
             last[k] = self.alpha[k, n_steps - 1]
             last[k] = last[k] if self.in_logs else log(last[k])
@@ -270,66 +189,23 @@ cdef class Sweeper:
             self.alpha[k, n_steps - 1] = last[k]
         return log_partition
 
-    cdef double forward_in_logs(self, bint maximise) noexcept nogil:
-        """Write log messages that peak at 0; return the sum of the shifts, NaN if one is."""
-        cdef Py_ssize_t t, j, k, n = self.n
-        cdef double peak, shifts = 0
-        cdef double* terms = &self.weights[0]
-        cdef double* message = &self.smoothed[0]
-        for t in range(self.n_steps):
-            for k in range(n):
-                message[k] = self.field[k, t]
-                if t:
-                    for j in range(n):
-                        terms[j] = self.alpha[j, t - 1] + self.log_table[j * n + k]
-                    message[k] += largest(terms, n) if maximise else softmax(terms, terms, n)
-            peak = largest(message, n)
-            shifts += peak
-            for k in range(n):
-                self.alpha[k, t] = message[k] - peak
-        return shifts
-
     cdef void smooth(self) noexcept nogil:
         """After `filter`, turn `alpha` into marginals, and count the transitions."""
         cdef Py_ssize_t n = self.n, n_steps = self.n_steps
         cdef double* alpha = &self.alpha[0, 0]
-        cdef double* table = &self.table[0]
-        cdef double* counts = &self.block_counts[0]
-        cdef double* weights = &self.weights[0]
-        cdef double* smoothed = &self.smoothed[0]
-        fill(counts, 0, n * n)
-        if self.in_logs:
-            backward(alpha, &self.log_table[0], counts, weights, smoothed, n, n_steps, True)
-        elif n == 2:
-            backward(alpha, table, counts, weights, smoothed, 2, n_steps, False)
-        elif n == 3:
-            backward(alpha, table, counts, weights, smoothed, 3, n_steps, False)
-        elif n == 4:
-            backward(alpha, table, counts, weights, smoothed, 4, n_steps, False)
-        else:
-            backward(alpha, table, counts, weights, smoothed, n, n_steps, False)
-        normalise(alpha, &self.scratch[0], n, n_steps)  # so that a certain state gets exactly 1
+        smooth_chain(
+            alpha, &self.log_table[0] if self.in_logs else &self.table[0], &self.block_counts[0],
+            &self.weights[0], &self.smoothed[0], n, n_steps, self.in_logs,
+        )
+        sum_columns(alpha, n_steps, n, &self.scratch[0], n_steps)
+        divide_columns(alpha, n_steps, n, &self.scratch[0], n_steps)
 
     cdef void trace_back(self, bint maximise, uint64_t key) noexcept nogil:
         """After `filter`, draw a `path`, or take the best."""
-        cdef Py_ssize_t t, k, state = 0, n = self.n, n_steps = self.n_steps
-        cdef double mass = 1
-        cdef double* weights = &self.weights[0]
-        cdef double* table = &self.log_table[0] if self.in_logs else &self.table[0]
-        for k in range(n):
-            weights[k] = self.alpha[k, n_steps - 1]
-        for t in range(n_steps - 1, -1, -1):
-            if t < n_steps - 1:
-                mass = predecessors(
-                    &self.alpha[0, t], table + state, weights, n, n_steps, self.in_logs
-                )
-            if maximise:
-                state = 0
-                for k in range(1, n):
-                    state = k if weights[k] > weights[state] else state
-            else:
-                state = pick(weights, n, mass * uniform(key, t))
-            self.path[t] = state
+        trace_path(
+            &self.alpha[0, 0], &self.log_table[0] if self.in_logs else &self.table[0],
+            &self.weights[0], &self.path[0], self.n, self.n_steps, self.in_logs, maximise, key,
+        )
 
 
 cdef class Beliefs(Sweeper):
@@ -353,8 +229,8 @@ cdef class Beliefs(Sweeper):
         """Give each chain its exact posterior under the others' means.
 
         The diagonal blocks of `counts` (N, N) get the expected transitions, and `path_terms` each
-        chain's entropy plus its expected log transitions. The log-emissions keep a share `damping`
-        of those in `memory` (N, T), and replace them.
+        chain's entropy plus its expected log transitions. The log-emissions keep a fraction
+        `damping` of those in `memory` (N, T), and replace them.
         """
         cdef Py_ssize_t chain, first, j, k
         cdef double change = 0
@@ -490,9 +366,10 @@ cdef class Beliefs(Sweeper):
                 neighbour = &self.marginals[self.offsets[chain] + j, 0]
                 add_weighted_log(self.log_table[j * n + k], neighbour, row + 1, n_steps - 1)
                 add_weighted_log(self.log_table[k * n + j], neighbour + 1, row, n_steps - 1)
-        subtract_peaks(alpha, &self.scratch[0], n, n_steps)
+        subtract_peaks(alpha, n_steps, n, &self.scratch[0], n_steps)
         exponentiate(alpha, n * n_steps)
-        normalise(alpha, &self.scratch[0], n, n_steps)
+        sum_columns(alpha, n_steps, n, &self.scratch[0], n_steps)
+        divide_columns(alpha, n_steps, n, &self.scratch[0], n_steps)
 
     cdef void damp_steps(self, Py_ssize_t chain, Py_ssize_t parity, double damping) noexcept nogil:
         """Damp `alpha` at the steps of one parity, and put the present beliefs at the others."""

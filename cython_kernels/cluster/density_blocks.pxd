@@ -2,32 +2,20 @@
 
 from cython cimport floating
 from libc.math cimport floor, sqrt
-from libc.stdint cimport uint32_t
 
-from common.vecmath cimport dot, fill, out_ptr, vexp
+from common.vecmath cimport dot, fill, out_ptr, single_exp, vexp
 
-cdef union SingleBits:
-    float value
-    uint32_t bits
+cdef extern from *:
+    """
+    #define MOST_DRIFT 0.05
+    #define MOST_REACH 0.02
+    """
+    const double MOST_DRIFT  # the fraction by which the step may change during an extrapolation
+    const double MOST_REACH  # the length of an extrapolation, in bandwidths
 
 cdef enum:
     BLOCK = 32  # points in a leaf, and leaves in a branch
-
-
-cdef inline float single_exp(float x) noexcept nogil:
-    """exp(x) for x <= 80, as in `vexp`, to about 1e-7 (2 + |x|); never below 2**-86."""
-    cdef SingleBits k, scale
-    cdef float r, p
-    x = max(x * <float>1.4426950409, <float>-86)
-    k.value = x + <float>12582912
-    r = x - (k.value - <float>12582912)
-    p = <float>1.3276472e-3 * r + <float>9.6755413e-3
-    p = p * r + <float>5.5507133e-2
-    p = p * r + <float>2.4022120e-1
-    p = p * r + <float>6.9314697e-1
-    p = p * r + <float>1.0000001
-    scale.bits = (k.bits + 127) << 23
-    return p * scale.value
+    LOWEST_SINGLE_LOG = -60  # keeps products of weights clear of the slow subnormal floats
 
 
 cdef inline void squared_distances(
@@ -56,7 +44,7 @@ cdef inline void add_pulls(
     for j in range(BLOCK):
         log_weight = leaf[n_dims * BLOCK + j] - <floating>0.5 * weights[j] - guess
         if floating is float:
-            weights[j] = single_exp(log_weight)
+            weights[j] = single_exp(max(log_weight, <float>LOWEST_SINGLE_LOG))
         else:
             weights[j] = vexp(min(log_weight, 400.0))
     for j in range(BLOCK):
@@ -113,7 +101,7 @@ cdef inline void solve(const double* factor, double* x, Py_ssize_t n) noexcept n
             x[j] -= factor[i * n + j] * x[i]
 
 
-cdef inline double leap(
+cdef inline double extrapolate(
     double* point, const double* step, double* last_step, double last_stride, Py_ssize_t n
 ) noexcept nogil:
     """Follow `step` with further steps, for as long as they would hardly differ from it.
@@ -127,7 +115,9 @@ cdef inline double leap(
         last_step[axis] = (step[axis] - last_step[axis]) / last_stride
         length += step[axis] * step[axis]
         change += last_step[axis] * last_step[axis]
-    stride = min(2 * last_stride, 0.05 * sqrt(length / (change + 1e-300)), 0.02 / sqrt(length))
+    stride = min(
+        2 * last_stride, MOST_DRIFT * sqrt(length / (change + 1e-300)), MOST_REACH / sqrt(length)
+    )
     stride = max(floor(stride), 1)
     for axis in range(n):
         point[axis] += (stride - 1) * (step[axis] + 0.5 * stride * last_step[axis])

@@ -1,5 +1,15 @@
 # cython: auto_pickle=False
-"""Gaussian mean shift, in coordinates where the kernel is a standard normal."""
+"""Gaussian mean shift, in coordinates where the kernel is a standard normal.
+
+A point moves to the mean of the data x_i, weighted by their responsibilities for it:
+
+    y ← Σ_i r_i x_i / Σ_i r_i,    r_i = w_i exp(-|y - x_i|² / 2).
+
+That is EM for a mode of the density. Slow paths are extrapolated, and end with Newton's method.
+The data lie in leaves of BLOCK points, innermost, under two levels of boxes; see `Density`.
+
+Carreira-Perpiñán, "Acceleration strategies for Gaussian mean-shift image segmentation", 2006.
+"""
 
 import numpy as np
 
@@ -7,10 +17,10 @@ from libc.math cimport INFINITY, floor, log, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
 from cluster.density_blocks cimport (
-    BLOCK, add_pulls, advance, bound_boxes, cholesky, leap, solve, squared_distances
+    BLOCK, add_pulls, advance, bound_boxes, cholesky, extrapolate, solve, squared_distances,
 )
 from cluster.density_grid cimport Grid, read_shift, spread
-from common.interrupt cimport check_interrupt
+from common.interrupt cimport count_work
 from common.vecmath cimport dot, fill, total, vexp
 
 cdef enum:
@@ -27,7 +37,12 @@ cdef enum:  # a cell's state, where it is not a mode's index; it counts visits d
     MIXED = -1
     UNSEEN = -2
 
-cdef double CREEPING = 1e-2  # the length of a step that may start a leap
+cdef double CREEPING = 1e-2  # the length of a step that may start an extrapolation
+cdef double LONGEST_NEWTON_STEP = 0.25  # beyond this, the quadratic model is not trusted
+# The sketch settles a path whose steps are long and shrink fast, and which ends in a wide trap.
+cdef double LEAST_SKETCH_STEP = 0.1
+cdef double MOST_SKETCH_RATIO = 0.7
+cdef double LEAST_SKETCH_RADIUS = 0.3
 
 BLOCK_SIZE = BLOCK
 
@@ -121,11 +136,7 @@ cdef class Density:
         return np.exp(logs)
 
     cdef inline int spend(self, Py_ssize_t work) except -1 nogil:
-        self.work += work
-        if self.work > WORK_BETWEEN_CHECKS:
-            self.work = 0
-            check_interrupt()
-        return 0
+        return count_work(&self.work, work, WORK_BETWEEN_CHECKS)
 
     cdef double move(self, double* point, bint exactly) except -1 nogil:
         """Take one step, and return its length."""
@@ -260,9 +271,9 @@ cdef class Density:
             self.matrix[a, a] += 1
         return cholesky(&self.matrix[0, 0], n_dims)
 
-    cdef bint polish(self, double* point) noexcept nogil:
+    cdef bint newton(self, double* point) noexcept nogil:
         """Move `point` to a maximum close by, with Newton's method; return whether there is one."""
-        cdef double length, longest = 0.25
+        cdef double length, longest = LONGEST_NEWTON_STEP
         for _ in range(MAX_NEWTON_STEPS):
             self.find_shift(point)
             if not self.contracts(point, 0):
@@ -277,7 +288,7 @@ cdef class Density:
         return False
 
     cdef double trap_radius(self, const double* mode) noexcept nogil:
-        """Find a radius within which every point climbs to `mode`, by bisecting its logarithm."""
+        """Find a radius within which every path converges to `mode`, by bisecting its log."""
         cdef double radius, proven = 0, exponent = 8, stride = 4
         self.find_shift(mode)
         while stride > 0.05:
@@ -296,9 +307,9 @@ cdef class Climber:
     Around each mode is a trap, a ball from which no path escapes, so a path that enters it is
     done. Traps are found through a hash table of cells that are as wide as the largest trap.
 
-    Paths also merge in busy cubes of side `cell_side` (0 for never). Probes climb from just outside
+    Paths also merge in busy cubes of side `cell_side` (0 for never). Probes start from just outside
     such a cube's corners; if all reach one mode, so does every later path that enters it.
-    With cubes, a path that creeps also leaps over runs of nearly equal steps.
+    With cubes, a path that creeps also extrapolates over runs of nearly equal steps.
 
     A `sketch` is the density of a sample. It settles a path that it takes briskly into a wide trap,
     through places where the sample is dense: one near a border would slow down and speed up again.
@@ -308,7 +319,7 @@ cdef class Climber:
     cdef double[:, ::1] centres
     cdef double[::1] radii, point, trial
     cdef double[:, ::1] last_steps  # of a path, and of the probe that interrupts it
-    cdef bint leaps
+    cdef bint extrapolates
     cdef Py_ssize_t[::1] heads, links, n_arrivals
     cdef uint64_t[::1] cell_keys
     cdef Py_ssize_t[::1] cell_states
@@ -324,7 +335,7 @@ cdef class Climber:
         double cell_side,
         Density sketch=None,
     ):
-        self.sketch, self.leaps = sketch, cell_side > 0
+        self.sketch, self.extrapolates = sketch, cell_side > 0
         self.n_spare_modes = n_paths // 4  # for those that only probes reach
         capacity = n_paths + self.n_spare_modes
         self.density, self.n_dims, self.max_iter = density, density.n_dims, max_iter
@@ -344,7 +355,7 @@ cdef class Climber:
         return np.array(self.centres[:self.n_modes])
 
     def climb(self, const double[:, ::1] points):
-        """Return the index of the mode that each point climbs to."""
+        """Return the index of the mode that each point converges to."""
         cdef Py_ssize_t[::1] labels = np.empty(points.shape[0], dtype=np.intp)
         cdef Py_ssize_t i, axis
         with nogil:
@@ -355,7 +366,7 @@ cdef class Climber:
         return np.asarray(labels)
 
     cdef Py_ssize_t follow(self, double* point, bint probing) except -1 nogil:
-        cdef double tol = self.density.tol, next_polish = tol, length = INFINITY, stride = 1
+        cdef double tol = self.density.tol, next_newton = tol, length = INFINITY, stride = 1
         cdef double* last_step = &self.last_steps[<int>probing, 0]
         cdef Py_ssize_t axis, mode, n_steps = 0
         cdef uint64_t key, last_key = 0
@@ -378,17 +389,17 @@ cdef class Climber:
             length = self.density.move(point, length < tol)
             if length < 1e-6 * tol:
                 return self.settle(point)
-            if self.leaps and length < CREEPING:
-                stride = leap(point, &self.density.shift[0], last_step, stride, self.n_dims)
+            if self.extrapolates and length < CREEPING:
+                stride = extrapolate(point, &self.density.shift[0], last_step, stride, self.n_dims)
                 n_steps += <Py_ssize_t>stride - 1
             else:
                 stride = 1
                 fill(last_step, 0, self.n_dims)
-            if length < next_polish:  # slow, which it also is beside a saddle
-                next_polish = length / 4
+            if length < next_newton:  # slow, which it also is beside a saddle
+                next_newton = length / 4
                 for axis in range(self.n_dims):
                     self.trial[axis] = point[axis]
-                if self.density.polish(&self.trial[0]):
+                if self.density.newton(&self.trial[0]):
                     return self.settle(&self.trial[0])
         self.n_unconverged += not probing and self.trap_at(point) < 0
         return self.settle(point)
@@ -401,10 +412,12 @@ cdef class Climber:
             self.trial[axis] = point[axis]
         while mode < 0:
             length = self.sketch.move(&self.trial[0], False)
-            if not 0.1 < length < longest or self.sketch.log_density < log(LEAST_SKETCH_MASS):
+            if not LEAST_SKETCH_STEP < length < longest:
                 return -1
-            mode, longest = self.trap_at(&self.trial[0]), 0.7 * length
-        return mode if self.radii[mode] > 0.3 else -1
+            if self.sketch.log_density < log(LEAST_SKETCH_MASS):
+                return -1
+            mode, longest = self.trap_at(&self.trial[0]), MOST_SKETCH_RATIO * length
+        return mode if self.radii[mode] > LEAST_SKETCH_RADIUS else -1
 
     cdef Py_ssize_t visit(self, const double* point, uint64_t key, bint probing) except -1 nogil:
         """Return the state of the cube at `point`, probing it once its visits would repay that."""
@@ -420,7 +433,7 @@ cdef class Climber:
         return UNSEEN if self.cell_states[slot] < 0 else self.cell_states[slot]
 
     cdef Py_ssize_t probe(self, const double* point) except -2 nogil:
-        """Return the mode that all the corners around the cube at `point` climb to, or MIXED."""
+        """Return the mode that all the corners around the cube at `point` lead to, or MIXED."""
         cdef double start[MAX_CELL_DIMS]
         cdef double offset
         cdef Py_ssize_t corner, axis, mode, n_before, agreed = MIXED

@@ -1,19 +1,35 @@
-"""Weighted sums: the E-step of Gaussian mixtures, and colour histograms for tracking."""
+"""Weighted sums: the E-step of Gaussian mixtures, and colour histograms for tracking.
+
+The E-step gives component k of whitener W_k the responsibility, for point x,
+
+    r_k(x) ∝ exp(log_scale_k - |W_k (x - mean_k)|² / 2),
+
+and sums r, r (x - mean) and r (x - mean)(x - mean)ᵀ. Points come as (n, D), and are transposed ROWS
+at a time so that they lie innermost.
+
+A tracker's window moves to the mean of its pixels, each weighted by √(wanted / found) at its
+colour's bin, which ascends the Bhattacharyya coefficient of the two histograms.
+
+Dempster, Laird and Rubin, "Maximum likelihood from incomplete data via the EM algorithm", 1977.
+Comaniciu, Ramesh and Meer, "Kernel-based object tracking", 2003.
+"""
 
 import numpy as np
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport sqrt
 from libc.stdint cimport uint8_t
 from scipy.linalg.cython_blas cimport dsyrk, dtrmm
 
-from common.interrupt cimport check_interrupt
-from common.vecmath cimport axpy, dot, fill, out_ptr, total, vexp, vlog
+from common.columns cimport exponentiate_columns, scale_columns
+from common.interrupt cimport count_work
+from common.vecmath cimport axpy, dot, fill, out_ptr, total, vlog
 
 cdef enum:
     ROWS = 256  # rows handled together, which are innermost
     STRIP = 32  # rows whose partial sums fit in registers
     LEAST_DIMS_FOR_BLAS = 16
     WORK_BETWEEN_CHECKS = 200000
+    LOG_NEGLIGIBLE = -300  # a smaller responsibility is dropped, since subnormal products are slow
 
 
 cdef inline void subtract_mean(
@@ -59,34 +75,8 @@ cdef inline void subtract_squares(
                 logs[strip * STRIP + j] -= 0.5 * white[j] * white[j]
 
 
-cdef inline void normalise(
-    double* logs, Py_ssize_t n_components, Py_ssize_t n, out_ptr log_totals
-) noexcept nogil:
-    """Turn each row's logs into probabilities."""
-    cdef double mass[ROWS]
-    cdef double value
-    cdef Py_ssize_t k, j
-    fill(log_totals, -INFINITY, n)
-    fill(mass, 0, n)
-    for k in range(n_components):
-        for j in range(n):
-            log_totals[j] = max(log_totals[j], logs[k * ROWS + j])
-    for k in range(n_components):
-        for j in range(n):
-            value = logs[k * ROWS + j] - log_totals[j]
-            # Cut off early, since products that come out subnormal are very slow.
-            logs[k * ROWS + j] = 0.0 if value < -300 else vexp(max(value, -300.0))
-            mass[j] += logs[k * ROWS + j]
-    for j in range(n):
-        log_totals[j] += vlog(mass[j])
-        mass[j] = 1 / mass[j]
-    for k in range(n_components):
-        for j in range(n):
-            logs[k * ROWS + j] *= mass[j]
-
-
 cdef inline void add_wide_moments(
-    double* offsets, const double* shares, int n_dims, int n, double* first, double* second
+    double* offsets, const double* weights, int n_dims, int n, double* first, double* second
 ) noexcept nogil:
     """Do as `add_moments` for full matrices, through BLAS."""
     cdef double roots[ROWS]
@@ -94,9 +84,9 @@ cdef inline void add_wide_moments(
     cdef Py_ssize_t a, j
     cdef int stride = ROWS
     for j in range(n):
-        roots[j] = sqrt(shares[j])
+        roots[j] = sqrt(weights[j])
     for a in range(n_dims):
-        first[a] += dot(shares, offsets + a * ROWS, n)
+        first[a] += dot(weights, offsets + a * ROWS, n)
         for j in range(n):
             offsets[a * ROWS + j] *= roots[j]
     dsyrk("U", "T", &n_dims, &n, &one, offsets, &stride, &one, second, &n_dims)
@@ -107,7 +97,7 @@ cdef inline void add_wide_moments(
 
 cdef inline void add_moments(
     double* offsets,
-    const double* shares,
+    const double* weights,
     Py_ssize_t n_dims,
     Py_ssize_t n,
     bint diagonal,
@@ -118,11 +108,11 @@ cdef inline void add_moments(
     cdef double weighted[ROWS]
     cdef Py_ssize_t a, b, j
     if not diagonal and n_dims >= LEAST_DIMS_FOR_BLAS:
-        add_wide_moments(offsets, shares, n_dims, n, first, second)
+        add_wide_moments(offsets, weights, n_dims, n, first, second)
         return
     for a in range(n_dims):
         for j in range(n):
-            weighted[j] = shares[j] * offsets[a * ROWS + j]
+            weighted[j] = weights[j] * offsets[a * ROWS + j]
         first[a] += total(weighted, n)
         if diagonal:
             second[a] += dot(weighted, offsets + a * ROWS, n)
@@ -143,7 +133,7 @@ def expect(
     double[:, ::1] first=None,
     double[:, ::1] second=None,
 ):
-    """Share each point among components in proportion to exp(log_scale - |W (x - mean)|^2 / 2).
+    """Give the components responsibilities ∝ exp(log_scale - |W (x - mean)|^2 / 2).
 
     A row of `whiteners` is a diagonal W, or a flattened lower triangular one. Each point's log
     normaliser goes to `log_totals`. The other outputs are optional: `counts`, `first` and `second`
@@ -151,10 +141,11 @@ def expect(
     """
     cdef Py_ssize_t n_dims = points.shape[1], n_components = means.shape[0]
     cdef double[:, ::1] columns = np.zeros((n_dims, ROWS)), offsets = np.zeros((n_dims, ROWS))
-    cdef double[:, ::1] shares = np.empty((n_components, ROWS))
+    cdef double[:, ::1] weights = np.empty((n_components, ROWS))
     cdef Py_ssize_t block, start, n, axis, k, j, work = 0
     cdef bint diagonal = whiteners.shape[1] == n_dims
     cdef double count
+    cdef double masses[ROWS]
     with nogil:
         for block in range((points.shape[0] + ROWS - 1) // ROWS):
             start = block * ROWS
@@ -164,33 +155,35 @@ def expect(
                     columns[axis, j] = points[start + j, axis]
             for k in range(n_components):
                 subtract_mean(&columns[0, 0], &means[k, 0], n_dims, n, &offsets[0, 0])
-                fill(&shares[k, 0], log_scales[k], ROWS)
+                fill(&weights[k, 0], log_scales[k], ROWS)
                 subtract_squares(
-                    &offsets[0, 0], &whiteners[k, 0], n_dims, n, diagonal, &shares[k, 0]
+                    &offsets[0, 0], &whiteners[k, 0], n_dims, n, diagonal, &weights[k, 0]
                 )
-            normalise(&shares[0, 0], n_components, n, &log_totals[start])
+            exponentiate_columns(
+                &weights[0, 0], ROWS, n_components, 1, LOG_NEGLIGIBLE, &log_totals[start], masses, n
+            )
+            for j in range(n):
+                log_totals[start + j] += vlog(masses[j])
+            scale_columns(&weights[0, 0], ROWS, n_components, masses, n)
             for k in range(n_components if responsibilities is not None else 0):
                 for j in range(n):
-                    responsibilities[start + j, k] = shares[k, j]
+                    responsibilities[start + j, k] = weights[k, j]
             for k in range(n_components if counts is not None else 0):
-                count = total(&shares[k, 0], n)
+                count = total(&weights[k, 0], n)
                 if count > 0:
                     counts[k] += count
                     subtract_mean(&columns[0, 0], &means[k, 0], n_dims, n, &offsets[0, 0])
                     add_moments(
-                        &offsets[0, 0], &shares[k, 0], n_dims, n, second.shape[1] == n_dims,
+                        &offsets[0, 0], &weights[k, 0], n_dims, n, second.shape[1] == n_dims,
                         &first[k, 0], &second[k, 0],
                     )
-            work += n_components * whiteners.shape[1]
-            if work > WORK_BETWEEN_CHECKS:
-                work = 0
-                check_interrupt()
+            count_work(&work, n_components * whiteners.shape[1], WORK_BETWEEN_CHECKS)
 
 
-cdef struct Colour:  # a pixel's shares of the bins around its colour
+cdef struct Colour:  # a pixel's weights in the bins around its colour
     Py_ssize_t n
     int bins[8]
-    double shares[8]
+    double weights[8]
 
 
 cdef inline void read_colour(
@@ -206,7 +199,7 @@ cdef inline void read_colour(
     cdef double level, upper
     cdef int lower
     colour.n = 0 <= x < frame.shape[1] and 0 <= y < frame.shape[0]
-    colour.bins[0], colour.shares[0] = 0, 1
+    colour.bins[0], colour.weights[0] = 0, 1
     for channel in range(frame.shape[2] if colour.n else 0):
         level = frame[<Py_ssize_t>y, <Py_ssize_t>x, channel] * ((n_levels - 1) / 255.001)
         lower = <int>level
@@ -214,8 +207,8 @@ cdef inline void read_colour(
         for j in range(colour.n):
             colour.bins[j] = colour.bins[j] * n_levels + lower
             colour.bins[colour.n + j] = colour.bins[j] + 1
-            colour.shares[colour.n + j] = colour.shares[j] * upper
-            colour.shares[j] *= 1 - upper
+            colour.weights[colour.n + j] = colour.weights[j] * upper
+            colour.weights[j] *= 1 - upper
         colour.n *= 2
 
 
@@ -242,7 +235,7 @@ def histograms(
             for i in range(samples.shape[1]):
                 read_colour(frame, &window[0], &samples[part, i, 0], n_levels, &colour)
                 for j in range(colour.n):
-                    counts[colour.bins[j]] += samples[part, i, 2] * colour.shares[j]
+                    counts[colour.bins[j]] += samples[part, i, 2] * colour.weights[j]
             mass = total(&counts[0], out.shape[1])
             if mass > 0:
                 axpy(1 / mass, &counts[0], &out[part, 0], out.shape[1])
@@ -270,7 +263,7 @@ def pull(
                 weight = 0
                 for j in range(colour.n):
                     slot = colour.bins[j]
-                    weight += colour.shares[j] * sqrt(
+                    weight += colour.weights[j] * sqrt(
                         wanted[part, slot] / (found[part, slot] + 1e-12)
                     )
                 n_seen += 1

@@ -23,3 +23,16 @@ cdef inline Py_ssize_t* integers(array) except? NULL:
 
 cdef inline double* doubles(array) except? NULL:
     return <double*>data_of(array, sizeof(double))
+
+
+cdef inline void* checked(void* memory) except NULL nogil:
+    """Pass on what an allocator returned, or raise MemoryError."""
+    if memory == NULL:
+        with gil:
+            raise MemoryError
+    return memory
+
+
+cdef inline Py_ssize_t to_cache_line(const double* memory) noexcept nogil:
+    """The doubles to skip, fewer than 8, to reach a cache line, which no vector then straddles."""
+    return (-<size_t>memory & 63) // sizeof(double)

@@ -1,3 +1,5 @@
+# Ctrl-C, for kernels that run without the GIL.
+
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.module cimport PyImport_ImportModule
 
@@ -10,4 +12,13 @@ cdef inline int check_interrupt() except -1 nogil:
     with gil:
         PyErr_CheckSignals()
         PyImport_ImportModule("pgm_ext._utils.interrupt").check_abandoned()
+    return 0
+
+
+cdef inline int count_work(Py_ssize_t* unchecked, Py_ssize_t work, Py_ssize_t most) except -1 nogil:
+    """Add `work` to a tally, and look for Ctrl-C each time that passes `most`."""
+    unchecked[0] += work
+    if unchecked[0] > most:
+        unchecked[0] = 0
+        check_interrupt()
     return 0

@@ -1,6 +1,14 @@
 """The deformable CRF's features, and its passes over layers that are halving grids.
 
-As in `forest_sweeps`, nodes are the last axis, and `candidates` is (C, n).
+Edge (c, i) joins node i to its candidate parent candidates[c, i], and has the affinity w · f(c, i)
+for six features f of its two ends. Passes between layers, and their gradients,
+are all derivatives of the one trilinear form
+
+    Σ_(b, c, i) weights[c, i] above[b, candidates[c, i]] below[b, i].
+
+As in sweeps.pyx, nodes are the last axis, and `candidates` is (C, n).
+
+Domke, "Learning graphical model parameters with approximate marginal inference", 2013.
 """
 
 import numpy as np
@@ -9,8 +17,8 @@ from libc.math cimport fabs, sqrt
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemm
 
+from common.vecmath cimport add_products, axpy, dot, fill, out_ptr, vlog
 from forest.rows cimport BLOCK, Runs, deposit, exponentiate, fetch, find_runs
-from common.vecmath cimport axpy, dot, fill, out_ptr, vlog
 
 cdef enum:  # the rows that describe a node
     LIGHTNESS
@@ -22,14 +30,6 @@ cdef enum:  # the rows that describe a node
     N_ROWS
 
 cdef double FAINT_CONTRAST = 0.05  # in standard deviations of the image's colour
-
-
-cdef inline void add_product(
-    const double* left, const double* right, out_ptr out, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        out[i] += left[i] * right[i]
 
 
 def contract(
@@ -59,13 +59,13 @@ def contract(
                     if comparing or lowering:
                         fetch(&above[b, 0], &runs, row)
                     if comparing:
-                        add_product(row, &below[b, first], &to_weights[c, first], n)
+                        add_products(1, row, &below[b, first], &to_weights[c, first], n)
                     if lowering:
-                        add_product(row, &weights[c, first], &to_below[b, first], n)
+                        add_products(1, row, &weights[c, first], &to_below[b, first], n)
                     if pooling:
                         for i in range(n):
                             row[i] = weights[c, first + i] * below[b, first + i]
-                        deposit(row, &runs, &to_above[b, 0], False)
+                        deposit(row, &runs, &to_above[b, 0], True)
 
 
 cdef inline void stretch(
@@ -217,9 +217,9 @@ def add_affinities(
 
 def sum_features(
     const int[:, ::1] candidates, const double[:, ::1] above, const double[:, ::1] below,
-    const double[:, ::1] shares,
+    const double[:, ::1] weights,
 ):
-    """Return Σ shares[c, i] times the features of edge (c, i): the reverse of `add_affinities`."""
+    """Return Σ weights[c, i] times the features of edge (c, i): the reverse of `add_affinities`."""
     cdef Py_ssize_t n_nodes = candidates.shape[1], block, first, n, c, row
     cdef double features[N_ROWS * BLOCK]
     cdef double[::1] sums = np.zeros(N_ROWS)
@@ -230,7 +230,7 @@ def sum_features(
             for c in range(candidates.shape[0]):
                 describe_edges(&candidates[c, first], above, below, first, features, n)
                 for row in range(N_ROWS):
-                    sums[row] += dot(features + row * BLOCK, &shares[c, first], n)
+                    sums[row] += dot(features + row * BLOCK, &weights[c, first], n)
     return sums.base
 
 

@@ -1,24 +1,24 @@
 # Belief propagation through one layer of a forest, written once for three semirings.
+#
+# A node's choice of parent is summed out inside its factor, which then costs C K, not K^C. With
+# cavity_c the normalised belief of candidate c without this node's message,
+#
+#     lifted(b) = Σ_a table(b, a) support(a),
+#     weight(c) = prior(c) Σ_b cavity_c(b) lifted(b),    weight(none) = prior(none) lifted(K),
+#     message_c(b) = (prior(c) lifted(b) + Σ_(d ≠ c) weight(d)) / Σ_d weight(d).
+#
+# `Layer` gives the shapes.
+#
+# Kschischang, Frey and Loeliger, "Factor graphs and the sum-product algorithm", 2001.
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport fabs
 
+from common.semirings cimport Ring, SumProduct, as_log, as_weight, one, over, plus, times, zero
+from common.vecmath cimport fill, out_ptr, total
 from forest.rows cimport BLOCK, Runs, deposit, fetch, find_runs
-from common.vecmath cimport fill, out_ptr, total, vexp, vlog
 
-# The semirings are types, so that the compiler writes a vectorised loop for each.
-ctypedef struct SumProduct:
-    char unused
-
-ctypedef struct LogSum:
-    char unused
-
-ctypedef struct MaxSum:
-    char unused
-
-ctypedef fused Ring:
-    SumProduct
-    LogSum
-    MaxSum
+cdef enum:
+    LOG_PRECISION = 40  # exp(-40) is lost in rounding beside 1
 
 ctypedef struct Layer:
     Py_ssize_t n_nodes, n_above, n_states, n_candidates
@@ -32,69 +32,18 @@ ctypedef struct Layer:
     double* cavities  # C * K: a parent's belief without this child's message
     double* norms  # C: their sums
     double* lifted  # K + 1: the support seen from each state of a parent, and from none
-    double* shares  # C + 1: the weight of each choice of parent
+    double* weights  # C + 1: the weight of each choice of parent
     double* spare  # C + K + 1
-
-
-cdef inline double nought(Ring* ring) noexcept nogil:
-    if Ring is SumProduct:
-        return 0.0
-    else:
-        return -INFINITY
-
-
-cdef inline double product(Ring* ring, double a, double b) noexcept nogil:
-    if Ring is SumProduct:
-        return a * b
-    else:
-        return a + b
-
-
-cdef inline double quotient(Ring* ring, double a, double b) noexcept nogil:
-    """a / b. Only logs meet 0 / 0, for a state that is impossible in any case: it stays so."""
-    if Ring is SumProduct:
-        return a / b
-    else:
-        return a - b if b > -INFINITY else -INFINITY
-
-
-cdef inline double inverse(Ring* ring, double a) noexcept nogil:
-    if Ring is SumProduct:
-        return 1 / a
-    else:
-        return quotient(ring, 0.0, a)
-
-
-cdef inline double either(Ring* ring, double a, double b) noexcept nogil:
-    if Ring is SumProduct:
-        return a + b
-    elif Ring is MaxSum:
-        return max(a, b)
-    else:
-        return max(a, b) + vlog(1 + vexp(quotient(ring, min(a, b), max(a, b))))
-
-
-cdef inline double as_log(Ring* ring, double a) noexcept nogil:
-    if Ring is SumProduct:
-        return vlog(a)
-    else:
-        return a
-
-
-cdef inline double as_weight(Ring* ring, double a) noexcept nogil:
-    if Ring is SumProduct:
-        return a
-    else:
-        return vexp(a)
 
 
 cdef inline double distance(Ring* ring, double a, double b) noexcept nogil:
     """The relative difference, so that a small entry that is still falling is not overlooked."""
+    cdef double reach = LOG_PRECISION
     if Ring is SumProduct:
         return fabs(a - b) / (a + b)
     else:
         # Around a loop with zeros a log can fall for ever, long after it has ceased to matter.
-        return fabs(min(max(a, -40.0), 40.0) - min(max(b, -40.0), 40.0)) / 2
+        return fabs(min(max(a, -reach), reach) - min(max(b, -reach), reach)) / 2
 
 
 cdef inline void add_scaled(
@@ -102,7 +51,7 @@ cdef inline void add_scaled(
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
-        out[i] = either(ring, out[i], product(ring, a, x[i]))
+        out[i] = plus(ring, out[i], times(ring, a, x[i]))
 
 
 cdef inline void add_products(
@@ -110,13 +59,13 @@ cdef inline void add_products(
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
-        out[i] = either(ring, out[i], product(ring, x[i], y[i]))
+        out[i] = plus(ring, out[i], times(ring, x[i], y[i]))
 
 
 cdef inline void weigh_choices(
     Ring* ring, const Layer* layer, Py_ssize_t first, Py_ssize_t n, out_ptr mass
 ) noexcept nogil:
-    """Fill the block's cavities, norms, lifted and shares; `mass` is the sum of the shares."""
+    """Fill the block's cavities, norms, lifted and weights; `mass` is the sum of the weights."""
     cdef Py_ssize_t n_states = layer.n_states, stride = layer.n_nodes, a, b, c, i
     cdef double norm[BLOCK]
     cdef double match[BLOCK]
@@ -126,34 +75,34 @@ cdef inline void weigh_choices(
     cdef Runs runs
     for b in range(n_states + 1):
         row = layer.lifted + b * BLOCK
-        fill(row, nought(ring), n)
+        fill(row, zero(ring), n)
         for a in range(n_states):
             add_scaled(
                 ring, layer.table[b * n_states + a], layer.support + a * stride + first, row, n
             )
     prior = layer.prior + layer.n_candidates * stride + first
     for i in range(n):
-        mass[i] = product(ring, prior[i], layer.lifted[n_states * BLOCK + i])
-        layer.shares[layer.n_candidates * BLOCK + i] = mass[i]
+        mass[i] = times(ring, prior[i], layer.lifted[n_states * BLOCK + i])
+        layer.weights[layer.n_candidates * BLOCK + i] = mass[i]
     for c in range(layer.n_candidates):
-        fill(norm, nought(ring), n)
-        fill(match, nought(ring), n)
+        fill(norm, zero(ring), n)
+        fill(match, zero(ring), n)
         find_runs(layer.candidates + c * stride + first, n, &runs)
         for b in range(n_states):
             row = layer.cavities + (c * n_states + b) * BLOCK
             message = layer.messages + (c * n_states + b) * stride + first
             fetch(layer.above + b * layer.n_above, &runs, row)
             for i in range(n):
-                row[i] = quotient(ring, row[i], message[i])
-                norm[i] = either(ring, norm[i], row[i])
+                row[i] = over(ring, row[i], message[i])
+                norm[i] = plus(ring, norm[i], row[i])
             add_products(ring, row, layer.lifted + b * BLOCK, match, n)
         prior = layer.prior + c * stride + first
         for i in range(n):
-            match[i] = quotient(ring, product(ring, prior[i], match[i]), norm[i])
-            mass[i] = either(ring, mass[i], match[i])
+            match[i] = over(ring, times(ring, prior[i], match[i]), norm[i])
+            mass[i] = plus(ring, mass[i], match[i])
         for i in range(n):
             layer.norms[c * BLOCK + i] = norm[i]
-            layer.shares[c * BLOCK + i] = match[i]
+            layer.weights[c * BLOCK + i] = match[i]
 
 
 cdef inline void pass_up(
@@ -174,30 +123,27 @@ cdef inline void pass_up(
     weigh_choices(ring, layer, first, n, scale)
     # The other choices' weight comes from sums before and after, as a difference would cancel.
     for i in range(n):
-        scale[i] = inverse(ring, scale[i])
-        earlier[i] = layer.shares[n_candidates * BLOCK + i]
-    fill(later + (n_candidates - 1) * BLOCK, nought(ring), n)
+        scale[i] = over(ring, one(ring), scale[i])
+        earlier[i] = layer.weights[n_candidates * BLOCK + i]
+    fill(later + (n_candidates - 1) * BLOCK, zero(ring), n)
     for c in range(n_candidates - 1, 0, -1):
         for i in range(n):
-            later[(c - 1) * BLOCK + i] = either(
-                ring, later[c * BLOCK + i], layer.shares[c * BLOCK + i]
+            later[(c - 1) * BLOCK + i] = plus(
+                ring, later[c * BLOCK + i], layer.weights[c * BLOCK + i]
             )
     for c in range(n_candidates):
         for i in range(n):
-            others[i] = product(ring, either(ring, earlier[i], later[c * BLOCK + i]), scale[i])
-            own[i] = product(ring, layer.prior[c * stride + first + i], scale[i])
-            earlier[i] = either(ring, earlier[i], layer.shares[c * BLOCK + i])
+            others[i] = times(ring, plus(ring, earlier[i], later[c * BLOCK + i]), scale[i])
+            own[i] = times(ring, layer.prior[c * stride + first + i], scale[i])
+            earlier[i] = plus(ring, earlier[i], layer.weights[c * BLOCK + i])
         find_runs(layer.candidates + c * stride + first, n, &runs)
         for b in range(n_states):
             message = layer.messages + (c * n_states + b) * stride + first
             for i in range(n):
-                fresh = either(ring, product(ring, own[i], layer.lifted[b * BLOCK + i]), others[i])
+                fresh = plus(ring, times(ring, own[i], layer.lifted[b * BLOCK + i]), others[i])
                 changes[i] = max(distance(ring, fresh, message[i]), changes[i])
                 message[i] = damping * message[i] + (1 - damping) * fresh if damping else fresh
-            if Ring is SumProduct:
-                deposit(message, &runs, support_above + b * layer.n_above, True)
-            else:
-                deposit(message, &runs, support_above + b * layer.n_above, False)
+            deposit(message, &runs, support_above + b * layer.n_above, Ring is not SumProduct)
 
 
 cdef inline double pass_down(
@@ -218,34 +164,34 @@ cdef inline double pass_down(
     cdef const double* support
     cdef double entry
     weigh_choices(ring, layer, first, n, mass)
-    fill(parents, nought(ring), n_states * BLOCK)
+    fill(parents, zero(ring), n_states * BLOCK)
     for i in range(n):
-        scale[i] = inverse(ring, mass[i])
-        parents[n_states * BLOCK + i] = product(
+        scale[i] = over(ring, one(ring), mass[i])
+        parents[n_states * BLOCK + i] = times(
             ring, layer.prior[n_candidates * stride + first + i], scale[i]
         )
     for c in range(n_candidates):
         for i in range(n):
-            row[i] = product(ring, layer.prior[c * stride + first + i], scale[i])
-            row[i] = quotient(ring, row[i], layer.norms[c * BLOCK + i])
+            row[i] = times(ring, layer.prior[c * stride + first + i], scale[i])
+            row[i] = over(ring, row[i], layer.norms[c * BLOCK + i])
         for b in range(n_states):
             add_products(
                 ring, row, layer.cavities + (c * n_states + b) * BLOCK, parents + b * BLOCK, n
             )
     for a in range(n_states):
         support = layer.support + a * stride + first
-        fill(row, nought(ring), n)
+        fill(row, zero(ring), n)
         for b in range(n_states + 1):
             add_scaled(ring, layer.table[b * n_states + a], parents + b * BLOCK, row, n)
         for i in range(n):
-            beliefs[a * stride + first + i] = product(ring, row[i], support[i])
+            beliefs[a * stride + first + i] = times(ring, row[i], support[i])
     if choices == NULL:
         return 0
 
     for c in range(n_candidates + 1):
         for i in range(n):
             choices[c * stride + first + i] = as_weight(
-                ring, product(ring, layer.shares[c * BLOCK + i], scale[i])
+                ring, times(ring, layer.weights[c * BLOCK + i], scale[i])
             )
     for a in range(n_states):
         support = layer.support + a * stride + first
@@ -253,7 +199,7 @@ cdef inline double pass_down(
             entry = layer.table[b * n_states + a]
             for i in range(n):
                 row[i] = as_weight(
-                    ring, product(ring, product(ring, parents[b * BLOCK + i], support[i]), entry)
+                    ring, times(ring, times(ring, parents[b * BLOCK + i], support[i]), entry)
                 )
             counts[b * n_states + a] += total(row, n)
     for i in range(n):

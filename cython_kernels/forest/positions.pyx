@@ -1,23 +1,27 @@
-"""Steps through the Gaussian positions of one layer of a forest.
+"""Mean field for the Gaussian positions of one layer of a forest.
 
-Candidates and choices are as in `forest_sweeps`. A vector per node is (D, n), and a matrix per
-node is (D, D, n).
+A node lies about its parent with precision L, or as a root about a fixed point with precision R.
+Its children lie about it with precision B. Given the probabilities μ of the choices of parent, its
+position has the precision and the mean
+
+    P_i = L Σ_c μ_i(c) + R μ_i(none) + B Σ_k μ_k(i),
+    P_i m_i = L Σ_c μ_i(c) m_c + μ_i(none) root_pull + B Σ_k μ_k(i) m_k,
+
+where k runs over the layer below. `eliminate` is Gaussian elimination of these equations along each
+node's likeliest link.
+
+Candidates and choices are as in sweeps.pyx. A vector per node is (D, n), and a matrix per node is
+(D, D, n).
+
+Storkey and Williams, "Image modeling with position-encoding dynamic trees", 2003.
 """
 
 import numpy as np
 
 from libc.string cimport memcpy
 
+from common.vecmath cimport add_products, axpy, fill, out_ptr, total, vlog
 from forest.rows cimport BLOCK, Runs, fetch, find_runs
-from common.vecmath cimport axpy, fill, out_ptr, total, vlog
-
-
-cdef inline void add_products(
-    double sign, const double* left, const double* right, out_ptr out, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        out[i] += sign * left[i] * right[i]
 
 
 cdef inline void add_transformed(

@@ -1,11 +1,13 @@
 # A layer of a forest is an array with a row per state or candidate and the nodes innermost. Kernels
 # walk it a block of nodes at a time, through scratch rows that stay in the first-level cache.
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport fabs
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from common.vecmath cimport fill, out_ptr, vexp
+from common.columns cimport find_peaks
+from common.semirings cimport times_in
+from common.vecmath cimport out_ptr, vexp
 
 cdef enum:
     BLOCK = 128  # nodes, and so the distance between scratch rows
@@ -15,11 +17,6 @@ ctypedef struct Runs:
     const int* places
     Py_ssize_t n_nodes, n_runs
     Py_ssize_t ends[MOST_RUNS]
-
-
-cdef inline double weigh(double weight, double log_value) noexcept nogil:
-    """weight * log_value, where 0 log 0 is 0."""
-    return weight * log_value if weight > 0 else 0.0
 
 
 cdef inline void gather(
@@ -72,12 +69,8 @@ cdef inline void fetch(const double* source, const Runs* runs, out_ptr out) noex
     gather(source, runs.places + start, out + start, runs.n_nodes - start)
 
 
-cdef inline double combine(double a, double b, bint multiply) noexcept nogil:
-    return a * b if multiply else a + b
-
-
 cdef inline void deposit_pairs(
-    const double* values, Py_ssize_t n_pairs, double* even, double* odd, bint multiply
+    const double* values, Py_ssize_t n_pairs, double* even, double* odd, bint add
 ) noexcept nogil:
     # Each loop reads both of a pair: one that skipped every second value would vectorise poorly.
     cdef double held[BLOCK]
@@ -85,43 +78,30 @@ cdef inline void deposit_pairs(
     cdef Py_ssize_t j
     if even == odd:
         for j in range(n_pairs):
-            both = combine(values[2 * j], values[2 * j + 1], multiply)
-            even[j] = combine(even[j], both, multiply)
+            both = times_in(add, values[2 * j], values[2 * j + 1])
+            even[j] = times_in(add, even[j], both)
         return
     for j in range(n_pairs):
         held[j] = values[2 * j + 1]
-        even[j] = combine(even[j], values[2 * j], multiply)
+        even[j] = times_in(add, even[j], values[2 * j])
     for j in range(n_pairs):
-        odd[j] = combine(odd[j], held[j], multiply)
+        odd[j] = times_in(add, odd[j], held[j])
 
 
 cdef inline void deposit(
-    const double* values, const Runs* runs, double* target, bint multiply
+    const double* values, const Runs* runs, double* target, bint add
 ) noexcept nogil:
-    """Add each node's value to its parent's entry of `target`, or else `multiply` by it."""
+    """Add each node's value to its parent's entry of `target`, or unless `add` multiply by it."""
     cdef Py_ssize_t run, j, length, start = 0
     cdef double* even
     for run in range(runs.n_runs):
         even, length = target + runs.places[start], runs.ends[run] - start
-        deposit_pairs(values + start, length >> 1, even, target + runs.places[start + 1], multiply)
+        deposit_pairs(values + start, length >> 1, even, target + runs.places[start + 1], add)
         start += length
         if length & 1:
-            even[length >> 1] = combine(even[length >> 1], values[start - 1], multiply)
+            even[length >> 1] = times_in(add, even[length >> 1], values[start - 1])
     for j in range(start, runs.n_nodes):
-        target[runs.places[j]] = combine(target[runs.places[j]], values[j], multiply)
-
-
-cdef inline void find_peaks(
-    const double* logs, Py_ssize_t stride, Py_ssize_t n_rows, out_ptr peaks, Py_ssize_t n
-) noexcept nogil:
-    """Each node's largest entry; 0 where all are -inf, so that it can be subtracted."""
-    cdef Py_ssize_t row, i
-    fill(peaks, -INFINITY, n)
-    for row in range(n_rows):
-        for i in range(n):
-            peaks[i] = max(logs[row * stride + i], peaks[i])
-    for i in range(n):
-        peaks[i] = peaks[i] if peaks[i] > -INFINITY else 0.0
+        target[runs.places[j]] = times_in(add, target[runs.places[j]], values[j])
 
 
 cdef inline void exponentiate(
@@ -134,26 +114,6 @@ cdef inline void exponentiate(
     for row in range(n_rows):
         for i in range(n):
             rows[row * BLOCK + i] = vexp(logs[row * stride + i] - peaks[i])
-
-
-cdef inline void normalise(
-    out_ptr rows, Py_ssize_t n_rows, double beta, Py_ssize_t n
-) noexcept nogil:
-    """Replace each node's logs by exp(beta * logs), normalised; by zeros where all are -inf."""
-    cdef double peaks[BLOCK]
-    cdef double mass[BLOCK]
-    cdef Py_ssize_t row, i
-    find_peaks(rows, BLOCK, n_rows, peaks, n)
-    fill(mass, 0, n)
-    for row in range(n_rows):
-        for i in range(n):
-            rows[row * BLOCK + i] = vexp(beta * (rows[row * BLOCK + i] - peaks[i]))
-            mass[i] += rows[row * BLOCK + i]
-    for i in range(n):
-        mass[i] = 1 / max(mass[i], 1.0)
-    for row in range(n_rows):
-        for i in range(n):
-            rows[row * BLOCK + i] *= mass[i]
 
 
 cdef inline void settle(

@@ -12,6 +12,8 @@ parent's state s, or s = K for a root,
 A move recomputes the nodes above it from their children. Nothing is divided out, so nothing drifts
 and zeros need no care. A node that its children leave with no state is a fault: it sends flat
 support, so that a walk can still be led from an impossible forest to a possible one.
+
+Williams and Adams, "DTs: dynamic trees", 1999.
 """
 
 import numpy as np
@@ -25,6 +27,10 @@ from common.draws cimport uniform
 from common.vecmath cimport Bits, fill, total
 
 cdef double FAULT_COST = 1e6  # in nats, which no temperature in use will accept
+
+cdef enum:
+    LOG_PRECISION = 40  # exp(-40) is lost in rounding beside 1
+    HOPELESS_LOSS = 20  # in temperatures: such a move is refused without a draw
 
 
 cdef inline double lift_scaled(
@@ -58,7 +64,7 @@ cdef inline double log_dot(const double* column, const double* own, Py_ssize_t n
     if peak == -INFINITY:
         return peak
     for state in range(n):
-        if column[state * (n + 1)] + own[state] > peak - 40:
+        if column[state * (n + 1)] + own[state] > peak - LOG_PRECISION:
             mass += exp(column[state * (n + 1)] + own[state] - peak)
     return peak + log(mass)
 
@@ -136,7 +142,7 @@ cdef class Walker:
 
     def score(self):
         """Return the log joint of the present forest."""
-        return -INFINITY if self.n_faults else self.height()
+        return -INFINITY if self.n_faults else self.log_joint()
 
     def present(self):
         """Return a copy of the present choices."""
@@ -158,7 +164,7 @@ cdef class Walker:
     def anneal(self, Py_ssize_t n_moves, double temperature, uint64_t key):
         """Try `n_moves` moves at one temperature. Some node must have two choices."""
         cdef Py_ssize_t step, node, before, n_movable = self.movable.shape[0]
-        cdef double change, height = self.height()
+        cdef double change, score = self.log_joint()
         # Nodes take turns, which covers them evenly and keeps memory access local.
         cdef Py_ssize_t turn = key % n_movable
         with nogil:
@@ -169,17 +175,17 @@ cdef class Walker:
                 self.move(node, self.propose(node, uniform(key, 2 * step)))
                 change = self.gain - FAULT_COST * self.new_faults
                 if change < 0 and (
-                    change < -20 * temperature
+                    change < -HOPELESS_LOSS * temperature
                     or uniform(key, 2 * step + 1) >= exp(change / temperature)
                 ):
                     self.undo(node, before)
                     continue
                 self.keep(node)
-                height += self.gain
-                if height > self.best_score and not self.n_faults:
-                    self.record(height)
+                score += self.gain
+                if score > self.best_score and not self.n_faults:
+                    self.record(score)
 
-    cdef double height(self) noexcept nogil:
+    cdef double log_joint(self) noexcept nogil:
         """The log joint, leaving out the faults."""
         cdef Py_ssize_t node
         cdef double result = total(&self.terms[0], self.n_nodes)
@@ -247,12 +253,12 @@ cdef class Walker:
             self.is_listed[node], self.listed[self.n_listed] = True, node
             self.n_listed += 1
 
-    cdef inline void record(self, double height) noexcept nogil:
+    cdef inline void record(self, double score) noexcept nogil:
         cdef Py_ssize_t slot, node
         for slot in range(self.n_listed):
             node = self.listed[slot]
             self.best_choices[node], self.is_listed[node] = self.choices[node], False
-        self.n_listed, self.best_score = 0, height
+        self.n_listed, self.best_score = 0, score
 
     cdef inline void copy_row(self, double* to, const double* row) noexcept nogil:
         cdef Py_ssize_t width = self.support.shape[1]

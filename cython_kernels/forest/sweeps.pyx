@@ -1,8 +1,21 @@
 """Steps through one layer of a forest, from which its solvers and samplers are put together.
 
+Node i chooses the parent c with probability prior_i(c), and then its state a by table(b, a) given
+that parent's state b. Structured mean field keeps a distribution μ_i over the choices, and passes
+
+    lifted_i(b) = log Σ_a table(b, a) support_i(a)                            `lift`
+    log support_j(b) = log evidence_j(b) + Σ_i μ_i(j) lifted_i(b)             `send`
+    μ_i(c) ∝ prior_i(c) exp Σ_b belief_c(b) lifted_i(b)                       `choose`
+    belief_i(a) = Σ_c μ_i(c) Σ_b belief_c(b) table(b, a) support_i(a) / exp lifted_i(b)    `lower`
+
+Naive mean field has `average` and `update_beliefs` for the first and last, and Gibbs sampling has
+`send_chosen` and `draw`. Belief propagation is in messages.pxd.
+
 A layer has n nodes of K states and C candidate parents each. `candidates` is (C, n). Arrays over
 the choices are (C + 1, n), with "no parent" last. Tables are (K + 1, K), as [parent, child], with
 the root prior last, and arrays over the state of the parent are (K + 1, n) to match.
+
+Storkey, "Dynamic trees: a structured variational method giving efficient propagation rules", 2000.
 """
 
 import numpy as np
@@ -11,18 +24,13 @@ cimport cython
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from common.buffers cimport data_of, doubles
-from common.draws cimport uniform
-from forest.messages cimport Layer, LogSum, MaxSum, SumProduct, pass_down, pass_up
-from forest.rows cimport (
-    BLOCK, Runs, deposit, exponentiate, fetch, find_runs, normalise, settle, weigh,
-)
-from common.vecmath cimport axpy, fill, largest, out_ptr, total, vexp, vlog
-
-cdef enum:
-    SUM_PRODUCT
-    LOG_SUM
-    MAX_SUM
+from common.buffers cimport data_of, doubles, to_cache_line
+from common.columns cimport argmax_columns, softmax_columns
+from common.draws cimport pick_columns, uniform
+from common.semirings cimport LOG_SUM, SUM_PRODUCT, LogSum, MaxSum, SumProduct
+from common.vecmath cimport axpy, fill, largest, out_ptr, total, vexp, vlog, weigh
+from forest.messages cimport Layer, pass_down, pass_up
+from forest.rows cimport BLOCK, Runs, deposit, exponentiate, fetch, find_runs, settle
 
 # With no entry of a table below this, nothing that matters underflows outside logs.
 cdef double SMALLEST_LOG_ENTRY = -200
@@ -31,7 +39,14 @@ cdef double SMALLEST_LOG_ENTRY = -200
 cdef double[::1] scratch_rows(Py_ssize_t n_rows):
     """Rows that start on a cache line, so that no vector straddles two."""
     cdef double[::1] memory = np.empty(n_rows * BLOCK + 7)
-    return memory[(-<size_t>&memory[0] & 63) >> 3:]
+    return memory[to_cache_line(&memory[0]):]
+
+
+cdef inline void softmax_block(
+    double* rows, Py_ssize_t n_rows, double beta, Py_ssize_t n
+) noexcept nogil:
+    cdef double spare[2 * BLOCK]
+    softmax_columns(rows, BLOCK, n_rows, beta, spare, n)
 
 
 def softmax(const double[:, ::1] logs):
@@ -45,7 +60,7 @@ def softmax(const double[:, ::1] logs):
             n = min(<Py_ssize_t>BLOCK, n_nodes - first)
             for row in range(n_rows):
                 memcpy(&scratch[row * BLOCK], &logs[row, first], n * sizeof(double))
-            normalise(&scratch[0], n_rows, 1, n)
+            softmax_block(&scratch[0], n_rows, 1, n)
             for row in range(n_rows):
                 memcpy(&out[row, first], &scratch[row * BLOCK], n * sizeof(double))
     return out.base
@@ -180,7 +195,7 @@ def update_beliefs(
                     &parents[0, first], n_nodes, &log_table[0, a], n_states, n_states + 1,
                     rows + a * BLOCK, n,
                 )
-            normalise(rows, n_states, beta, n)
+            softmax_block(rows, n_states, beta, n)
             settle(rows, n_states, &beliefs[0, first], n_nodes, damping, changes, n)
     return largest(changes, BLOCK)
 
@@ -197,7 +212,7 @@ cdef inline void send_block(
         for b in range(above.shape[0]):
             for i in range(n):
                 terms[i] = weigh(choices[c, first + i], values[b, first + i])
-            deposit(terms, &runs, &above[b, 0], False)
+            deposit(terms, &runs, &above[b, 0], True)
 
 
 def send(
@@ -253,7 +268,7 @@ def choose(
                         row = seen + (c * n_states + b) * BLOCK
                         for i in range(n):
                             rows[c * BLOCK + i] += weigh(row[i], lifted[b, first + i])
-                normalise(rows, n_candidates + 1, beta, n)
+                softmax_block(rows, n_candidates + 1, beta, n)
                 settle(rows, n_candidates + 1, &choices[0, first], n_nodes, damping, changes, n)
             if support is not None:
                 send_block(candidates, choices, lifted, support, first, n)
@@ -295,22 +310,13 @@ cdef inline void pick_rows(
 ) noexcept nogil:
     """Draw a row for each node from its probabilities, or take the first of the largest."""
     cdef double marks[BLOCK]
-    cdef Py_ssize_t row, i
-    cdef double weight
+    cdef Py_ssize_t i
+    if maximise:
+        argmax_columns(rows, BLOCK, n_rows, marks, picks, n)
+        return
     for i in range(n):
-        picks[i] = 0
-        marks[i] = 0.0 if maximise else uniform(key, counter + i)
-    for row in range(n_rows):
-        if maximise:
-            for i in range(n):
-                weight = rows[row * BLOCK + i]
-                picks[i] = row if weight > marks[i] else picks[i]
-                marks[i] = max(weight, marks[i])
-        else:
-            for i in range(n):
-                weight = rows[row * BLOCK + i]
-                picks[i] = row if (weight > 0) & (marks[i] >= 0) else picks[i]
-                marks[i] -= weight
+        picks[i], marks[i] = 0, uniform(key, counter + i)
+    pick_columns(rows, BLOCK, n_rows, marks, picks, n)
 
 
 cdef inline void add_columns(
@@ -345,7 +351,7 @@ def draw(
                     node = first + i
                     b = above[candidates[c, node]] if c < n_candidates else n_states
                     rows[c * BLOCK + i] = log_prior[c, node] + lifted[b, node]
-            normalise(rows, n_candidates + 1, 1, n)
+            softmax_block(rows, n_candidates + 1, 1, n)
             pick_rows(rows, n_candidates + 1, maximise, key, first, &choices[first], n)
             if choice_sums is not None:
                 add_columns(rows, n_candidates + 1, choice_sums, first, n)
@@ -355,7 +361,7 @@ def draw(
                 b = above[candidates[c, node]] if c < n_candidates else n_states
                 for a in range(n_states):
                     rows[a * BLOCK + i] = log_table[b, a] + log_support[a, node]
-            normalise(rows, n_states, 1, n)
+            softmax_block(rows, n_states, 1, n)
             pick_rows(rows, n_states, maximise, key, n_nodes + first, &states[first], n)
             if state_sums is not None:
                 add_columns(rows, n_states, state_sums, first, n)
@@ -391,7 +397,7 @@ def multiply_into(
             for c in range(messages.shape[0]):
                 find_runs(&candidates[c, first], min(<Py_ssize_t>BLOCK, n_nodes - first), &runs)
                 for b in range(messages.shape[1]):
-                    deposit(&messages[c, b, first], &runs, &above[b, 0], True)
+                    deposit(&messages[c, b, first], &runs, &above[b, 0], False)
 
 
 @cython.auto_pickle(False)
@@ -416,14 +422,14 @@ cdef class Messages:
         cdef double[::1] scratch = scratch_rows((n_candidates + 2) * (n_states + 3))
         cdef double* norms = &scratch[n_candidates * n_states * BLOCK]
         cdef double* lifted = norms + n_candidates * BLOCK
-        cdef double* shares = lifted + (n_states + 1) * BLOCK
+        cdef double* weights = lifted + (n_states + 1) * BLOCK
         self.ring = ring
         self.arrays = candidates, prior, table, support, above, messages, scratch
         self.layer = Layer(
             support.shape[1], above.shape[1], n_states, n_candidates,
             <int*>data_of(candidates.base, sizeof(int)), &prior[0, 0], &table[0, 0], &support[0, 0],
-            &above[0, 0], doubles(messages.base), &scratch[0], norms, lifted, shares,
-            shares + (n_candidates + 1) * BLOCK,
+            &above[0, 0], doubles(messages.base), &scratch[0], norms, lifted, weights,
+            weights + (n_candidates + 1) * BLOCK,
         )
 
     def up(self, double[:, ::1] support_above, double damping):
@@ -454,7 +460,7 @@ cdef class Messages:
         cdef Layer layer = self.layer
         cdef Py_ssize_t block, first, n
         cdef double* out = &beliefs[0, 0]
-        cdef double* shares = NULL if choices is None else &choices[0, 0]
+        cdef double* weights = NULL if choices is None else &choices[0, 0]
         cdef double* sums = NULL if counts is None else &counts[0, 0]
         cdef double result = 0
         with nogil:
@@ -462,9 +468,9 @@ cdef class Messages:
                 first = block * BLOCK
                 n = min(<Py_ssize_t>BLOCK, layer.n_nodes - first)
                 if self.ring == SUM_PRODUCT:
-                    result += pass_down(<SumProduct*>NULL, &layer, first, n, out, shares, sums)
+                    result += pass_down(<SumProduct*>NULL, &layer, first, n, out, weights, sums)
                 elif self.ring == LOG_SUM:
-                    result += pass_down(<LogSum*>NULL, &layer, first, n, out, shares, sums)
+                    result += pass_down(<LogSum*>NULL, &layer, first, n, out, weights, sums)
                 else:
-                    result += pass_down(<MaxSum*>NULL, &layer, first, n, out, shares, sums)
+                    result += pass_down(<MaxSum*>NULL, &layer, first, n, out, weights, sums)
         return result

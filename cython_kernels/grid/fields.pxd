@@ -1,11 +1,12 @@
 # A half-row's fields: the log weights of its states, given its neighbours' beliefs or states.
+#
+#     field(x) += Σ_y belief(y) log table(x, y),    or    field(x) += log table(x, state).
+#
+# A field is (K, lanes), as in rows.pxd.
 
-from libc.math cimport INFINITY
-
-from grid.rows cimport (
-    PER_EDGE, POTTS, SHARED, Edges, Lattice, MaxSum, SumProduct, entry, send_state,
-)
-from common.vecmath cimport fill, out_ptr
+from common.semirings cimport MaxSum, SumProduct
+from common.vecmath cimport out_ptr
+from grid.rows cimport PER_EDGE, POTTS, SHARED, Edges, Lattice, entry, send_state
 
 
 cdef inline void add_expected(
@@ -53,14 +54,3 @@ cdef inline void add_given(
             for j in range(n):
                 low = entry(<MaxSum*>NULL, g, shared, planes, place + others[j] * step, j)
                 field[k * lanes + j] += low
-
-
-cdef inline void choose_best(
-    const Lattice* g, const double* field, Py_ssize_t* states, out_ptr peaks, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t j, k
-    fill(peaks, -INFINITY, n)
-    for k in range(g.n_states):
-        for j in range(n):
-            if field[k * g.lanes + j] > peaks[j]:
-                states[j], peaks[j] = k, field[k * g.lanes + j]

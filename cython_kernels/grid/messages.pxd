@@ -1,9 +1,14 @@
-# The messages that a half-row sends to one side, from the four that it has received.
+# The messages that a half-row sends to one side, from the four that it has received:
+#
+#     out(y) ∝ Σ_x table(x, y) unary(x) Π inbox[side'](x), over the three other sides.
+#
+# An inbox is (4, K, lanes).
 
 from libc.stdint cimport int64_t
 
-from grid.rows cimport POTTS, SUM_PRODUCT, Edges, Lattice, bit_gap, log_gap, whole_vectors
+from common.semirings cimport SUM_PRODUCT
 from common.vecmath cimport out_ptr
+from grid.rows cimport POTTS, Edges, Lattice, bit_gap, log_gap, whole_vectors
 
 cdef enum:
     FEW_STATES = 4

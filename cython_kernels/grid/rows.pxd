@@ -4,20 +4,19 @@
 # half-row (r, c % 2), so no two pixels of a half-row are neighbours and every loop runs over lanes.
 # Arrays have a spare row above and below, and every plane ends in at least one spare lane.
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
+from common.columns cimport scale_columns, subtract_peaks, sum_columns
+from common.semirings cimport (
+    LOG_SUM, MAX_SUM, SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, plus, times, times_in, zero,
+)
 from common.vecmath cimport Bits, fill, out_ptr, vexp, vlog
 
 cdef enum:  # forms
     POTTS  # two planes per edge: the entry for equal states, and that for different ones
     SHARED  # one table, and in logs a plane of weights that scale it
     PER_EDGE  # a plane per entry
-
-cdef enum:  # rings
-    SUM_PRODUCT
-    LOG_SUM
-    MAX_SUM
 
 cdef enum:  # sides; flipping the lowest bit gives the opposite one
     LEFT
@@ -39,18 +38,6 @@ cdef struct Edges:  # those on one side of a half-row
     Py_ssize_t own_step, other_step  # through a table, by the pixel's state and the neighbour's
     Py_ssize_t half_row, shift  # the neighbours' half-row, and their lane less the pixel's
     Py_ssize_t first, stop  # the lanes that have such a neighbour
-
-# Tags, by which a function is compiled once for each ring.
-cdef struct SumProduct:
-    char unused
-cdef struct LogSum:
-    char unused
-cdef struct MaxSum:
-    char unused
-ctypedef fused Ring:
-    SumProduct
-    LogSum
-    MaxSum
 
 
 cdef inline Py_ssize_t half_row(Py_ssize_t row, Py_ssize_t parity) noexcept nogil:
@@ -104,25 +91,6 @@ cdef inline void copy_planes(
             out[j] = x[j]
 
 
-cdef inline double times(Ring* ring, double a, double b) noexcept nogil:
-    if Ring is SumProduct:
-        return a * b
-    else:
-        return a + b
-
-
-cdef inline double plus(Ring* ring, double a, double b) noexcept nogil:
-    cdef double high, summed
-    if Ring is SumProduct:
-        return a + b
-    elif Ring is MaxSum:
-        return a if a > b else b
-    else:
-        high = a if a > b else b
-        summed = high + vlog(1 + vexp(-fabs(a - b)))
-        return high if high == -INFINITY else summed
-
-
 cdef inline void send_potts(
     Ring* ring, const Lattice* g, const Edges* e, const double* source, out_ptr out, out_ptr rest,
     Py_ssize_t n,
@@ -131,13 +99,13 @@ cdef inline void send_potts(
     cdef Py_ssize_t j, k, at, lanes = g.lanes
     cdef const double* equal = e.planes
     cdef const double* different = e.planes + lanes
-    cdef double others, zero = 0 if g.ring == SUM_PRODUCT else -INFINITY
-    fill(out, zero, n)
+    cdef double others
+    fill(out, zero(ring), n)
     for k in range(g.n_states - 1):
         at = k * lanes
         for j in range(n):
             out[at + lanes + j] = plus(ring, out[at + j], source[at + j])
-    fill(rest, zero, n)
+    fill(rest, zero(ring), n)
     for k in range(g.n_states - 1, -1, -1):
         at = k * lanes
         for j in range(n):
@@ -230,37 +198,7 @@ cdef inline void multiply(
     cdef Py_ssize_t j, k
     for k in range(g.n_states):
         for j in range(k * g.lanes, k * g.lanes + n):
-            y[j] = y[j] * x[j] if g.ring == SUM_PRODUCT else y[j] + x[j]
-
-
-cdef inline void divide_by_sums(
-    const Lattice* g, out_ptr x, out_ptr inverses, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t j, k
-    for j in range(n):
-        inverses[j] = x[j]
-    for k in range(1, g.n_states):
-        for j in range(n):
-            inverses[j] += x[k * g.lanes + j]
-    for j in range(n):
-        inverses[j] = 1 / inverses[j]
-    for k in range(g.n_states):
-        for j in range(n):
-            x[k * g.lanes + j] *= inverses[j]
-
-
-cdef inline void subtract_peaks(
-    const Lattice* g, out_ptr x, out_ptr peaks, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t j, k
-    for j in range(n):
-        peaks[j] = x[j]
-    for k in range(1, g.n_states):
-        for j in range(n):
-            peaks[j] = plus(<MaxSum*>NULL, x[k * g.lanes + j], peaks[j])
-    for k in range(g.n_states):
-        for j in range(n):
-            x[k * g.lanes + j] -= peaks[j]
+            y[j] = times_in(g.ring != SUM_PRODUCT, y[j], x[j])
 
 
 cdef inline void exponentiate(const Lattice* g, out_ptr x, Py_ssize_t n) noexcept nogil:
@@ -270,24 +208,18 @@ cdef inline void exponentiate(const Lattice* g, out_ptr x, Py_ssize_t n) noexcep
             x[j] = vexp(x[j])
 
 
-cdef inline void to_probabilities(
-    const Lattice* g, double* logs, double* spare, Py_ssize_t n
-) noexcept nogil:
-    subtract_peaks(g, logs, spare, n)
-    exponentiate(g, logs, n)
-    divide_by_sums(g, logs, spare, n)
-
-
 cdef inline void rescale_message(
     const Lattice* g, double* x, double* spare, Py_ssize_t n
 ) noexcept nogil:
+    """Bring sums to 1, leaving their inverses in `spare`; or in logs peaks to 0, leaving those."""
     if g.ring == SUM_PRODUCT:
-        divide_by_sums(g, x, spare, n)
+        sum_columns(x, g.lanes, g.n_states, spare, n)
+        scale_columns(x, g.lanes, g.n_states, spare, n)
     else:
-        subtract_peaks(g, x, spare, n)
+        subtract_peaks(x, g.lanes, g.n_states, spare, n)
 
 
-cdef inline void normalise(
+cdef inline void normalise_in_ring(
     const Lattice* g, out_ptr x, out_ptr log_sums, out_ptr spare, Py_ssize_t n
 ) noexcept nogil:
     """Make each pixel's x a distribution, in the ring; add the logs of its sums to `log_sums`."""

@@ -1,7 +1,19 @@
 # cython: auto_pickle=False
-"""Belief propagation, mean field and Gibbs sampling on a grid, in the layout of grid_rows.pxd.
+"""Belief propagation, mean field and Gibbs sampling on a grid.
 
+With unary weights φ and edge tables ψ, and with k running over the neighbours of pixel i,
+
+    Propagation    m_ij(y) ∝ Σ_x φ_i(x) ψ_ij(x, y) Π_(k ≠ j) m_ki(x), in any semiring
+    MeanField      q_i(x) ∝ exp β (log φ_i(x) + Σ_k Σ_y q_k(y) log ψ_ik(x, y))
+    Sampler        x_i ~ exp β (log φ_i(x) + Σ_k log ψ_ik(x, x_k)), or its mode (ICM)
+    Columns        forward-backward down a column, under the mean field of those beside it
+
+Arrays are (H + 2, 2, K, lanes): rows, the parity of the column, states and pixels; see rows.pxd.
 Log tables must be finite, and every pixel must have a state whose unary weight is positive.
+
+Felzenszwalb and Huttenlocher, "Efficient belief propagation for early vision", 2006.
+Besag, "On the statistical analysis of dirty pictures", 1986.
+Saul and Jordan, "Exploiting tractable substructures in intractable networks", 1996.
 """
 
 import numpy as np
@@ -9,19 +21,23 @@ import numpy as np
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from common.draws cimport uniform
-from grid.fields cimport add_expected, add_given, choose_best
+from common.buffers cimport to_cache_line
+from common.columns cimport argmax_columns, softmax_columns, subtract_peaks
+from common.draws cimport pick_columns, uniform
+from common.interrupt cimport check_interrupt
+from common.semirings cimport SUM_PRODUCT
+from common.vecmath cimport dot, fill, largest, out_ptr, total
+from grid.fields cimport add_expected, add_given
 from grid.messages cimport FEW_STATES, gather, pass_few
 from grid.rows cimport (
-    DOWN, LEFT, RIGHT, SHARED, SUM_PRODUCT, UP, Edges, Lattice, Stretch, copy_planes, edges_of,
-    edges_within, exponentiate, half_row, multiply, n_pixels, normalise, rescale_message, send,
-    store, subtract_peaks, to_probabilities, whole_vectors,
+    DOWN, LEFT, RIGHT, SHARED, UP, Edges, Lattice, Stretch, copy_planes, edges_of, edges_within,
+    exponentiate, half_row, multiply, n_pixels, normalise_in_ring, rescale_message, send, store,
+    whole_vectors,
 )
-from common.interrupt cimport check_interrupt
-from common.vecmath cimport dot, fill, largest, out_ptr, rescale, total
 
 cdef enum:
     BLOCK = 16  # lanes
+    WORK_PER_INTERRUPT = 1 << 21
 
 
 cdef Lattice view(couplings):
@@ -48,20 +64,14 @@ cdef class Kernel:
     def __init__(self, couplings, unary):
         self.couplings, self.g, self.unary = couplings, view(couplings), unary
         self.size, self.beta = self.g.n_states * self.g.lanes, 1
-        self.rows_per_check = 1 + 2**21 // (self.size * self.g.n_states)
+        self.rows_per_check = 1 + WORK_PER_INTERRUPT // (self.size * self.g.n_states)
 
     cdef double[::1] new_scratch(self):
         """Three half-rows and two planes, starting on a cache line."""
         cdef double[::1] scratch = np.ones(3 * self.size + 2 * self.g.lanes + 8)
-        return scratch[(64 - <size_t>&scratch[0] % 64) // 8:]
+        return scratch[to_cache_line(&scratch[0]):]
 
-    cdef void heat(self, double* field, Py_ssize_t n) noexcept nogil:
-        cdef Py_ssize_t k
-        if self.beta != 1:
-            for k in range(self.g.n_states):
-                rescale(field + k * self.g.lanes, self.beta, n)
-
-    cdef int breathe(self, Py_ssize_t row) except -1 nogil:
+    cdef int allow_interrupt(self, Py_ssize_t row) except -1 nogil:
         return check_interrupt() if (row + 1) % self.rows_per_check == 0 else 0
 
 
@@ -124,7 +134,7 @@ cdef class Checkerboard(Kernel):
                 self.visit(row, 0, &scratch[0])
                 if row > first + 1:
                     self.visit(row - 1, 1, &scratch[0])
-                self.breathe(row)
+                self.allow_interrupt(row)
 
     def finish(self, rows):
         """Update the white pixels of `rows`; return the whole sweep's largest change."""
@@ -192,12 +202,12 @@ cdef class Propagation(Checkerboard):
                     unary = &self.unary[row + 1, parity, 0, 0]
                     gather(g, unary, self.inbox(at, 0), LEFT, belief, n)
                     multiply(g, self.inbox(at, LEFT), belief, n)
-                    normalise(g, belief, &log_sums[0], &scratch[0], n)
+                    normalise_in_ring(g, belief, &log_sums[0], &scratch[0], n)
                 belief = &beliefs[0, 0, 0, 0]
                 for parity in range(2):
                     self.weigh_edges(row, parity, RIGHT, belief, &log_sums[0], &scratch[0])
                     self.weigh_edges(row, parity, DOWN, belief, &log_sums[0], &scratch[0])
-                self.breathe(row)
+                self.allow_interrupt(row)
         return total(&log_sums[0], g.lanes)
 
     cdef void weigh_edges(
@@ -212,7 +222,7 @@ cdef class Propagation(Checkerboard):
         send(&self.g, &e, scratch, crossed, spare, e.stop)
         self.cavity(beliefs, e.half_row, side ^ 1, scratch)
         multiply(&self.g, scratch + e.shift, crossed, e.stop)
-        normalise(&self.g, crossed, log_sums, spare, e.stop)
+        normalise_in_ring(&self.g, crossed, log_sums, spare, e.stop)
 
     cdef void cavity(
         self, const double* beliefs, Py_ssize_t at, int side, out_ptr out
@@ -233,6 +243,7 @@ cdef class Propagation(Checkerboard):
         cdef double[::1] scratch = self.new_scratch()
         cdef double* fields = &scratch[0]
         cdef double* field
+        cdef double peak
         cdef Py_ssize_t row, column, parity, lane
         cdef Edges e
         with nogil:
@@ -244,7 +255,9 @@ cdef class Propagation(Checkerboard):
                     e, field = edges_of(g, row, parity, LEFT), fields + parity * self.size + lane
                     e.planes += lane
                     add_given(g, &e, &states[0, 0, lane], field, 1)
-                    choose_best(g, field, &states[row + 1, parity, lane], fields + 2 * self.size, 1)
+                    argmax_columns(
+                        field, g.lanes, g.n_states, &peak, &states[row + 1, parity, lane], 1
+                    )
 
     cdef void look_ahead(
         self, Py_ssize_t row, Py_ssize_t parity, const Py_ssize_t* states, double* field
@@ -277,8 +290,7 @@ cdef class MeanField(Checkerboard):
         for side in range(4):
             e = edges_within(g, s, side)
             add_expected(g, &e, &self.beliefs[0, 0, 0, 0], field, spare, whole_vectors(e.stop))
-        self.heat(field, n)
-        to_probabilities(g, field, spare, whole_vectors(n))
+        softmax_columns(field, g.lanes, g.n_states, self.beta, spare, whole_vectors(n))
         return store(g, field, kept, self.damping, False, n)
 
     def coupling(self, bint vertical):
@@ -295,7 +307,7 @@ cdef class MeanField(Checkerboard):
                     fill(&field[0], 0, self.size)
                     add_expected(&self.g, &e, &self.beliefs[0, 0, 0, 0], &field[0], spare, e.stop)
                     result += dot(&field[0], &self.beliefs[row + 1, parity, 0, 0], self.size)
-                self.breathe(row)
+                self.allow_interrupt(row)
         return result
 
 
@@ -324,13 +336,12 @@ cdef class Sampler(Checkerboard):
             e = edges_within(g, s, side)
             add_given(g, &e, &self.states[0, 0, 0], field, whole_vectors(e.stop))
         if self.maximise:
-            choose_best(g, field, best, spare, n)
+            argmax_columns(field, g.lanes, g.n_states, spare, best, n)
             for j in range(n):
                 n_changed += best[j] != states[j]
                 states[j] = best[j]
             return n_changed
-        self.heat(field, n)
-        to_probabilities(g, field, spare, whole_vectors(n))
+        softmax_columns(field, g.lanes, g.n_states, self.beta, spare, whole_vectors(n))
         self.draw(field, s.row * g.width + s.parity + 2 * s.first, states, spare, n)
         return 1
 
@@ -343,22 +354,20 @@ cdef class Sampler(Checkerboard):
         cdef double* sums
         for j in range(n):
             targets[j] = uniform(key, counter + 2 * j)
-        for k in range(n_states):
-            for j in range(n):
-                states[j] = k if (chances[j] > 0) & (targets[j] >= 0) else states[j]
-                targets[j] -= chances[j]
-            if self.sums is not None:
+        pick_columns(chances, self.g.lanes, n_states, targets, states, n)
+        if self.sums is not None:
+            for k in range(n_states):
                 sums = &self.sums[pixel, k]
                 for j in range(n):
                     sums[2 * j * n_states] += chances[j]
-            chances += self.g.lanes
+                chances += self.g.lanes
 
 
 cdef class Columns(Kernel):
     """A Markov chain down each column, under the mean field of the columns beside it.
 
     `couplings` and `filtered` are in the ring of the chains, `logs` and `unary` in logs. `fields`
-    keeps what each pixel felt from the side, and `log_sums`, (2, lanes), each column's log Z.
+    keeps each pixel's field from the side, and `log_sums`, (2, lanes), each column's log Z.
     """
 
     cdef object logs
@@ -381,16 +390,16 @@ cdef class Columns(Kernel):
             fill(&self.log_sums[parity, first], 0, n)
             fill(&scratch[0], one, self.size)
             for row in range(self.g.height):
-                self.feel(row, parity, first, &scratch[self.size], n)
+                self.update_fields(row, parity, first, &scratch[self.size], n)
                 self.descend(row, parity, first, &scratch[0], n)
-                self.breathe(row)
+                self.allow_interrupt(row)
             fill(&scratch[0], one, self.size)
             for row in range(self.g.height - 1, -1, -1):
                 change = max(change, self.ascend(row, parity, first, &scratch[0], n))
-                self.breathe(row)
+                self.allow_interrupt(row)
         return change
 
-    cdef void feel(
+    cdef void update_fields(
         self, Py_ssize_t row, Py_ssize_t parity, Py_ssize_t first, double* field, Py_ssize_t n
     ) noexcept nogil:
         cdef Edges e
@@ -414,7 +423,7 @@ cdef class Columns(Kernel):
         for k in range(self.g.n_states):
             for j in range(k * self.g.lanes, k * self.g.lanes + n):
                 out[j] = self.beta * (unary[j] + field[j])
-        subtract_peaks(&self.g, out, peaks, n)
+        subtract_peaks(out, self.g.lanes, self.g.n_states, peaks, n)
         if self.g.ring == SUM_PRODUCT:
             exponentiate(&self.g, out, n)
         multiply(&self.g, message, out, n)
@@ -430,7 +439,7 @@ cdef class Columns(Kernel):
         self.weigh(row, parity, first, message, filtered, spare, n)
         for j in range(n):
             log_sums[j] += spare[j]
-        normalise(&self.g, filtered, log_sums, spare, n)
+        normalise_in_ring(&self.g, filtered, log_sums, spare, n)
         if e.stop:
             e.planes += first
             send(&self.g, &e, filtered, message, spare, n)
@@ -448,7 +457,7 @@ cdef class Columns(Kernel):
         if g.ring == SUM_PRODUCT:
             rescale_message(g, belief, spare, n)
         else:
-            to_probabilities(g, belief, spare, n)
+            softmax_columns(belief, g.lanes, g.n_states, 1, spare, n)
         if e.stop:
             e.planes += first
             self.weigh(row, parity, first, message, source, spare, n)

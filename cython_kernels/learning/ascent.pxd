@@ -1,4 +1,10 @@
-# One step of RMSProp, in a single pass over the weights.
+# One step of RMSProp, in a single pass over the weights, which are flat:
+#
+#     g = scale gradient - penalty w,    s += novelty (g² - s),    w += rate g / √s.
+#
+# Fast weights take the same step, after they have shrunk by `fast_decay`.
+#
+# Tieleman and Hinton, "Using fast weights to improve persistent contrastive divergence", 2009.
 
 from cython cimport floating
 
@@ -8,7 +14,7 @@ cdef extern from "<math.h>" nogil:
 cdef struct Rates:
     double scale  # turns the gradient into a mean per observation
     double penalty
-    float novelty  # this step's share in the mean of the squared gradients
+    float novelty  # this step's weight in the mean of the squared gradients
     double rate
     double fast_decay
 

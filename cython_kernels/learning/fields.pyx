@@ -1,18 +1,35 @@
-"""Many rows of states on one factor graph, for learning its tables. A missing cell is negative."""
+"""Many rows of states on one factor graph, for learning its tables.
+
+With the log tables θ, the conditional of a cell given the rest of its row is
+
+    P(x_v = k | the rest) ∝ exp Σ θ_f(k, the row's other cells), over the factors f of v.
+
+Gibbs sampling draws from it, and the pseudo-likelihood is the weighted sum of its logs, in which
+the entry θ_f(k, ...) has the slope [x_v = k] - P(x_v = k | the rest).
+
+`rows` is (n_rows, n_variables), and a missing cell is negative. Tables and their gradients are
+flat, as in tables/factor_graph.pxd.
+
+Besag, "Statistical analysis of non-lattice data", 1975.
+"""
 
 import numpy as np
 
 cimport cython
-from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
-from common.draws cimport random_bits, uniform
-from tables.factor_graph cimport Graph, entry_at, indices, log_conditional, view
+from common.columns cimport exponentiate_columns
+from common.draws cimport pick_columns, random_bits, uniform
 from common.interrupt cimport check_interrupt
-from common.vecmath cimport fill, softmax, vexp
+from common.vecmath cimport fill, softmax
+from tables.factor_graph cimport Graph, entry_at, indices, log_conditional, view
 
 cdef enum:
     BLOCK = 32  # rows that are redrawn together
+    UPDATES_PER_INTERRUPT = 4096
+    ITEMS_PER_INTERRUPT = 1024
+    KEYS_PER_ROW = 8  # with more joint states than this for each row, few cells would agree
 
 
 cdef inline bint is_observed(const Graph* g, Py_ssize_t factor, indices states) noexcept nogil:
@@ -23,15 +40,15 @@ cdef inline bint is_observed(const Graph* g, Py_ssize_t factor, indices states) 
     return True
 
 
-def count(graph, const Py_ssize_t[:, ::1] rows, const double[::1] shares, double[::1] counts):
-    """Add each row's share to the entry that it selects in each factor that it wholly observes."""
+def count(graph, const Py_ssize_t[:, ::1] rows, const double[::1] weights, double[::1] counts):
+    """Add each row's weight to the entry that it selects in each factor that it wholly observes."""
     cdef Graph g = view(graph)
     cdef Py_ssize_t row, factor
     with nogil:
         for row in range(rows.shape[0]):
             for factor in range(g.n_factors):
                 if is_observed(&g, factor, &rows[row, 0]):
-                    counts[entry_at(&g, factor, &rows[row, 0])] += shares[row]
+                    counts[entry_at(&g, factor, &rows[row, 0])] += weights[row]
 
 
 def log_weights(graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows):
@@ -50,12 +67,11 @@ def log_weights(graph, const double[::1] log_values, const Py_ssize_t[:, ::1] ro
 cdef inline void block_conditionals(
     const Graph* g, Py_ssize_t variable, indices rows, Py_ssize_t n_rows, double* out
 ) noexcept nogil:
-    """Write the weight of each state of `variable` in each row, as (n_states, BLOCK), peaking at 1.
+    """Write the log weight of each state of `variable` in each row, as (n_states, BLOCK).
 
     This is `log_conditional` with the rows innermost, which reads the structure once for them all.
     """
     cdef Py_ssize_t firsts[BLOCK]
-    cdef double peaks[BLOCK]
     cdef Py_ssize_t slot, edge, other, factor, row, k, n_states = g.cardinalities[variable]
     fill(out, 0, n_states * BLOCK)
     for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
@@ -70,30 +86,20 @@ cdef inline void block_conditionals(
         for k in range(n_states):
             for row in range(n_rows):
                 out[k * BLOCK + row] += g.log_values[firsts[row] + k * g.strides[edge]]
-    fill(peaks, -DBL_MAX, BLOCK)
-    for k in range(n_states):
-        for row in range(BLOCK):
-            peaks[row] = max(peaks[row], out[k * BLOCK + row])
-    for k in range(n_states):
-        for row in range(BLOCK):
-            out[k * BLOCK + row] = vexp(out[k * BLOCK + row] - peaks[row])
 
 
 cdef inline void block_draws(
-    double* weights, Py_ssize_t n_states, uint64_t key, Py_ssize_t* drawn
+    double* logs, Py_ssize_t n_states, uint64_t key, Py_ssize_t* drawn
 ) noexcept nogil:
-    """Draw a state for each row, or `n_states` where all its weights are zero."""
+    """Draw a state for each row, or `n_states` where none is possible."""
+    cdef double peaks[BLOCK]
     cdef double targets[BLOCK]
-    cdef Py_ssize_t row, k
-    for k in range(1, n_states):
-        for row in range(BLOCK):
-            weights[k * BLOCK + row] += weights[(k - 1) * BLOCK + row]
+    cdef Py_ssize_t row
+    exponentiate_columns(logs, BLOCK, n_states, 1, -INFINITY, peaks, targets, BLOCK)
     for row in range(BLOCK):
-        targets[row] = uniform(key, row) * weights[(n_states - 1) * BLOCK + row]
-        drawn[row] = 0
-    for k in range(n_states):
-        for row in range(BLOCK):
-            drawn[row] += weights[k * BLOCK + row] <= targets[row]
+        targets[row] *= uniform(key, row)
+        drawn[row] = n_states
+    pick_columns(logs, BLOCK, n_states, targets, drawn, BLOCK)
 
 
 def sweep(
@@ -123,7 +129,7 @@ def sweep(
                     if drawn[row] < n_states:
                         rows[first + row, variable] = drawn[row]
                 counter += 1
-                if counter % 4096 == 0:
+                if counter % UPDATES_PER_INTERRUPT == 0:
                     check_interrupt()
 
 
@@ -210,14 +216,14 @@ cdef Py_ssize_t number_blanket(
     return size if size <= limit else 0
 
 
-def distinct_cells(graph, const Py_ssize_t[:, ::1] rows, const double[::1] shares):
-    """Return the (row, variable) cells that are observed with all their neighbours, and shares.
+def distinct_cells(graph, const Py_ssize_t[:, ::1] rows, const double[::1] weights):
+    """Return the (row, variable) cells that are observed with all their neighbours, and weights.
 
     A variable's cells that agree on it and its neighbours become one, unless those have so many
     joint states that few would.
     """
     cdef Graph g = view(graph)
-    cdef Py_ssize_t variable, row, size, key, m, n_cells = 0, limit = 8 * rows.shape[0]
+    cdef Py_ssize_t variable, row, size, key, m, n_cells = 0, limit = KEYS_PER_ROW * rows.shape[0]
     cdef Py_ssize_t[:, ::1] cells = np.empty((rows.shape[0] * g.n_variables, 2), dtype=np.intp)
     cdef double[::1] merged = np.zeros(cells.shape[0])
     cdef Py_ssize_t[::1] places = np.empty(limit + 1, dtype=np.intp)
@@ -238,15 +244,15 @@ def distinct_cells(graph, const Py_ssize_t[:, ::1] rows, const double[::1] share
                 if not size or places[key] < 0:
                     cells[n_cells, 0], cells[n_cells, 1], places[key] = row, variable, n_cells
                     n_cells += 1
-                merged[places[key]] += shares[row]
+                merged[places[key]] += weights[row]
     return np.array(cells[:n_cells]), np.array(merged[:n_cells])
 
 
 def pseudo_likelihood(
     graph, const double[::1] log_values, const Py_ssize_t[:, ::1] rows,
-    const Py_ssize_t[:, ::1] cells, const double[::1] shares, double[::1] gradient,
+    const Py_ssize_t[:, ::1] cells, const double[::1] weights, double[::1] gradient,
 ):
-    """Return Σ share · log P(cell | its neighbours) over `distinct_cells`; add to its gradient."""
+    """Return Σ weight · log P(cell | its neighbours) over `distinct_cells`; add to its gradient."""
     cdef Graph g = view(graph)
     cdef double[::1] slopes = np.empty(g.state_offsets[g.n_variables])
     cdef Py_ssize_t cell, variable, slot, edge, first, k, state, n_states
@@ -259,13 +265,13 @@ def pseudo_likelihood(
             state, n_states = states[variable], g.cardinalities[variable]
             log_conditional(&g, variable, states, &slopes[0])
             own = slopes[state]
-            objective += shares[cell] * (own - softmax(&slopes[0], &slopes[0], n_states))
+            objective += weights[cell] * (own - softmax(&slopes[0], &slopes[0], n_states))
             slopes[state] -= 1
             for slot in range(g.incident_offsets[variable], g.incident_offsets[variable + 1]):
                 edge = g.incident[slot]
                 first = entry_at(&g, g.edge_factors[edge], states) - g.strides[edge] * state
                 for k in range(n_states):
-                    gradient[first + k * g.strides[edge]] -= shares[cell] * slopes[k]
+                    gradient[first + k * g.strides[edge]] -= weights[cell] * slopes[k]
     return objective
 
 
@@ -325,7 +331,7 @@ cdef class Stacker:
                 before = self.n_entries
                 self.add_item(item, &rows[items[item, 0], 0], items[item, 1])
                 sizes[item] = self.n_entries - before
-                if item % 1024 == 1023:
+                if (item + 1) % ITEMS_PER_INTERRUPT == 0:
                     check_interrupt()
         return np.asarray(sizes)
 

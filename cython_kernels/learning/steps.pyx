@@ -1,4 +1,15 @@
-"""The inner loops of gradient learning: the optimiser's step, and Boltzmann machines."""
+"""The inner loops of gradient learning: the optimiser's step, and Boltzmann machines.
+
+A centred restricted Boltzmann machine, with centres μ and λ, alternates the draws
+
+    h ~ sigmoid((v - μ) W + c),    v ~ sigmoid(W (h - λ) + b),
+
+and contrastive divergence gives W the gradient Σ (v - μ)ᵀ (h - λ) over the data, less the same over
+the chains. Units are (n_rows, n_units). The weights are one flat array: W, then b, then c.
+
+Hinton, "Training products of experts by minimizing contrastive divergence", 2002.
+Melchior, Fischer and Wiskott, "How to center deep Boltzmann machines", 2016.
+"""
 
 import numpy as np
 
@@ -8,10 +19,10 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memset
 from scipy.linalg.cython_blas cimport sgemm
 
-from learning.ascent cimport Rates, step_weights, step_with_fast_weights
 from common.draws cimport random_bits
-from learning.logistic cimport activate, draw, fire
 from common.vecmath cimport LANES, total, vexp, vlog
+from learning.ascent cimport Rates, step_weights, step_with_fast_weights
+from learning.logistic cimport activate, draw, fire
 
 cdef enum:
     STRETCH = 512  # so many factors in [1, 2] cannot overflow
@@ -19,7 +30,8 @@ cdef enum:
 
 def ascend(
     floating[::1] weights, floating[::1] shifted, float[::1] squares, const floating[::1] gradient,
-    double scale, double penalty, double novelty, double rate, double fast_decay, Py_ssize_t n_exempt,
+    double scale, double penalty, double novelty, double rate, double fast_decay,
+    Py_ssize_t n_exempt,
 ):
     """Step `weights`, and unless it is None `shifted`, which adds the fast weights to them.
 
@@ -90,7 +102,7 @@ def contrast(
     cdef float* bias = hidden + n_both * n_hidden
     cdef const float* hidden_centre = &centres[n_visible]
     cdef const float* source
-    cdef float sign, share = <float>n_rows / n_chains
+    cdef float sign, ratio = <float>n_rows / n_chains
     cdef bint together = resume and n_sweeps == 1 and &weights[0] == &shifted[0]
     with nogil:
         for row in range(n_rows):
@@ -118,13 +130,13 @@ def contrast(
                  random_bits(key, 2 * sweep + 2))
 
         for row in range(n_both):
-            sign = 1 if row < n_rows else -share
+            sign = 1 if row < n_rows else -ratio
             for j in range(n_hidden):
                 hidden[row * n_hidden + j] = sign * (hidden[row * n_hidden + j] - hidden_centre[j])
         multiply(visible, True, hidden, False, &gradient[0], n_visible, n_both, n_hidden)
         memset(&gradient[visible_bias], 0, (n_visible + n_hidden) * sizeof(float))
         add_rows(visible, 1, &gradient[visible_bias], n_rows, n_visible)
-        add_rows(sampled_visible, -share, &gradient[visible_bias], n_chains, n_visible)
+        add_rows(sampled_visible, -ratio, &gradient[visible_bias], n_chains, n_visible)
         add_rows(hidden, 1, &gradient[hidden_bias], n_both, n_hidden)
 
 

@@ -1,12 +1,20 @@
 # Bucket elimination inside one block. Step i eliminates the variable order[i]; its table has a row
 # per state of its separator. pgm_ext.inference.tables.blocks.Blocks describes the arrays.
+#
+#     table_i(s, x) = Σ its terms + Σ its children's messages,
+#     message_i(s) = log Σ_x exp table_i(s, x),    P(x | s) = exp(table_i(s, x) - message_i(s)).
+#
+# Dechter, "Bucket elimination: a unifying framework for reasoning", 1999.
+# Edwards and Sokal, "Generalization of the Fortuin-Kasteleyn-Swendsen-Wang representation and Monte
+# Carlo algorithm", 1988, for `flip_clusters`.
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint64_t
 
 from common.draws cimport pick, uniform
+from common.union_find cimport find_root
+from common.vecmath cimport argmax, fill, softmax, softmax_pair, vexp
 from tables.factor_graph cimport Graph, entry_at, indices, table_size
-from common.vecmath cimport fill, largest, softmax, vexp, vlog
 
 cdef struct Plan:
     Py_ssize_t n_blocks
@@ -67,25 +75,10 @@ cdef inline void load(
                     table[j] += beta * source[places[j]]
 
 
-cdef inline double normalise_pair(double* row, bint needs_log) noexcept nogil:
-    """`softmax` of two entries in place, by one exponential."""
-    cdef double peak = max(row[0], row[1]), ratio, share
-    cdef bint second_wins = row[1] > row[0]
-    if peak == -INFINITY:
-        fill(row, 0, 2)
-        return peak
-    ratio = vexp(-fabs(row[0] - row[1]))
-    share = 1 / (1 + ratio)
-    row[second_wins], row[1 - second_wins] = share, ratio * share
-    return peak + vlog(1 + ratio) if needs_log else peak
-
-
 cdef inline double keep_best(double* row, Py_ssize_t n_states) noexcept nogil:
     """Replace a row by the indicator of its first peak, and return the peak."""
-    cdef double peak = largest(row, n_states)
-    cdef Py_ssize_t best = 0
-    while row[best] < peak:
-        best += 1
+    cdef Py_ssize_t best = argmax(row, n_states)
+    cdef double peak = row[best]
     fill(row, 0, n_states)
     row[best] = 1
     return peak
@@ -108,7 +101,7 @@ cdef inline bint collect(
             if maximise:
                 message[j] = keep_best(table, n_states)
             elif n_states == 2:
-                message[j] = normalise_pair(table, parent >= 0)
+                message[j] = softmax_pair(table, parent >= 0)
             else:
                 message[j] = softmax(table, table, n_states)
             table += n_states
@@ -214,13 +207,6 @@ cdef inline void expected_logs(
             out[places[plan.mass_offsets[term] + entry]] += (
                 weight * g.log_values[g.table_offsets[factor] + entry]
             )
-
-
-cdef inline Py_ssize_t find_root(Py_ssize_t* leaders, Py_ssize_t variable) noexcept nogil:
-    while leaders[variable] != variable:
-        leaders[variable] = leaders[leaders[variable]]
-        variable = leaders[variable]
-    return variable
 
 
 cdef inline void flip_clusters(

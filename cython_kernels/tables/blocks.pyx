@@ -1,24 +1,33 @@
 # cython: auto_pickle=False
 """Exact inference inside blocks of variables, given the states or the beliefs of the others.
 
-pgm_ext.inference.tables.blocks.Blocks describes the arrays.
+Blocked Gibbs sampling, block ICM and structured mean field give block B the distribution
+
+    q_B(x_B) ∝ exp β Σ_f E[log ψ_f | x_B],
+
+with the expectation under the other blocks' states or distributions. block_passes.pxd solves it.
+All tables are flat, and pgm_ext.inference.tables.blocks.Blocks describes their offsets.
+
+Jensen, Kjærulff and Kong, "Blocking Gibbs sampling in very large probabilistic expert
+systems", 1995.
+Xing, Jordan and Russell, "A generalized mean field algorithm for variational inference in
+exponential families", 2003.
 """
 
 import numpy as np
 
+from pgm_ext._kernels.tables_elimination import Eliminator
+
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, uint64_t
 
-from tables.block_passes cimport (
-    Plan, Tables, collect, distribute, draw, expected_logs, flip_clusters, load, store_masses
-)
-from tables.bounded_elimination cimport (
-    MOST_NEIGHBOURS, Links, connect, fill_in, neighbours, set_score, slot_of
-)
 from common.buffers cimport data_of, doubles, integers
 from common.draws cimport random_bits
-from tables.factor_graph cimport Graph, entry_at, next_entry, table_size, view
 from common.vecmath cimport fill, largest
+from tables.block_passes cimport (
+    Plan, Tables, collect, distribute, draw, expected_logs, flip_clusters, load, store_masses,
+)
+from tables.factor_graph cimport Graph, entry_at, next_entry, table_size, view
 
 
 def interactions(graph, double depth):
@@ -56,97 +65,20 @@ def interactions(graph, double depth):
 cdef class Elimination:
     """Weighted min-fill inside each block, which gives up on a block that passes its allowance.
 
-    `labels` is each variable's block, or -1 for none. Afterwards `costs` holds the entries in each
-    block's tables, or a lower bound above its allowance. If none is above, `order` and `separators`
-    start with the variables as they were eliminated and the `widths` neighbours that each then had.
+    `labels` is each variable's block, or -1 for none. `costs` holds the entries in each block's
+    tables, or a lower bound above its allowance.
     """
 
-    cdef readonly object costs, order, widths, separators
-    cdef object arrays
-    cdef Links links
-    cdef Py_ssize_t* members
+    cdef readonly object costs
+    cdef object eliminator
 
-    def __init__(self, graph, const Py_ssize_t[::1] labels, const double[::1] allowances):
-        cdef Graph g = view(graph)
-        cdef Py_ssize_t factor, edge, other, a, b, n = g.n_variables
-        lists = np.zeros((2, n), dtype=np.intp)
-        self.links.n_variables, self.links.n_slots = n, 2048
-        self.links.heads, self.links.degrees = integers(lists[0]), integers(lists[1])
-        self.arrays, self.separators = np.zeros((3, 0), dtype=np.intp), np.zeros(0, dtype=np.intp)
-        self.grow()
-        with nogil:
-            for factor in range(g.n_factors):
-                self.reserve()
-                for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
-                    for other in range(g.scope_offsets[factor], edge):
-                        a, b = g.scopes[edge], g.scopes[other]
-                        if labels[a] == labels[b] >= 0:
-                            connect(&self.links, a, b)
-        self.eliminate(&g, labels, allowances)
+    def __init__(self, graph, labels, allowances):
+        self.eliminator = Eliminator(graph, labels, True, 0, 0)
+        self.costs = self.eliminator.run_blocks(allowances)
 
-    cdef int reserve(self) except -1 nogil:
-        """Make room for one more clique."""
-        if self.links.n_links + 4 * MOST_NEIGHBOURS * MOST_NEIGHBOURS > self.links.n_slots:
-            with gil:
-                self.grow()
-        return 0
-
-    cdef grow(self):
-        old = self.arrays
-        self.links.n_slots *= 4
-        self.arrays = np.zeros((3, self.links.n_slots), dtype=np.intp)
-        self.arrays[1:, :old.shape[1]] = old[1:]
-        self.separators = np.resize(self.separators, self.links.n_slots)
-        self.members, self.links.slots = integers(self.separators), integers(self.arrays[0])
-        self.links.targets = integers(self.arrays[1])
-        self.links.following = integers(self.arrays[2])
-        cdef Py_ssize_t[::1] codes = old[0][old[0] > 0]
-        cdef Py_ssize_t j
-        for j in range(codes.shape[0]):
-            slot_of(&self.links, codes[j])[0] = codes[j]
-
-    cdef eliminate(
-        self, const Graph* g, const Py_ssize_t[::1] labels, const double[::1] allowances
-    ):
-        cdef Py_ssize_t n = g.n_variables, n_done = 0, n_members = 0, variable, i, j, width
-        self.costs = np.zeros(allowances.shape[0])
-        self.order, self.widths = np.zeros((2, n), dtype=np.intp)
-        cdef double[::1] costs = self.costs, scores = np.full(n + 1, INFINITY)
-        cdef Py_ssize_t[::1] order = self.order, widths = self.widths
-        cdef Py_ssize_t[::1] winners = np.concatenate([np.full(n, n), np.arange(n)])
-        cdef Links* links = &self.links
-        cdef Py_ssize_t* around
-        cdef double size
-        if n == 0:
-            return
-        with nogil:
-            for variable in range(n):
-                if labels[variable] >= 0:
-                    size = fill_in(links, variable, g.cardinalities)
-                    set_score(&winners[0], &scores[0], n, variable, size)
-            while scores[winners[1]] < INFINITY:
-                variable = winners[1]
-                set_score(&winners[0], &scores[0], n, variable, INFINITY)
-                if costs[labels[variable]] > allowances[labels[variable]]:
-                    continue
-                self.reserve()
-                around, size = self.members + n_members, g.cardinalities[variable]
-                width = neighbours(links, variable, around)
-                links.degrees[variable] = -1
-                for i in range(width):
-                    size *= g.cardinalities[around[i]]
-                    links.degrees[around[i]] -= 1
-                    for j in range(i):
-                        connect(links, around[i], around[j])
-                costs[labels[variable]] += size
-                order[n_done], widths[n_done] = variable, width
-                n_done, n_members = n_done + 1, n_members + width
-                for i in range(width):
-                    size = fill_in(links, around[i], g.cardinalities)
-                    set_score(&winners[0], &scores[0], n, around[i], size)
-            for variable in range(n):
-                if labels[variable] >= 0 and links.degrees[variable] > MOST_NEIGHBOURS:
-                    costs[labels[variable]] += 2.0 ** MOST_NEIGHBOURS
+    def cliques(self):
+        """Return what `Eliminator.cliques` does, block by block. No cost may pass its allowance."""
+        return self.eliminator.cliques()
 
 
 def project(

@@ -2,9 +2,13 @@
 #
 # Each node keeps the variables that something outside its subtree still needs, and costs the joint
 # states of its children's variables. A rotation changes one node's variables and two nodes' costs.
+# It is accepted with probability min(1, (old / new)^β), for the sums of those two costs.
+#
+# Kalachev, Panteleev and Yung, "Multi-tensor contraction for XEB verification of quantum
+# circuits", 2021.
 
 from libc.math cimport log
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint64_t, uint8_t
 
 from common.draws cimport random_bits, uniform
 from tables.factor_graph cimport Graph, indices

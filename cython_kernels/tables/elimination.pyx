@@ -1,17 +1,29 @@
 # cython: auto_pickle=False
-"""Greedy elimination orders, by weighted min-fill with scores that are kept up to date."""
+"""Greedy elimination orders, by weighted min-fill.
+
+Eliminating a variable joins all its neighbours. With w the cardinalities, next is the v with least
+
+    fill(v) = Σ w_a w_b, over the pairs of its neighbours that are not yet joined.
+
+Adding the edge (a, b) changes the scores only of a, b and their common neighbours, so they are kept
+up to date, in a binary heap. Edges are held both in lists of neighbours and in a hash set, so that
+no step costs more because a neighbour is a hub.
+
+Koller and Friedman, "Probabilistic graphical models", 2009, section 9.4.3.
+"""
 
 import numpy as np
 
 cimport cython
-from libc.stdint cimport uint8_t, uint64_t
+from libc.math cimport log2
+from libc.stdint cimport uint64_t, uint8_t
 from libc.stdlib cimport calloc, free, realloc
 
-from common.buffers cimport integers
-from tables.contraction cimport Contraction, Node, plant, read_stages, rotate
+from common.buffers cimport checked, integers
 from common.draws cimport uniform
-from tables.factor_graph cimport Graph, indices, view
 from common.interrupt cimport check_interrupt
+from tables.contraction cimport Contraction, Node, plant, read_stages, rotate
+from tables.factor_graph cimport Graph, indices, view
 
 cdef enum:
     STEPS_PER_INTERRUPT = 1 << 20
@@ -43,20 +55,13 @@ cdef inline bint precedes(const Entry* a, const Entry* b) noexcept nogil:
     return a.fill < b.fill if a.fill != b.fill else a.around < b.around
 
 
-cdef inline void* checked(void* memory) except NULL nogil:
-    if memory == NULL:
-        with gil:
-            raise MemoryError
-    return memory
-
-
 @cython.final
 cdef class Eliminator:
     """One greedy elimination of a factor graph's variables.
 
     `stages`, unless None, makes each variable wait for those of lower stages; one of negative stage
     is left out. An edge to be filled in counts as the product of its ends' cardinalities if
-    `weighted`, and else as 1. Each variable's score is inflated by a random share up to `noise`.
+    `weighted`, and else as 1. Each variable's score is inflated by a random fraction up to `noise`.
 
     Attributes
     ----------
@@ -70,13 +75,14 @@ cdef class Eliminator:
 
     cdef readonly double work, n_entries
     cdef readonly Py_ssize_t n_steps
+    cdef double tie_break  # times a variable's number, this is added to its `around`
     cdef object graph
     cdef Graph g
     cdef Vertex* vertices
     cdef Entry* heap
     cdef Py_ssize_t* order
     cdef uint64_t* edges  # a hash set, in which 0 is an empty slot
-    cdef Py_ssize_t n_queued, n_edges, n_bits, next_check
+    cdef Py_ssize_t n_queued, n_edges, n_bits, next_check, n_ordered
 
     def __cinit__(self, graph, stages, bint weighted, double noise, uint64_t key):
         self.graph, self.g = graph, view(graph)
@@ -110,7 +116,8 @@ cdef class Eliminator:
         """
         cdef Py_ssize_t v, rank = 0
         with nogil:
-            self.begin()
+            self.join_scopes()
+            self.enqueue()
             while self.n_queued and self.work <= most_work:
                 v = self.take(self.heap[0].vertex)
                 self.order[rank] = v
@@ -132,7 +139,8 @@ cdef class Eliminator:
         result = np.full(self.g.n_variables, -1, dtype=np.intp)
         cdef Py_ssize_t* ranks = integers(result)
         with nogil:
-            self.begin()
+            self.join_scopes()
+            self.enqueue()
             while self.n_queued and self.work < 1ULL << HOPELESS_WIDTH:
                 v = self.heap[0].vertex
                 self.drop_eliminated(v)
@@ -145,9 +153,34 @@ cdef class Eliminator:
                     rank += 1
         return None if self.n_queued else result
 
+    def run_blocks(self, const double[::1] allowances):
+        """Eliminate each stage as a graph of its own; return the entries of each one's cliques.
+
+        A stage is given up, with a lower bound for its result, once it passes its allowance.
+        """
+        result = np.zeros(allowances.shape[0])
+        cdef double[::1] costs = result
+        cdef Py_ssize_t v, stage, rank = 0
+        self.tie_break = 1.0 / (self.g.n_variables + 1)  # going by number sweeps across a lattice
+        self.join_within_stages(allowances, costs)
+        with nogil:
+            self.enqueue()
+            while self.n_queued:
+                v = self.take(self.heap[0].vertex)
+                stage, self.work = self.vertices[v].stage, 0
+                if costs[stage] <= allowances[stage]:
+                    self.count(v)
+                    costs[stage] += min(self.work, <double>(1ULL << HOPELESS_WIDTH))
+                if costs[stage] <= allowances[stage]:
+                    self.order[rank] = v
+                    self.eliminate(v, rank)
+                    rank += 1
+            self.finish(rank)
+        return result
+
     def cliques(self):
         """Return the cliques of a whole run, each in the order of elimination, and the offsets."""
-        cdef Py_ssize_t c, j, n = self.g.n_variables
+        cdef Py_ssize_t c, j, n = self.n_ordered
         cdef const Vertex* vertex
         offsets = np.empty(n + 1, dtype=np.intp)
         cdef Py_ssize_t* starts = integers(offsets)
@@ -162,15 +195,13 @@ cdef class Eliminator:
                 out[starts[c] + 1 + j] = vertex.neighbours[j]
         return members, offsets
 
-    cdef int begin(self) except -1 nogil:
+    cdef void enqueue(self) noexcept nogil:
         cdef Py_ssize_t v
-        self.join_scopes()
         for v in range(self.g.n_variables):
             if self.vertices[v].stage >= 0:
                 self.vertices[v].slot = self.n_queued
                 self.n_queued += 1
                 self.requeue(v)
-        return 0
 
     cdef Py_ssize_t busiest(self, Py_ssize_t v, const double* priorities) noexcept nogil:
         """The member of the clique of `v` that is best cut."""
@@ -219,6 +250,35 @@ cdef class Eliminator:
                 break
         return 0
 
+    cdef join_within_stages(self, const double[::1] allowances, double[::1] costs):
+        """Add the edges inside each stage, until their number alone shows that it costs too much.
+
+        Each edge is in the separator of one of its ends. So by convexity the cliques of n variables
+        with e edges hold at least n 2^(1 + e / n) entries, counting no variable of a single state.
+        """
+        cdef const Graph* g = &self.g
+        cdef double[::1] sizes = np.zeros(costs.shape[0]), spare = np.zeros(costs.shape[0])
+        cdef Py_ssize_t factor, i, j, a, b, stage
+        with nogil:
+            for a in range(g.n_variables):
+                if self.vertices[a].stage >= 0:
+                    sizes[self.vertices[a].stage] += g.cardinalities[a] > 1
+            for stage in range(costs.shape[0]):
+                if sizes[stage]:  # the edges that would make the bound twice the allowance
+                    spare[stage] = sizes[stage] * log2(allowances[stage] / sizes[stage])
+            for factor in range(g.n_factors):
+                for i in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                    for j in range(g.scope_offsets[factor], i):
+                        a, b = g.scopes[i], g.scopes[j]
+                        stage = self.vertices[a].stage
+                        if stage == self.vertices[b].stage >= 0 and spare[stage] >= 0:
+                            if self.join(a, b) and min(g.cardinalities[a], g.cardinalities[b]) > 1:
+                                spare[stage] -= 1
+            for a in range(g.n_variables):
+                stage = self.vertices[a].stage
+                if stage >= 0 and spare[stage] < 0:
+                    costs[stage], self.vertices[a].stage = max(2 * allowances[stage], 1), -1
+
     cdef void count(self, Py_ssize_t v) noexcept nogil:
         """Add the clique of `v` to the totals."""
         self.drop_eliminated(v)
@@ -256,6 +316,7 @@ cdef class Eliminator:
         cdef Py_ssize_t c, i, j, v, moved
         cdef Py_ssize_t* items
         cdef double scratch = 0
+        self.n_ordered = n_eliminated
         for c in range(n_eliminated):
             v = self.order[c]
             items = self.vertices[v].neighbours
@@ -338,11 +399,9 @@ cdef class Eliminator:
 
     cdef inline void requeue(self, Py_ssize_t v) noexcept nogil:
         cdef const Vertex* vertex = &self.vertices[v]
+        cdef double around = vertex.around * vertex.bias + v * self.tie_break
         if vertex.slot >= 0:
-            self.settle(
-                Entry(vertex.stage, vertex.fill * vertex.bias, vertex.around * vertex.bias, v),
-                vertex.slot,
-            )
+            self.settle(Entry(vertex.stage, vertex.fill * vertex.bias, around, v), vertex.slot)
 
     cdef void settle(self, Entry entry, Py_ssize_t slot) noexcept nogil:
         """Put `entry` in the heap, sifting up or down from the hole at `slot`."""

@@ -1,4 +1,12 @@
-"""From pgmpy's factors to flat tables, and from those to what remains given the evidence."""
+"""From pgmpy's factors to flat tables, and from those to what remains given the evidence.
+
+Tables lie one after another, each row-major over its scope, so that the joint state x selects
+
+    log_values[table_offsets[f] + Σ strides[e] x[scopes[e]]], over the edges e of factor f.
+
+Evidence drops states, and the variables that are left with one. Factors whose scopes are then the
+same become one, by adding their logs.
+"""
 
 import numpy as np
 
@@ -9,13 +17,14 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from libc.math cimport INFINITY, fabs, log
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint64_t, uint8_t
 from libc.string cimport memchr, memcmp, memcpy, strcmp
 
 from common.buffers cimport data_of, doubles, integers
+from common.columns cimport divide_columns, sum_columns
 from common.draws cimport random_bits
+from common.vecmath cimport vlog
 from tables.factor_graph cimport Graph, indices, view
-from common.vecmath cimport axpy, fill, vlog
 
 cdef double SMALLEST_NORMAL = 2.2250738585072014e-308
 cdef object empty = np.empty, zeros = np.zeros, ndarray = np.ndarray
@@ -106,7 +115,7 @@ def first_invalid(values):
 def normalise_columns(values, table_offsets, cardinalities, double tolerance):
     """Make each CPD's columns sum to 1; return the first CPD too far off and its sum, or None."""
     cdef indices entries = integers(table_offsets), heights = integers(cardinalities)
-    cdef Py_ssize_t f, k, j, width, widest = 0, n = len(cardinalities)
+    cdef Py_ssize_t f, j, width, widest = 0, n = len(cardinalities)
     cdef double* x = doubles(values)
     for f in range(n):
         widest = max(widest, (entries[f + 1] - entries[f]) // heights[f])
@@ -114,15 +123,11 @@ def normalise_columns(values, table_offsets, cardinalities, double tolerance):
     cdef double* sums = doubles(scratch)
     for f in range(n):
         width = (entries[f + 1] - entries[f]) // heights[f]
-        fill(sums, 0, width)
-        for k in range(heights[f]):
-            axpy(1, x + entries[f] + k * width, sums, width)
+        sum_columns(x + entries[f], width, heights[f], sums, width)
         for j in range(width):
             if fabs(sums[j] - 1) > tolerance:
                 return f, sums[j]
-        for k in range(heights[f]):
-            for j in range(width):
-                x[entries[f] + k * width + j] /= sums[j]
+        divide_columns(x + entries[f], width, heights[f], sums, width)
     return None
 
 
@@ -283,24 +288,6 @@ cdef void map_entries(
             for j in range(size):
                 places[k * size + j] = min(places[j] + shift, ruled_out)
         size *= g.cardinalities[variable]
-
-
-def expand_beliefs(graph, ranks, renamed, beliefs):
-    """Turn probabilities over the states that remain into (n, K) marginals."""
-    cdef indices starts = integers(graph.state_offsets)
-    cdef indices rank = integers(ranks), position = integers(renamed)
-    cdef Py_ssize_t v, k, width = 0, n_read = 0, n = len(renamed)
-    for v in range(n):
-        width = max(width, starts[v + 1] - starts[v])
-    full = zeros((n, width))
-    cdef double* out = doubles(full)
-    cdef const double* remaining = doubles(beliefs)
-    for v in range(n):
-        for k in range(starts[v + 1] - starts[v]):
-            if rank[starts[v] + k] >= 0:
-                out[v * width + k] = remaining[n_read] if position[v] >= 0 else 1
-                n_read += position[v] >= 0
-    return full
 
 
 def index_edges(cardinalities, scopes, scope_offsets):

@@ -1,29 +1,33 @@
 # cython: auto_pickle=False
-"""Message passing on a junction tree that has one clique for each eliminated variable."""
+"""Message passing on a junction tree that has one clique for each eliminated variable.
+
+Clique c holds its variable x and its separator s. Its inputs are factors and its children's
+messages. On the way up and then down,
+
+    m_c(s) = Σ_x Π inputs(x, s),    P(x, s) = Π inputs(x, s) P(s) / m_c(s),
+
+and P(s) / m_c(s) overwrites m_c. No clique's table is ever stored: table_ops.pxd forms the products
+a block at a time. Messages are row-major over their separators, in one array; see `allot`.
+
+Jensen, Lauritzen and Olesen, "Bayesian updating in causal probabilistic networks by local
+computations", 1990.
+"""
 
 import numpy as np
 
 cimport cython
 from libc.math cimport INFINITY, NAN, fabs, log
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint64_t, uint8_t
 from libc.stdlib cimport calloc, free
 
 from common.buffers cimport data_of, doubles, integers
 from common.draws cimport pick, uniform
+from common.vecmath cimport argmax, fill, largest, normalise, rescale, softmax, total, vexp, vlog
 from tables.factor_graph cimport Graph, indices, table_size, view
 from tables.table_ops cimport (
-    MAX_SUM,
-    SUM_EXP,
-    SUM_PRODUCT,
-    Table,
-    Workspace,
-    contract,
-    multiply_row,
-    note_work,
-    release,
+    MAX_SUM, SUM_EXP, SUM_PRODUCT, Table, Workspace, contract, multiply_row, note_work, release,
     size_of,
 )
-from common.vecmath cimport fill, largest, rescale, softmax, total, vexp, vlog
 
 cdef extern from "<fenv.h>" nogil:
     int FE_OVERFLOW, FE_UNDERFLOW
@@ -32,6 +36,9 @@ cdef extern from "<fenv.h>" nogil:
 
 cdef enum:
     LARGE_MESSAGE = 4096  # from here on, a message is rescaled only once it has drifted
+
+cdef double MOST_DRIFT = 1e9  # of a large message's mean, either way
+cdef double MOST_LOST_MASS = 1e-12  # of a clique, before a pass on scaled values is distrusted
 
 cdef struct Clique:
     indices scope  # its own variable, and then its separator
@@ -196,7 +203,7 @@ cdef class Passes:
         cdef double* message = self.operands[n_inputs].values
         contract(&self.space, clique.scope, clique.n_axes, self.operands, n_inputs, 1, SUM_PRODUCT)
         cdef double mean = total(message, clique.size) / clique.size
-        if mean > 0 and (clique.size < LARGE_MESSAGE or not 1e-9 < mean < 1e9):
+        if mean > 0 and (clique.size < LARGE_MESSAGE or not 1 / MOST_DRIFT < mean < MOST_DRIFT):
             clique.scale = mean
             rescale(message, 1 / mean, clique.size)
         if left_range():
@@ -239,12 +246,14 @@ cdef class Passes:
                 if self.cliques[c].n_axes == 1:
                     self.divide(c, &certain)
                 self.restore_segment(c)
-                mass = self.share(c, per_state, per_entry)
+                mass = self.take_marginals(c, per_state, per_entry)
                 drift = max(drift, fabs(mass - 1)) if mass < INFINITY else INFINITY
         # What underflows here is probability, so a loss that matters shows in some clique's mass.
-        return self.logs or drift < 1e-12 or not left_range()
+        return self.logs or drift < MOST_LOST_MASS or not left_range()
 
-    cdef double share(self, Py_ssize_t c, double* per_state, double* per_entry) except? -1 nogil:
+    cdef double take_marginals(
+        self, Py_ssize_t c, double* per_state, double* per_entry
+    ) except? -1 nogil:
         """Take a clique's marginals, after its message's `divide`; return its mass."""
         cdef const Graph* g = &self.g
         cdef const Clique* clique = &self.cliques[c]
@@ -271,10 +280,7 @@ cdef class Passes:
             n_outputs,
             SUM_EXP if self.logs else SUM_PRODUCT,
         )
-        cdef Py_ssize_t k, n_states = g.cardinalities[clique.scope[0]]
-        cdef double mass = total(belief, n_states)
-        for k in range(n_states):
-            belief[k] /= mass
+        cdef double mass = normalise(belief, g.cardinalities[clique.scope[0]])
         t, spare = clique.first_input, self.scratch
         while t >= g.n_factors:
             self.divide(t - g.n_factors, spare)
@@ -323,7 +329,7 @@ cdef class Passes:
                     if sampling:
                         states[row, variable] = self.draw(n_states, uniform(stream, row * n + c))
                     else:
-                        states[row, variable] = best_of(weights, n_states)
+                        states[row, variable] = argmax(weights, n_states)
                     note_work(&self.space, 8 * n_inputs * n_states)
         return self.logs or not left_range()
 
@@ -332,11 +338,3 @@ cdef class Passes:
         if self.logs:
             softmax(self.scratch, self.scratch, n_states)
         return pick(self.scratch, n_states, chance * total(self.scratch, n_states))
-
-
-cdef inline Py_ssize_t best_of(const double* weights, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t k, best = 0
-    for k in range(1, n):
-        if weights[k] > weights[best]:
-            best = k
-    return best

@@ -1,4 +1,13 @@
-"""The combinatorics of regions, which are frozensets of variable numbers."""
+"""The combinatorics of regions, which are frozensets of variable numbers.
+
+The inner regions are the intersections of the outer ones. Each region r has the counting number
+
+    c_r = 1 - Σ c_s, over the regions s that strictly contain it.
+
+Yedidia, Freeman and Weiss, "Constructing free-energy approximations and generalized belief
+propagation algorithms", 2005.
+Mateescu, Kask, Gogate and Dechter, "Join-graph propagation algorithms", 2010.
+"""
 
 
 cdef dict index_by_variable(list sets):

@@ -1,7 +1,15 @@
 """Beliefs on a region graph, and the update that makes them agree.
 
-Beliefs are normalised logs. An outer region's is always the product of its factors and of the
-messages from its inner regions. pgm_ext.inference.regions.layout.Regions describes the arrays.
+An outer region's belief b_α is always the product of its factors and of the messages m from its
+inner regions. Inner region β has n parents and the counting number c, of which the multiple `kept`
+is treated exactly and the rest is linearised about the belief `anchor`. Its update is
+
+    b_β ∝ (anchor^(kept - c) Π_α b_α(x_β) / m_βα)^(1 / (n + kept)),    m_βα ← m_βα b_β / b_α(x_β).
+
+Beliefs are normalised logs, in flat row-major tables, one after another.
+pgm_ext.inference.tables.regions.layout.Regions describes the arrays.
+
+Heskes, Albers and Kappen, "Approximate inference and constrained optimization", 2003.
 """
 
 import numpy as np
@@ -10,30 +18,16 @@ cimport cython
 from libc.math cimport INFINITY, fabs
 
 from common.buffers cimport doubles, integers
+from common.vecmath cimport SMALLEST_SAFE, fill, largest, softmax, total, vexp, vlog
 from tables.factor_graph cimport indices
 from tables.table_ops cimport (
-    MAX_SUM,
-    SUM_EXP,
-    USUAL_BLOCK,
-    Table,
-    Walk,
-    Workspace,
-    add_into,
-    contract,
-    lay_out,
-    multiply_by,
-    next_block,
-    note_work,
-    release,
-    reserve,
+    MAX_SUM, SUM_EXP, USUAL_BLOCK, Table, Walk, Workspace, add_into, contract, lay_out, multiply_by,
+    next_block, note_work, release, reserve,
 )
-from common.vecmath cimport fill, largest, softmax, total, vexp, vlog
 
 cdef enum:
     MOST_AXES = 64
 
-# Sums below this may have lost terms to underflow.
-cdef double SMALLEST_SAFE = 1e-280
 # A tiny probability that is growing has not converged: its log's rise counts by this much.
 cdef double GROWTH_WEIGHT = 1e-3
 
@@ -92,7 +86,7 @@ cdef int visit(Workspace* space, const Table* whole, const Table* part, bint sum
             return 0
 
 
-cdef inline double normalise(
+cdef inline double shift_logs(
     double* logs, double* probabilities, Py_ssize_t n, bint maximize
 ) noexcept nogil:
     """Shift `logs` to a sum, or a peak, of one; return the shift, which is -inf for all zeros."""
@@ -151,7 +145,7 @@ cdef class Beliefs:
         """Build the outer beliefs from the factors and messages; return their log normaliser."""
         cdef double* values = doubles(log_values)
         cdef double[::1] spare = np.empty(self.held[0].outer.largest)
-        cdef Py_ssize_t i, link
+        cdef Py_ssize_t i, link, size
         cdef Table whole, part
         cdef double result = 0
         with nogil:
@@ -167,7 +161,8 @@ cdef class Beliefs:
                     visit(&self.space, &whole, &part, False)
             for i in range(self.outer.n):
                 whole = self.outer_table(i)
-                result += normalise(whole.values, &spare[0], size_at(&self.outer, i), self.maximize)
+                size = size_at(&self.outer, i)
+                result += shift_logs(whole.values, &spare[0], size, self.maximize)
         return result
 
     cdef int marginalise(
@@ -222,7 +217,7 @@ cdef class Beliefs:
                 fresh[j] += seen[j] - message[j]
         for j in range(n):
             fresh[j] *= power
-        if normalise(fresh, mass, n, self.maximize) == -INFINITY:
+        if shift_logs(fresh, mass, n, self.maximize) == -INFINITY:
             return INFINITY
         for j in range(n):
             fresh[j] = max(fresh[j], floor) if fresh[j] > -INFINITY else -INFINITY

@@ -1,5 +1,15 @@
 # cython: auto_pickle=False
-"""The structure of factor tables: their graph, and what their zeros rule out."""
+"""The structure of factor tables: their graph, and what their zeros rule out.
+
+Generalised arc consistency removes state k of variable v, for as long as any factor f of v has
+
+    ψ_f(x) = 0 for every x with x_v = k whose states are all still allowed.
+
+The search for a possible joint state backtracks, and restores that consistency after each choice.
+States are flagged flat, by `state_offsets` (factor_graph.pxd).
+
+Mackworth, "Consistency in networks of relations", 1977.
+"""
 
 import numpy as np
 

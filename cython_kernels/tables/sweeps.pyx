@@ -1,40 +1,36 @@
-"""Belief propagation and mean field on factor tables.
+"""Belief propagation, mean field and ICM on factor tables.
 
-Messages run from factors to variables, and are kept as logs. The graph must be arc consistent, so
-that no message is ever zero.
+With the tables ψ, and g and f running over the factors of a variable,
+
+    m_fv(x_v) ∝ Σ ψ_f(x) Π_(u ≠ v) exp(totals_u(x_u) - log m_fu(x_u)), over f's other variables u,
+    totals_u = Σ_g ρ_g log m_gu,
+    q_v(x_v) ∝ exp β Σ_f E_q[log ψ_f | x_v].
+
+The weights ρ are 1, except in tree-reweighting, where the caller passes the tables ψ^(1/ρ).
+
+Messages run from factors to variables, and are kept as logs, flat by `message_offsets`; totals and
+beliefs are flat by `state_offsets` (factor_graph.pxd). The graph must be arc consistent, so that no
+message is ever zero.
+
+Kschischang, Frey and Loeliger, "Factor graphs and the sum-product algorithm", 2001.
+Wainwright and Jordan, "Graphical models, exponential families, and variational inference", 2008.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, exp, fabs, log, log1p
+from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdint cimport uint8_t
 
+from common.semirings cimport LogSum, MaxSum, Ring, SumProduct, one, scalar_plus, times, zero
+from common.union_find cimport find_root
+from common.vecmath cimport SMALLEST_SAFE, fill, largest, softmax, vexp
 from tables.factor_graph cimport Graph, log_conditional, table_size, view
-from common.vecmath cimport fill, largest, softmax, vexp
 
-cdef enum Semiring:
-    SUM_PRODUCT
-    LOG_SUM
-    MAX_SUM
-
-# Sums below this may have lost terms to underflow.
-cdef double SMALLEST_SAFE = 1e-280
-
-
-cdef inline double times(Semiring ring, double a, double b) noexcept nogil:
-    return a * b if ring == SUM_PRODUCT else a + b
-
-
-cdef inline double plus(Semiring ring, double a, double b) noexcept nogil:
-    if ring == SUM_PRODUCT:
-        return a + b
-    if ring == MAX_SUM or min(a, b) == -INFINITY:
-        return max(a, b)
-    return max(a, b) + log1p(exp(-fabs(a - b)))
+cdef double LEAST_GAIN = 1e-12  # in a log weight, beyond rounding
 
 
 cdef inline void outer(
-    Semiring ring, const double* a, Py_ssize_t n_a, const double* b, Py_ssize_t n_b, double* out
+    Ring* ring, const double* a, Py_ssize_t n_a, const double* b, Py_ssize_t n_b, double* out
 ) noexcept nogil:
     """The outer product of a and b. It runs backwards, so `out` may be `a`."""
     cdef Py_ssize_t i, k
@@ -46,7 +42,7 @@ cdef inline void outer(
 
 
 cdef inline void contract(
-    Semiring ring,
+    Ring* ring,
     const Graph* g,
     Py_ssize_t factor,
     const double* table,
@@ -61,10 +57,10 @@ cdef inline void contract(
     """
     cdef Py_ssize_t first = g.scope_offsets[factor], last = g.scope_offsets[factor + 1] - 1
     cdef Py_ssize_t base = g.message_offsets[first], edge, row, k, n_states, at, n_rows = 1
-    cdef double zero = 0 if ring == SUM_PRODUCT else -INFINITY, entry, summed
+    cdef double entry, summed
     cdef double* rest = scratch + table_size(g, factor)
     cdef double* earlier = scratch
-    earlier[0] = 1 if ring == SUM_PRODUCT else 0
+    earlier[0] = one(ring)
     for edge in range(first, last):
         n_states, at = g.cardinalities[g.scopes[edge]], g.message_offsets[edge] - base
         outer(ring, earlier, n_rows, incoming + at, n_states, earlier + n_rows)
@@ -72,13 +68,15 @@ cdef inline void contract(
         n_rows *= n_states
     for edge in range(last, first - 1, -1):
         n_states, at = g.cardinalities[g.scopes[edge]], g.message_offsets[edge] - base
-        fill(outgoing + at, zero, n_states)
+        fill(outgoing + at, zero(ring), n_states)
         for row in range(n_rows):
-            summed = zero
+            summed = zero(ring)
             for k in range(n_states):
                 entry = table[row * n_states + k]
-                outgoing[at + k] = plus(ring, outgoing[at + k], times(ring, earlier[row], entry))
-                summed = plus(ring, summed, times(ring, entry, incoming[at + k]))
+                outgoing[at + k] = scalar_plus(
+                    ring, outgoing[at + k], times(ring, earlier[row], entry)
+                )
+                summed = scalar_plus(ring, summed, times(ring, entry, incoming[at + k]))
             rest[row] = summed
         table = rest
         if edge > first:
@@ -117,7 +115,7 @@ cdef inline bint sum_product(
     cdef double peak
     for k in range(width):
         scratch[k] = 1 if cavities[k] == 0 else exp(cavities[k])
-    contract(SUM_PRODUCT, g, factor, table, scratch, outgoing, scratch + width)
+    contract(<SumProduct*>NULL, g, factor, table, scratch, outgoing, scratch + width)
     for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
         n_states = g.cardinalities[g.scopes[edge]]
         peak = largest(outgoing, n_states)
@@ -163,12 +161,12 @@ def propagate(
             at, weight = g.table_offsets[factor], weights[factor] if weighted else 1
             gather_cavities(&g, factor, &totals[0], &messages[0], cavities)
             if maximize:
-                contract(MAX_SUM, &g, factor, &log_values[at], cavities, outgoing, scratch)
+                contract(<MaxSum*>NULL, &g, factor, &log_values[at], cavities, outgoing, scratch)
             elif not sum_product(
                 &g, factor, g.message_offsets[end] - g.message_offsets[first],
                 &values[at], cavities, outgoing, scratch,
             ):
-                contract(LOG_SUM, &g, factor, &log_values[at], cavities, outgoing, scratch)
+                contract(<LogSum*>NULL, &g, factor, &log_values[at], cavities, outgoing, scratch)
             fresh = outgoing
             for edge in range(first, end):
                 n_states = g.cardinalities[g.scopes[edge]]
@@ -214,7 +212,7 @@ def forest_log_partition(
                         g.state_offsets[variable] + k
                     ]
             contract(
-                LOG_SUM, &g, factor, &log_values[g.table_offsets[factor]],
+                <LogSum*>NULL, &g, factor, &log_values[g.table_offsets[factor]],
                 incoming, outgoing, outgoing + widest,
             )
             own = &below[g.state_offsets[g.scopes[link]]]
@@ -225,13 +223,6 @@ def forest_log_partition(
                 own = &below[g.state_offsets[variable]]
                 result += softmax(own, own, g.cardinalities[variable])
     return result
-
-
-cdef inline Py_ssize_t leader_of(Py_ssize_t* leaders, Py_ssize_t variable) noexcept nogil:
-    while leaders[variable] != variable:
-        leaders[variable] = leaders[leaders[variable]]
-        variable = leaders[variable]
-    return variable
 
 
 def spanning_forest(graph, const Py_ssize_t[::1] order):
@@ -246,13 +237,13 @@ def spanning_forest(graph, const Py_ssize_t[::1] order):
             factor = order[step]
             first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
             for edge in range(first, end):
-                leader = leader_of(&leaders[0], g.scopes[edge])
+                leader = find_root(&leaders[0], g.scopes[edge])
                 if met_by[leader] == factor:
                     break
                 met_by[leader] = factor
             else:
                 for edge in range(first, end):
-                    leaders[leader_of(&leaders[0], g.scopes[edge])] = leader
+                    leaders[find_root(&leaders[0], g.scopes[edge])] = leader
                     degrees[g.scopes[edge]] += 1
                     edges[g.scopes[edge]] ^= edge
     return peel(&g, degrees, edges, np.diff(graph.scope_offsets))
@@ -300,12 +291,14 @@ def outer_sums(graph, const double[::1] per_edge):
     cdef double[::1] out = result
     cdef Py_ssize_t factor, edge, size, n_states
     cdef double* table
+    cdef const double* terms
     with nogil:
         for factor in range(g.n_factors):
             table, size = &out[g.table_offsets[factor]], 1
             for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
                 n_states = g.cardinalities[g.scopes[edge]]
-                outer(LOG_SUM, table, size, &per_edge[g.message_offsets[edge]], n_states, table)
+                terms = &per_edge[g.message_offsets[edge]]
+                outer(<LogSum*>NULL, table, size, terms, n_states, table)
                 size *= n_states
     return result
 
@@ -341,7 +334,7 @@ def read_off(
                         fill(cavity, -INFINITY, g.cardinalities[other])
                         cavity[states[other]] = 0
                 contract(
-                    MAX_SUM, &g, factor, g.log_values + g.table_offsets[factor],
+                    <MaxSum*>NULL, &g, factor, g.log_values + g.table_offsets[factor],
                     cavities, outgoing, outgoing + widest,
                 )
                 for k in range(g.cardinalities[variable]):
@@ -354,13 +347,13 @@ cdef inline Py_ssize_t improve(const double* scores, Py_ssize_t n, Py_ssize_t be
     """The index of the highest score, staying at `best` unless another beats it beyond rounding."""
     cdef Py_ssize_t k
     for k in range(n):
-        if scores[k] > scores[best] + 1e-12:
+        if scores[k] > scores[best] + LEAST_GAIN:
             best = k
     return best
 
 
 def climb(graph, Py_ssize_t[::1] states):
-    """Move each variable in turn to its best state given the others; return how many moved."""
+    """An ICM sweep: set each variable to its best state given the rest; return how many moved."""
     cdef Graph g = view(graph)
     cdef double[::1] scores = np.empty(graph.widest_scope)
     cdef Py_ssize_t variable, best, n_moved = 0

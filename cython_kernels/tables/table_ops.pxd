@@ -1,4 +1,6 @@
-# Products and marginals of tables over overlapping scopes, without ever holding the product.
+# Products and marginals of tables over overlapping scopes, without ever holding the product:
+#
+#     output(x_o) = ⊕ over the scope's other variables of ⊗_t input_t(x_t).
 #
 # `contract` walks the joint states of a scope in blocks that fit the cache. It multiplies the
 # inputs into one block, and adds that block into each output.
@@ -6,9 +8,11 @@
 from libc.math cimport INFINITY
 from libc.stdlib cimport free, realloc
 
-from tables.factor_graph cimport indices
-from common.interrupt cimport check_interrupt
+from common.buffers cimport checked
+from common.interrupt cimport count_work
+from common.semirings cimport times_in
 from common.vecmath cimport fill, out_ptr, total, vexp
+from tables.factor_graph cimport indices
 
 cdef enum:
     SMALLEST_BLOCK = 64
@@ -50,23 +54,15 @@ cdef inline void release(Workspace* space) noexcept nogil:
 
 
 cdef inline int reserve(Workspace* space, Py_ssize_t n_bytes) except -1 nogil:
-    cdef void* memory
     if n_bytes > space.capacity:
-        memory = realloc(space.memory, 2 * n_bytes)
-        if memory == NULL:
-            with gil:
-                raise MemoryError
-        space.memory, space.capacity = memory, 2 * n_bytes
+        space.memory = checked(realloc(space.memory, 2 * n_bytes))
+        space.capacity = 2 * n_bytes
     return 0
 
 
 cdef inline int note_work(Workspace* space, Py_ssize_t n_entries) except -1 nogil:
     """Let Ctrl-C through once enough entries have been read."""
-    space.unchecked += n_entries
-    if space.unchecked > ENTRIES_PER_INTERRUPT:
-        space.unchecked = 0
-        check_interrupt()
-    return 0
+    return count_work(&space.unchecked, n_entries, ENTRIES_PER_INTERRUPT)
 
 
 cdef inline Py_ssize_t size_of(indices cardinalities, const Table* table) noexcept nogil:
@@ -187,7 +183,7 @@ cdef inline bint multiply_block(
     cdef Py_ssize_t t, j
     for t in range(n_inputs):
         if is_constant(&walks[t], width):
-            common = times(common, walks[t].origin[0], logs)
+            common = times_in(logs, common, walks[t].origin[0])
     if common == (-INFINITY if logs else 0):
         return False
     fill(block, common, width)
@@ -204,10 +200,6 @@ cdef inline bint multiply_block(
     return True
 
 
-cdef inline double times(double a, double b, bint logs) noexcept nogil:
-    return a + b if logs else a * b
-
-
 cdef inline void multiply_by(
     const Walk* walk, out_ptr block, Py_ssize_t width, bint logs
 ) noexcept nogil:
@@ -217,17 +209,17 @@ cdef inline void multiply_by(
     cdef double value
     if run == 1:
         for j in range(width):
-            block[j] = times(block[j], source[starts[j]], logs)
+            block[j] = times_in(logs, block[j], source[starts[j]])
     elif walk.moves:
         for r in range(width // run):
             source = walk.origin + starts[r]
             for j in range(run):
-                block[r * run + j] = times(block[r * run + j], source[j], logs)
+                block[r * run + j] = times_in(logs, block[r * run + j], source[j])
     else:
         for r in range(width // run):
             value = source[starts[r]]
             for j in range(run):
-                block[r * run + j] = times(block[r * run + j], value, logs)
+                block[r * run + j] = times_in(logs, block[r * run + j], value)
 
 
 cdef inline void add_into(const Walk* walk, out_ptr block, Py_ssize_t width) noexcept nogil:
@@ -277,4 +269,4 @@ cdef inline void multiply_row(
             first += stride * states[table.scope[axis]]
         stride *= cardinalities[table.scope[axis]]
     for k in range(cardinalities[variable]):
-        weights[k] = times(weights[k], table.values[first + k * step], logs)
+        weights[k] = times_in(logs, weights[k], table.values[first + k * step])

@@ -1,5 +1,16 @@
 # cython: auto_pickle=False
-"""Parallel tempering on a factor graph without zeros, with one replica in each vector lane."""
+"""Parallel tempering on a factor graph without zeros, with one replica in each vector lane.
+
+The replicas of rung r sample exp(β_r S(x)) by Gibbs sweeps, where the score S is the log of the
+factors' product. Neighbouring rungs exchange their states with probability
+
+    min(1, exp((β_r - β_(r+1)) (S_(r+1) - S_r))).
+
+States are (n_variables, WIDTH), with the replicas innermost.
+
+Hukushima and Nemoto, "Exchange Monte Carlo method and application to spin glass simulations", 1996.
+Houdayer, "A cluster Monte Carlo algorithm for 2-dimensional spin glasses", 2001.
+"""
 
 import numpy as np
 
@@ -7,10 +18,11 @@ cimport cython
 from libc.math cimport INFINITY, exp
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from common.draws cimport random_bits, uniform
-from tables.factor_graph cimport Graph, view
-from common.interrupt cimport check_interrupt
+from common.columns cimport softmax_columns
+from common.draws cimport pick_columns, random_bits, uniform
+from common.interrupt cimport count_work
 from common.vecmath cimport fill, out_ptr, vexp
+from tables.factor_graph cimport Graph, view
 
 cdef enum:
     RUNGS = 32  # lanes r and RUNGS + r hold the two replicas of rung r; rung 0 is the coldest
@@ -38,13 +50,13 @@ cdef class Replicas:
     cdef uint32_t[::1] differing, reached, fresh  # a bit for each rung
     cdef Py_ssize_t[::1] queue, best_states
     cdef double betas[WIDTH]
-    cdef double heights[WIDTH]  # the log weight of each replica
-    cdef double best_height
+    cdef double scores[WIDTH]  # the log weight of each replica
+    cdef double best_score
     cdef uint64_t key, n_draws
     cdef Py_ssize_t unchecked
 
     def __cinit__(self, graph, uint64_t key):
-        self.graph, self.g, self.key, self.best_height = graph, view(graph), key, -INFINITY
+        self.graph, self.g, self.key, self.best_score = graph, view(graph), key, -INFINITY
         n, sizes = graph.n_variables, graph.cardinalities[:, None]
         self.states = np.random.default_rng(key).integers(sizes, size=(n, WIDTH), dtype=np.int32)
         self.logits = np.empty((sizes.max(), WIDTH))
@@ -60,7 +72,7 @@ cdef class Replicas:
         """
         cdef double[::1] per_state = np.zeros(self.g.state_offsets[self.g.n_variables])
         cdef double[::1] per_entry = np.zeros(self.g.table_offsets[self.g.n_factors])
-        cdef double[:, ::1] heights = np.empty((n_sweeps, WIDTH))
+        cdef double[:, ::1] scores = np.empty((n_sweeps, WIDTH))
         cdef Py_ssize_t sweep, v, r
         with nogil:
             for r in range(WIDTH):
@@ -71,12 +83,12 @@ cdef class Replicas:
                     self.redraw(v, &per_state[self.g.state_offsets[v]])
                 self.weigh(&per_entry[0])
                 for r in range(WIDTH):
-                    heights[sweep, r] = self.heights[r]
+                    scores[sweep, r] = self.scores[r]
                 self.exchange(sweep % 2)
         return (
             np.divide(per_state, 2 * n_sweeps),
             np.divide(per_entry, 2 * n_sweeps),
-            np.reshape(heights, (n_sweeps, 2, RUNGS)),
+            np.reshape(scores, (n_sweeps, 2, RUNGS)),
         )
 
     cdef inline void locate(
@@ -132,26 +144,23 @@ cdef class Replicas:
         self.n_draws += WIDTH
         for k in range(n_states):
             sums[k] += weights[k * WIDTH] + weights[k * WIDTH + RUNGS]
-        self.unchecked += n_states * (1 + g.incident_offsets[v + 1] - g.incident_offsets[v])
-        if self.unchecked > EDGES_PER_INTERRUPT:
-            self.unchecked = 0
-            check_interrupt()
-        return 0
+        cdef Py_ssize_t n_edges = 1 + g.incident_offsets[v + 1] - g.incident_offsets[v]
+        return count_work(&self.unchecked, n_states * n_edges, EDGES_PER_INTERRUPT)
 
     cdef void weigh(self, double* counts) noexcept nogil:
-        """Work out `heights`; count the entries that rung 0 selects, and keep its best state."""
+        """Work out `scores`; count the entries that rung 0 selects, and keep its best state."""
         cdef const Graph* g = &self.g
         cdef Py_ssize_t factor, v
         cdef int32_t places[WIDTH]
-        fill(self.heights, 0, WIDTH)
+        fill(self.scores, 0, WIDTH)
         for factor in range(g.n_factors):
             self.locate(factor, -1, places)
-            add_entries(self.heights, g.log_values + g.table_offsets[factor], places)
+            add_entries(self.scores, g.log_values + g.table_offsets[factor], places)
             counts[g.table_offsets[factor] + places[0]] += 1
             counts[g.table_offsets[factor] + places[RUNGS]] += 1
-        cdef Py_ssize_t lane = RUNGS if self.heights[RUNGS] > self.heights[0] else 0
-        if self.heights[lane] > self.best_height:
-            self.best_height = self.heights[lane]
+        cdef Py_ssize_t lane = RUNGS if self.scores[RUNGS] > self.scores[0] else 0
+        if self.scores[lane] > self.best_score:
+            self.best_score = self.scores[lane]
             for v in range(g.n_variables):
                 self.best_states[v] = self.states[v, lane]
 
@@ -162,7 +171,7 @@ cdef class Replicas:
         cdef double gain
         cdef int32_t* states
         for r in range(parity, WIDTH - 1, 2):
-            gain = (self.betas[r] - self.betas[r + 1]) * (self.heights[r + 1] - self.heights[r])
+            gain = (self.betas[r] - self.betas[r + 1]) * (self.scores[r + 1] - self.scores[r])
             if r + 1 != RUNGS and uniform(self.key, self.n_draws + r) < exp(min(gain, 0)):
                 swaps[n_swaps] = r
                 n_swaps += 1
@@ -258,23 +267,12 @@ cdef inline void draw_any(
     int32_t* states,
 ) noexcept nogil:
     """Turn (n_states, WIDTH) `logits` into tempered probabilities, and draw from each column."""
-    cdef double peaks[WIDTH]
-    cdef double totals[WIDTH]
-    cdef double targets[WIDTH]
+    cdef double spare[2 * WIDTH]
     cdef Py_ssize_t k, r
-    fill(peaks, -INFINITY, WIDTH)
-    fill(totals, 0, WIDTH)
     for k in range(n_states):
         for r in range(WIDTH):
-            peaks[r] = max(peaks[r], logits[k * WIDTH + r])
-    for k in range(n_states):
-        for r in range(WIDTH):
-            logits[k * WIDTH + r] = vexp(betas[r] * (logits[k * WIDTH + r] - peaks[r]))
-            totals[r] += logits[k * WIDTH + r]
+            logits[k * WIDTH + r] *= betas[r]
+    softmax_columns(logits, WIDTH, n_states, 1, spare, WIDTH)
     for r in range(WIDTH):
-        totals[r], targets[r], states[r] = 1 / totals[r], uniform(key, counter + r), 0
-    for k in range(n_states):
-        for r in range(WIDTH):
-            states[r] = <int32_t>k if targets[r] >= 0 else states[r]
-            logits[k * WIDTH + r] *= totals[r]
-            targets[r] -= logits[k * WIDTH + r]
+        spare[r] = uniform(key, counter + r)
+    pick_columns(logits, WIDTH, n_states, spare, states, WIDTH)

@@ -21,8 +21,8 @@ from libc.stdint cimport int16_t, uint64_t
 
 from common.draws cimport pick, random_bits, uniform
 from common.interrupt cimport check_interrupt
-from trees.spanning cimport draw_tree, eliminate, restore_resistances
 from common.vecmath cimport axpy, fill, softmax
+from trees.spanning cimport draw_tree, eliminate, restore_resistances
 
 
 def tally_pairs(

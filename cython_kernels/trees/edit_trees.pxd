@@ -5,7 +5,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from common.interrupt cimport check_interrupt
+from common.interrupt cimport count_work
 
 ctypedef fused cost_t:
     int32_t  # unit costs
@@ -60,11 +60,7 @@ cdef struct Pair:
 
 
 cdef inline int spend(Pair* pair, Py_ssize_t work) except -1 nogil:
-    pair.work += work
-    if pair.work > WORK_BETWEEN_CHECKS:
-        pair.work = 0
-        check_interrupt()
-    return 0
+    return count_work(&pair.work, work, WORK_BETWEEN_CHECKS)
 
 
 cdef inline cost_t never(cost_t* table) noexcept nogil:

@@ -16,7 +16,7 @@ statistical data", 1995.
 import numpy as np
 
 from libc.math cimport lgamma
-from libc.stdint cimport int8_t, int16_t, int32_t
+from libc.stdint cimport int16_t, int32_t, int8_t
 
 from common.interrupt cimport check_interrupt
 

@@ -15,6 +15,7 @@ from libc.stdint cimport uint64_t
 
 from common.draws cimport pick, uniform
 from common.interrupt cimport check_interrupt
+from common.union_find cimport find_root
 from common.vecmath cimport out_ptr, softmax, total, vexp, vlog
 
 cdef enum:
@@ -80,13 +81,6 @@ cdef inline void restore_resistances(
         resistances[i * n + k] = row[i]
 
 
-cdef inline Py_ssize_t find(Py_ssize_t* leaders, Py_ssize_t node) noexcept nogil:
-    while leaders[node] != node:
-        leaders[node] = leaders[leaders[node]]
-        node = leaders[node]
-    return node
-
-
 cdef inline Py_ssize_t draw_origin(
     const double* stars, const double* degrees, double original, Py_ssize_t high, Py_ssize_t low,
     double* scratch, Py_ssize_t n, double draw,
@@ -123,7 +117,8 @@ cdef inline void draw_tree(
         n_edges = 0
         for edge in range(k - 1):
             if origins[edge] != k:
-                leaders[find(leaders, edges[2 * edge])] = find(leaders, edges[2 * edge + 1])
+                piece = find_root(leaders, edges[2 * edge + 1])
+                leaders[find_root(leaders, edges[2 * edge])] = piece
                 edges[2 * n_edges], edges[2 * n_edges + 1] = edges[2 * edge], edges[2 * edge + 1]
                 origins[n_edges] = origins[edge]
                 n_edges += 1
@@ -131,7 +126,7 @@ cdef inline void draw_tree(
             scratch[j] = stars[k * n + j] - vlog(-vlog(1 - uniform(key, counter + j)) + 1e-300)
         counter += k
         for j in range(k):
-            piece, noisy = find(leaders, j), scratch[j]
+            piece, noisy = find_root(leaders, j), scratch[j]
             if noisy > best[piece]:
                 best[piece], chosen[piece] = noisy, j
         for piece in range(k):

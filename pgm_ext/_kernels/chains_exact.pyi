@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, final
+from typing import final
 
 from typing_extensions import disjoint_base
 
@@ -8,7 +8,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 @disjoint_base
 class Trellis:
     def __init__(
-        self, tables: Sequence[FloatArray], output: Any, penalties: FloatArray, block_length: int
+        self, tables: Sequence[FloatArray], output: object, penalties: FloatArray, block_length: int
     ) -> None: ...
     @property
     def width(self) -> int: ...

@@ -1,16 +1,14 @@
-from typing import Any
-
 from typing_extensions import disjoint_base
 
 from pgm_ext._utils.types import FloatArray, IntArray
 
 @disjoint_base
 class Sweeper:
-    def __init__(self, layout: Any, width: int) -> None: ...
+    def __init__(self, layout: object, width: int) -> None: ...
 
 @disjoint_base
 class Beliefs(Sweeper):
-    def __init__(self, layout: Any, marginals: FloatArray) -> None: ...
+    def __init__(self, layout: object, marginals: FloatArray) -> None: ...
     def sweep_chains(
         self,
         beta: float,
@@ -25,7 +23,7 @@ class Beliefs(Sweeper):
 
 @disjoint_base
 class Paths(Sweeper):
-    def __init__(self, layout: Any, states: IntArray, width: int) -> None: ...
+    def __init__(self, layout: object, states: IntArray, width: int) -> None: ...
     def sweep(
         self,
         order: IntArray,

@@ -1,5 +1,4 @@
 from collections.abc import Iterable
-from typing import Any
 
 from typing_extensions import disjoint_base
 
@@ -9,7 +8,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 class Kernel:
     beta: float
     damping: float
-    def __init__(self, couplings: Any, unary: FloatArray) -> None: ...
+    def __init__(self, couplings: object, unary: FloatArray) -> None: ...
 
 @disjoint_base
 class Checkerboard(Kernel):
@@ -22,13 +21,13 @@ class Checkerboard(Kernel):
 
 @disjoint_base
 class Propagation(Checkerboard):
-    def __init__(self, couplings: Any, unary: FloatArray, messages: FloatArray) -> None: ...
+    def __init__(self, couplings: object, unary: FloatArray, messages: FloatArray) -> None: ...
     def summarise(self, beliefs: FloatArray) -> float: ...
     def read_off(self, states: IntArray) -> None: ...
 
 @disjoint_base
 class MeanField(Checkerboard):
-    def __init__(self, couplings: Any, unary: FloatArray, beliefs: FloatArray) -> None: ...
+    def __init__(self, couplings: object, unary: FloatArray, beliefs: FloatArray) -> None: ...
     def coupling(self, vertical: bool) -> float: ...
 
 @disjoint_base
@@ -37,14 +36,14 @@ class Sampler(Checkerboard):
     n_drawn: int
     maximise: bool
     sums: FloatArray | None
-    def __init__(self, couplings: Any, unary: FloatArray, states: IntArray) -> None: ...
+    def __init__(self, couplings: object, unary: FloatArray, states: IntArray) -> None: ...
 
 @disjoint_base
 class Columns(Kernel):
     def __init__(
         self,
-        couplings: Any,
-        logs: Any,
+        couplings: object,
+        logs: object,
         unary: FloatArray,
         beliefs: FloatArray,
         fields: FloatArray,

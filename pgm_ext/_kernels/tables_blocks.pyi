@@ -8,11 +8,10 @@ def interactions(graph: object, depth: float) -> FloatArray: ...
 
 @disjoint_base
 class Elimination:
-    costs: FloatArray
-    order: IntArray
-    widths: IntArray
-    separators: IntArray
     def __init__(self, graph: object, labels: IntArray, allowances: FloatArray) -> None: ...
+    @property
+    def costs(self) -> FloatArray: ...
+    def cliques(self) -> tuple[IntArray, IntArray]: ...
 
 def project(
     cardinalities: IntArray,

@@ -1,11 +1,11 @@
-from typing import Any, Self, final
+from typing import Self, final
 
 from pgm_ext._utils.types import FloatArray, IntArray
 
 @final
 class Passes:
     def __new__(
-        cls, graph: Any, elimination: Any, log_values: FloatArray, logs: bool, n_summed: int
+        cls, graph: object, elimination: object, log_values: FloatArray, logs: bool, n_summed: int
     ) -> Self: ...
     def collect(self) -> float: ...
     def distribute(self, beliefs: FloatArray, factor_marginals: FloatArray | None) -> bool: ...

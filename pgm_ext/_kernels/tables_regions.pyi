@@ -1,4 +1,4 @@
-from typing import Any, Self, final
+from typing import Self, final
 
 from pgm_ext._utils.types import FloatArray, IntArray
 
@@ -6,7 +6,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 class Beliefs:
     def __new__(
         cls,
-        regions: Any,
+        regions: object,
         tables: FloatArray,
         logs: FloatArray,
         messages: FloatArray,

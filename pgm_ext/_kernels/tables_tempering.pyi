@@ -1,4 +1,4 @@
-from typing import Any, Self, final
+from typing import Self, final
 
 from pgm_ext._utils.types import FloatArray, IntArray
 
@@ -6,7 +6,7 @@ N_RUNGS: int
 
 @final
 class Replicas:
-    def __new__(cls, graph: Any, key: int) -> Self: ...
+    def __new__(cls, graph: object, key: int) -> Self: ...
     @property
     def best(self) -> IntArray: ...
     def run(

@@ -12,6 +12,7 @@ from pgm_ext.networks.graph import FactorGraph
 
 NO_BLOCK = -1
 _BYTES_PER_ENTRY = 32  # a conditional, a joint, a message and a few indices
+_MOST_ICM_SWEEPS = 100  # a guard: the sweeps stop as soon as one gains nothing
 
 
 class Blocks:
@@ -61,11 +62,10 @@ class Blocks:
         advice = "That is a lower bound. Choose smaller or sparser clusters."
         check_memory(_BYTES_PER_ENTRY * done.costs.sum(), "The clusters' tables", advice=advice)
 
-        by_block = np.argsort(labels[done.order[: sizes.sum()]], kind="stable")
-        self.order, widths = done.order[by_block], done.widths[by_block]
+        members, self.clique_offsets = done.cliques()
+        self.order = members[self.clique_offsets[:-1]]
         self.block_offsets = offsets_of(sizes[sizes > 0])
-        self.clique_offsets = offsets_of(widths + 1)
-        self.cliques = done.separators[_ranges(offsets_of(done.widths)[by_block], widths + 1)]
+        self.cliques = np.roll(members, -1)  # each variable moves from first to last in its clique
         self.cliques[self.clique_offsets[1:] - 1] = self.order
         entries = np.multiply.reduceat(graph.cardinalities[self.cliques], self.clique_offsets[:-1])
         self.entry_offsets = offsets_of(entries)
@@ -139,15 +139,15 @@ class Blocks:
 
 
 def climb(graph: FactorGraph, passes: list[tables_blocks.Passes], states: IntArray) -> float:
-    """Set blocks of `states` to their best while that helps; return the log weight reached."""
-    height = graph.log_weight(states)
-    for _ in range(100):
+    """Block ICM: set blocks of `states` to their best while that helps; return the log weight."""
+    log_weight = graph.log_weight(states)
+    for _ in range(_MOST_ICM_SWEEPS):
         for kernel in passes:
             kernel.maximise(states)
-        before, height = height, graph.log_weight(states)
-        if height <= before:
+        before, log_weight = log_weight, graph.log_weight(states)
+        if log_weight <= before:
             break
-    return height
+    return log_weight
 
 
 def _ranges(starts: IntArray, lengths: IntArray) -> IntArray:
