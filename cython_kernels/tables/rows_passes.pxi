@@ -23,14 +23,22 @@ from common.draws cimport pick, uniform
 from common.interrupt cimport check_interrupt
 from common.vecmath cimport fill, largest, out_ptr, total, vexp, vlog
 
+cdef extern from *:
+    """
+    /* GCC would fuse the loops over two inputs, and then load their slots a number at a time. */
+    #if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 8
+    #pragma GCC optimize ("no-loop-unroll-and-jam")
+    #endif
+    """
+
 cdef extern from "<fenv.h>" nogil:
-    int FE_UNDERFLOW
+    int OUT_OF_RANGE "(FE_UNDERFLOW | FE_OVERFLOW)"
     int feclearexcept(int)
     int fetestexcept(int)
 
 cdef enum:
     ENTRIES_PER_INTERRUPT = 1 << 19
-    GROUP = 4  # strides that are added at once
+    GROUP = 5  # strides that are added without a test; most cliques have no more
 
 BLOCK_ROWS = WIDTH
 
@@ -219,14 +227,14 @@ cdef class Passes:
         return n
 
     cdef int collect(self, bint logs) except -1 nogil:
-        """Send every message towards the roots; return whether nothing underflowed."""
+        """Send every message towards the roots; return whether all stayed in range."""
         cdef Py_ssize_t c, n_visited
         cdef bint in_range = True
         cdef const Clique* clique
         self.logs, self.values = logs, self.log_values if logs else self.scaled
         fill(self.log_weight, 0 if logs else self.log_scale, WIDTH)
-        if fetestexcept(FE_UNDERFLOW):  # testing is far quicker than clearing
-            feclearexcept(FE_UNDERFLOW)
+        if fetestexcept(OUT_OF_RANGE):  # testing is far quicker than clearing
+            feclearexcept(OUT_OF_RANGE)
         self.look_up()
         for c in range(self.n_cliques):
             clique = self.cliques + c
@@ -236,10 +244,10 @@ cdef class Passes:
             in_range &= self.eliminate(clique, n_visited, self.scales + c * WIDTH)
             self.unchecked += n_visited
             if self.unchecked > ENTRIES_PER_INTERRUPT:
-                in_range &= not fetestexcept(FE_UNDERFLOW)  # Python may clear the flag
+                in_range &= not fetestexcept(OUT_OF_RANGE)  # Python may clear the flag
                 self.unchecked = 0
                 check_interrupt()
-        return in_range and not fetestexcept(FE_UNDERFLOW)
+        return in_range and not fetestexcept(OUT_OF_RANGE)
 
     cdef inline void locate(self, const Lookup* lookup, Py_ssize_t* places) noexcept nogil:
         """Find where each row's complete columns lead in a factor."""
@@ -535,14 +543,12 @@ cdef inline bint multiply(
 cdef inline void move(
     Py_ssize_t* places, const Py_ssize_t* strides, Py_ssize_t n_steps, Py_ssize_t n
 ) noexcept nogil:
-    """places += n_steps * strides, in whole groups; the arrays are padded for it."""
-    cdef Py_ssize_t group, i
-    cdef Py_ssize_t steps[GROUP]
-    for group in range((n + GROUP - 1) // GROUP):
-        for i in range(GROUP):
-            steps[i] = n_steps * strides[group * GROUP + i]
-        for i in range(GROUP):
-            places[group * GROUP + i] += steps[i]
+    """places += n_steps * strides, for at least a whole `GROUP`; the arrays are padded for it."""
+    cdef Py_ssize_t i
+    for i in range(GROUP):
+        places[i] += n_steps * strides[i]
+    for i in range(GROUP, n):
+        places[i] += n_steps * strides[i]
 
 
 cdef inline Py_ssize_t n_blocks(Py_ssize_t n_rows) noexcept nogil:

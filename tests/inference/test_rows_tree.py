@@ -82,6 +82,16 @@ def test_every_query_agrees_with_enumeration(seed, zeros, power):
     assert_allclose(best.log_weights, peaks, atol=1e-9)
 
 
+@pytest.mark.usefixtures("either_way")
+def test_large_messages_do_not_overflow():
+    chains = [["hub", *(f"{arm}-{i}" for i in range(60))] for arm in range(20)]
+    links = [(pair, [1, 1, 1, 1]) for chain in chains for pair in itertools.pairwise(chain)]
+    tree = RowTree(as_form(markov(*links)), [], [], targets=[0])
+    marginals, log_weights = tree.marginals(np.empty((1, 0), np.int8))
+    assert_allclose(marginals, [[0.5, 0.5]])
+    assert_allclose(log_weights, 1201 * np.log(2))
+
+
 def test_bad_input_never_reaches_the_kernel():
     network = as_form(markov(("ab", [1, 2, 3, 4])))
     tree = RowTree(network, [0, 1], [True, False])

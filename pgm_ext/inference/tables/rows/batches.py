@@ -89,7 +89,10 @@ class RowSolver:
         if tree is None:
             size, solve = _LONE_ROWS, partial(_row_by_row, self._solvers, question, self._columns)
         else:
-            n_blocks = int(_TASK_NANOSECONDS / BLOCK_ROWS / (cost + len(complete) + 1))
+            # A task takes several times as long as clearing its working memory does.
+            n_blocks = int(
+                max(_TASK_NANOSECONDS, 2 * tree.n_bytes) / BLOCK_ROWS / (cost + len(complete) + 1)
+            )
             size = max(n_blocks * BLOCK_ROWS, _FEWEST_TREE_ROWS)
             solve = partial(_on_tree, tree, question)
         blocks = [_Block(first_row + i, codes[i : i + size]) for i in range(0, len(codes), size)]

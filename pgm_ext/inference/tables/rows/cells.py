@@ -31,16 +31,21 @@ class Column:
         self._codes = _StateCodes(states)
         self._lookup: dict[Any, int] = self._codes
         self._cells: Any = series.array
+        self._is_coded = False  # whether the cells are state indices as they stand
         if isinstance(self._cells, pd.Categorical):
             categories = [None, *self._cells.categories.tolist()]
             self._lookup = {i: self._codes[cell] for i, cell in enumerate(categories, start=-1)}
             self._cells = self._cells.codes
+            self._is_coded = all(code == index for code, index in self._lookup.items())
         elif isinstance(self._cells, pd.arrays.NumpyExtensionArray):
             self._cells = np.asarray(self._cells)
 
     def read(self, first: int, out: States) -> None:
         """Write the state indices of the rows from `first` on, and `MISSING` for empty cells."""
         cells = self._cells[first : first + len(out)]
+        if self._is_coded:
+            out[:] = cells
+            return
         try:
             if isinstance(cells, np.ndarray) and cells.itemsize in (1, 2, 4, 8):
                 recode(cells, self._lookup, out)
@@ -67,14 +72,14 @@ class Column:
         if isinstance(dtype, pd.CategoricalDtype):
             categories = dtype.categories.tolist()
             names = self._spellings(categories)
-            used = [names[code] for code in np.flatnonzero(np.bincount(codes))]
+            used = [names[code] for code in np.flatnonzero(np.bincount(codes)).tolist()]
             known = set(categories)
             empty = pd.Categorical([], dtype=dtype)
             if added := [name for name in used if name not in known]:
                 empty = empty.add_categories(pd.Index(added, tupleize_cols=False))
             places = {name: place for place, name in enumerate(categories + added)}
-            recoded = np.take([places.get(name, MISSING) for name in names], codes)
-            return pd.Series(pd.Categorical.from_codes(recoded, dtype=empty.dtype))
+            recoded = np.array([places.get(name, MISSING) for name in names], empty.codes.dtype)
+            return pd.Series(pd.Categorical.from_codes(recoded[codes], dtype=empty.dtype))
         seen = [cell for cell, code in self._codes.items() if code >= 0]
         # A column of NaN alone is a float by accident.
         name = None if dtype.kind == "f" and not seen else str(dtype)
@@ -119,7 +124,7 @@ class _StateCodes(dict[Any, int]):
         self.places = {state: place for place, state in enumerate(states)}
 
     def __missing__(self, cell: Any) -> int:
-        if cell is np.ma.masked or pd.isna(cell) is True:
+        if not isinstance(cell, str) and (cell is np.ma.masked or pd.isna(cell) is True):
             return self.setdefault(cell, MISSING)
         matches = [cell] if cell in self.places else self.spelled_alike(cell)
         return self.setdefault(cell, self.places[matches[0]] if len(matches) == 1 else _UNKNOWN)

@@ -1,6 +1,6 @@
 """A frame's way through an engine, in batches whose size does not depend on its length."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,9 @@ class FrameQuery:
             log_partition = self._noted(whole).values.item()
             if log_partition == -np.inf:
                 raise ImpossibleEvidenceError("The model gives every state a weight of zero.")
-        scores = self._answer(question, refuse_impossible=False)[:, 0]
+        scores = self._gather(question, refuse_impossible=False)[:, 0]
         scores -= log_partition
+        np.minimum(scores, 0, out=scores)  # rounding, or an approximation, can pass certainty
         return pd.Series(scores, self._frame.index, name="log_probability", copy=False)
 
     def probabilities(self, positions: Sequence[int] | None) -> pd.DataFrame:
@@ -72,16 +73,21 @@ class FrameQuery:
             codes=[np.arange(len(names)).repeat(domain.cardinalities[targets]).tolist(), codes],
             names=["variable", "state"],
         )
-        return pd.DataFrame(self._answer(Marginals(targets)), self._frame.index, labels, copy=False)
+        return pd.DataFrame(self._gather(Marginals(targets)), self._frame.index, labels, copy=False)
 
     def completion(self, positions: Sequence[int] | None, key: int | None) -> pd.DataFrame:
         """Fill in some variables, by default all: with their best state, or by a `key` a draw."""
         domain = self._domain
         targets = np.arange(len(domain)) if positions is None else np.array(positions, np.intp)
-        states = self._answer(MostProbable(targets) if key is None else Draw(targets, key))
-        found = dict(zip(targets.tolist(), states.T, strict=True))
+        question = MostProbable(targets) if key is None else Draw(targets, key)
+        dtype = self._checked_line(question).dtype
+        # An array for each, which goes as soon as its states have their names.
+        found = {position: np.empty(len(self._frame), dtype) for position in targets.tolist()}
+        for rows, states in self._batches(question, refuse_impossible=True):
+            for position, batch in zip(found, states.T, strict=True):
+                found[position][rows] = batch
         series = [
-            column.filled(found[position])
+            column.filled(found.pop(position))
             if has_gaps and position in found
             else column.series.reset_index(drop=True)
             for (position, column), has_gaps in zip(
@@ -89,7 +95,7 @@ class FrameQuery:
             )
         ]
         added = [position for position in found if position not in self._columns]
-        series += [named_states(found[position], domain.states(position)) for position in added]
+        series += [named_states(found.pop(p), domain.states(p)) for p in added]
         result = pd.DataFrame(dict(enumerate(series)), copy=False)
         result.index, labels = self._frame.index, self._frame.columns
         if added:
@@ -98,13 +104,26 @@ class FrameQuery:
         result.columns = labels
         return result
 
-    def _answer(self, question: Question, refuse_impossible: bool = True) -> NDArray[Any]:
-        """Return a line for each row, and give each kind of warning once."""
+    def _checked_line(self, question: Question) -> NDArray[Any]:
+        """Return room for one row's answer, unless all the rows' would be too large."""
         n_rows, line = len(self._frame), question.allocate(self._domain, 1)
         limit = max(getattr(self._engine, "memory_limit", 0), MEMORY_LIMIT)
         advice = "Pass fewer rows or variables at once."
         check_memory(n_rows * line.nbytes, f"The result for {n_rows:,} rows", limit, advice)
-        result = question.allocate(self._domain, n_rows)
+        return line
+
+    def _gather(self, question: Question, refuse_impossible: bool = True) -> NDArray[Any]:
+        self._checked_line(question)
+        result = question.allocate(self._domain, len(self._frame))
+        for rows, values in self._batches(question, refuse_impossible):
+            result[rows] = values
+        return result
+
+    def _batches(
+        self, question: Question, refuse_impossible: bool
+    ) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Yield ranges of rows with their answers, and then give each kind of warning once."""
+        n_rows, line = len(self._frame), question.allocate(self._domain, 1)
         solver = RowSolver(self._engine, question, np.array(list(self._columns), np.intp))
         size = _CELLS_PER_BATCH // (len(self._columns) + line.size + _ROW_OVERHEAD) + 1
         impossible, n_impossible = _NOTHING, 0
@@ -114,7 +133,7 @@ class FrameQuery:
                 column.read(first, out)
             self._has_gaps |= cells.min(axis=1) < 0
             answers = self._noted(solver.answer(cells.T, first))
-            result[first : first + size] = answers.values
+            yield slice(first, first + size), answers.values
             rows = first + np.flatnonzero(~answers.possible)
             impossible = np.append(impossible, rows)[:_N_NAMED_ROWS]
             n_impossible += len(rows)
@@ -122,7 +141,6 @@ class FrameQuery:
             raise self._refusal(impossible, n_impossible)
         for category, message in self._warnings.items():
             warn(f"In some rows of the frame: {message}", category)
-        return result
 
     def _noted(self, answers: Answers) -> Answers:
         for message, category in answers.raised:

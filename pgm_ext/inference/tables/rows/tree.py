@@ -24,8 +24,8 @@ _Values = TypeVar("_Values", FloatArray, States)
 
 # Nanoseconds a row, fitted to pgmpy's networks of 27 to 1,041 variables.
 _BLOCK_PER_CLIQUE, _BLOCK_PER_ENTRY, _BLOCK_PER_UNCACHED_ENTRY = 4, 0.3, 0.6
-_SINGLE_PER_CLIQUE, _SINGLE_PER_ENTRY = 30, 5
-_CACHE_BYTES = 2**21
+_SINGLE_PER_CLIQUE, _SINGLE_PER_ENTRY = 25, 5
+_CACHE_BYTES = 2**25
 _N_SAMPLED_ROWS = 32
 
 
