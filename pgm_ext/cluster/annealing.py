@@ -88,4 +88,4 @@ def _settle(
     batches: Sequence[FloatArray], weights: FloatArray, means: FloatArray, temperature: float
 ) -> Mixture:
     task = FixedTemperature(temperature)
-    return SETTLING.climb(task, batches, task.mixture(weights, means)).parameters
+    return SETTLING.run_from(task, batches, task.mixture(weights, means)).parameters

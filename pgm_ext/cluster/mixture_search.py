@@ -92,7 +92,7 @@ class Start:
 
         def objective(rough: Mixture) -> float:
             first = task.update(rough.means, rough.choices.moments(sample, full=task.full)[0])
-            fit = SHORT_EM.climb(task, [sample], first)
+            fit = SHORT_EM.run_from(task, [sample], first)
             # A component on too few points for its covariance has a likelihood that means nothing.
             sound = fit.parameters.weights.min() * len(sample) > sample.shape[1] + 1
             return fit.trace[-1] / len(sample) if sound or rough is plain else -np.inf
@@ -153,7 +153,7 @@ def shrink(
         if not (stale or scarce.any()):
             return fit
         priors, stale = priors.extended(scarce, mixture.choices, batches, task.model), False
-        fit = em.climb(MaximumLikelihoodTask(task.model, task.start, priors), batches, mixture)
+        fit = em.run_from(MaximumLikelihoodTask(task.model, task.start, priors), batches, mixture)
 
 
 def prune(
@@ -179,8 +179,8 @@ def prune(
         log_scales = mixture.choices.log_scales.copy()
         log_scales[victim] = -np.inf
         without = replace(mixture, choices=replace(mixture.choices, log_scales=log_scales))
-        trial = trial_em.climb(task, batches, without)
+        trial = trial_em.run_from(task, batches, without)
         needed[victim] = True
         if trial.trace[-1] > fit.trace[-1]:
-            rest = em.climb(task, batches, trial.parameters)
+            rest = em.run_from(task, batches, trial.parameters)
             fit = replace(rest, trace=np.concatenate([fit.trace, rest.trace]))

@@ -13,7 +13,7 @@ import numpy as np
 from pgm_ext._utils.types import BoolArray, FloatArray
 from pgm_ext.cluster.covariances import CovarianceModel
 from pgm_ext.cluster.gaussians import Choices, log_determinants
-from pgm_ext.models.factorial_hmm.fitting.shrinkage import choose_prior
+from pgm_ext.learning.shrinkage import choose_prior
 
 # With d + 1 points for each feature the loss is a quarter of a nat. This cap leaves it at 0.03 nats
 # for each feature.

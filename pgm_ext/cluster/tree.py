@@ -155,7 +155,7 @@ class TreeClustering(ClusterMixin, Clusterer):
             n_nodes = check_count(len(positions), "The number of rows of init")
             counts = np.full(n_nodes, len(leaves) / n_nodes)
             nodes = task.link(counts, whiten(positions, origin, factor))
-        fit = em.climb(task, batches, nodes)
+        fit = em.run_from(task, batches, nodes)
         warn_unconverged(fit.convergence, self.tol, type(self).__name__)
 
         nodes, whole = fit.parameters, automatic and self.root_width is None

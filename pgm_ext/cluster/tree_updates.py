@@ -172,7 +172,7 @@ def _settle(task: ForestTask, batches: Sequence[FloatArray], nodes: Nodes) -> Fi
     used = nodes.counts >= LEAST_COUNT
     if not used.all():
         nodes = task.link(nodes.counts[used], nodes.positions[used])
-    return TRIAL.climb(task, batches, nodes)
+    return TRIAL.run_from(task, batches, nodes)
 
 
 def _cheapest_pairs(nodes: Nodes, groups: IntArray) -> IntArray:

@@ -13,11 +13,11 @@ from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.inference.engines.variational import MeanField
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import Evidence, EvidenceLike
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.lazy import ArrayNetwork
+from pgm_ext.networks.reduction import Reduction
 
 _MOST_HALVINGS = 30
 _SMALLEST_PIVOT = 1e-12

@@ -20,7 +20,7 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Kind
 from pgm_ext.learning.checkpoints import better_weights, checkpoint_steps, has_levelled
 from pgm_ext.learning.em import Fit, add_statistics, weakest_kind
-from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, WarmStart, Weights
+from pgm_ext.learning.task import Batch, Gradient, GradientTask, Schedule, TaskState, Weights
 
 _HISTORY = 20  # the pairs of steps and gradient changes that L-BFGS keeps
 _EVALUATIONS_PER_ITERATION = 25  # above SciPy's 20 to a line search, so that `max_iter` decides
@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
     weights: Weights
     shifted: Weights
-    state: WarmStart
+    state: TaskState
     key: int
 
 
@@ -55,7 +55,7 @@ class BatchSum(Generic[Batch]):
 
     def __init__(self, objective: Objective[Batch], n_jobs: int | None) -> None:
         self.objective, self.n_jobs = objective, n_jobs
-        self.states: dict[int, WarmStart] = {}
+        self.states: dict[int, TaskState] = {}
 
     def __call__(
         self, parts: Mapping[int, Batch], weights: Weights, shifted: Weights, keys: Iterator[int]

@@ -11,7 +11,7 @@ from pgm_ext._utils.checks import check_choice, check_count
 from pgm_ext.learning.ascent import Step
 from pgm_ext.learning.em import Fit
 from pgm_ext.learning.estimator import GradientEstimator
-from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, WarmStart, Weights
+from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, TaskState, Weights
 
 # Tuned to data with two to five modes. A jump costs about five steps.
 _LONGEST_WAIT = 128  # steps between jumps
@@ -80,7 +80,7 @@ class ContrastiveDivergence(GradientEstimator):
 class _Chains(NamedTuple):
     """Any persistent chains, the steps between jumps, and the steps until the next."""
 
-    states: WarmStart = None
+    states: TaskState = None
     wait: int = _LONGEST_WAIT
     left: int = _LONGEST_WAIT
 

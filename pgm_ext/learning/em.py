@@ -144,7 +144,7 @@ class ExpectationMaximization:
                 "EM starts",
             )
 
-    def climb(
+    def run_from(
         self,
         task: EMTask[Parameters, Batch, Statistics, State],
         batches: Sequence[Batch],
@@ -173,7 +173,7 @@ class ExpectationMaximization:
         batches: Sequence[Batch],
         rng: np.random.Generator,
     ) -> Fit[Parameters]:
-        return self.climb(task, batches, task.initial(batches, rng))
+        return self.run_from(task, batches, task.initial(batches, rng))
 
     def _expect(
         self,

@@ -12,10 +12,10 @@ from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.ascent import Objective, Step
 from pgm_ext.learning.em import EngineFactory, check_engine, is_sampler
 from pgm_ext.learning.estimator import DeterministicEstimator
-from pgm_ext.learning.task import Batch, Gradient, GradientTask, WarmStart, Weights
+from pgm_ext.learning.task import Batch, Gradient, GradientTask, TaskState, Weights
 
 _Phase: TypeAlias = Callable[
-    [Weights, Batch, EngineFactory | None, WarmStart], Expectations[Weights, WarmStart]
+    [Weights, Batch, EngineFactory | None, TaskState], Expectations[Weights, TaskState]
 ]
 
 

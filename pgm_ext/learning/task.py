@@ -20,7 +20,7 @@ Batch = TypeVar("Batch")
 Statistics = TypeVar("Statistics")
 State = TypeVar("State")
 
-WarmStart: TypeAlias = Any
+TaskState: TypeAlias = Any
 """What a task leaves for its next evaluation on a batch. Estimators only hand it back."""
 
 # The default schedule, for batches as costly as an image.
@@ -45,7 +45,7 @@ class Gradient(NamedTuple):
     values: Weights
     objective: float = 0.0
     kind: Kind | None = "estimate"
-    state: WarmStart = None
+    state: TaskState = None
     imbalance: float = 0.0
 
 
@@ -79,7 +79,7 @@ class GibbsRun(NamedTuple):
 
     weights: Weights
     n_sweeps: int
-    chains: WarmStart
+    chains: TaskState
     key: int
     jump: bool = False
 
@@ -128,8 +128,8 @@ class GradientTask(ABC, Generic[Batch]):
         """Return a starting point."""
 
     def clamped(
-        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: WarmStart
-    ) -> Expectations[Weights, WarmStart]:
+        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: TaskState
+    ) -> Expectations[Weights, TaskState]:
         """Return log Z with the data observed, and as `statistics` its gradient.
 
         `start` is the `state` of the last result on this batch. With no `engine`, the model
@@ -138,8 +138,8 @@ class GradientTask(ABC, Generic[Batch]):
         self._refuse("MaximumLikelihood")
 
     def free(
-        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: WarmStart
-    ) -> Expectations[Weights, WarmStart]:
+        self, weights: Weights, batch: Batch, engine: EngineFactory | None, start: TaskState
+    ) -> Expectations[Weights, TaskState]:
         """Return the same as `clamped`, with nothing observed."""
         self._refuse("MaximumLikelihood")
 
@@ -150,7 +150,7 @@ class GradientTask(ABC, Generic[Batch]):
         """
         self._refuse("ContrastiveDivergence")
 
-    def pseudo_likelihood(self, weights: Weights, batch: Batch, start: WarmStart) -> Gradient:
+    def pseudo_likelihood(self, weights: Weights, batch: Batch, start: TaskState) -> Gradient:
         """Return the sum of each observed variable's log probability given the others."""
         self._refuse("PseudoLikelihood")
 

@@ -17,11 +17,11 @@ from pgm_ext.inference.tables.auto.conditioning import Conditioning
 from pgm_ext.inference.tables.auto.local_search import search_cutsets
 from pgm_ext.inference.tables.auto.tempering import temper
 from pgm_ext.inference.tables.junction_tree import JunctionTree
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.models import GridMRF
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 from tests.oracles.tables import Enumeration, ising, markov, random_markov
 
 pytestmark = [

@@ -9,11 +9,11 @@ from pgm_ext.inference.forest.fixed import icm
 from pgm_ext.inference.forest.messages import Propagation
 from pgm_ext.inference.sweeps import Ring
 from pgm_ext.inference.tables.base import require_possible_state
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, log_weight
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 
 _GUIDING_SWEEPS = 10
 

@@ -8,9 +8,9 @@ import numpy as np
 from pgm_ext._kernels import tables_structure
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.inference.tables.junction_tree import JunctionTree
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 
 _MOST_PLANNING = 2 * 10**9  # in clique entries, as are all costs here
 _MISFIT_PENALTY = 1000

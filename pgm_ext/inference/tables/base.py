@@ -4,10 +4,9 @@ from functools import cached_property
 
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.solver import EngineT, Solver
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import find_possible_state
+from pgm_ext.networks.reduction import Reduction, find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
 

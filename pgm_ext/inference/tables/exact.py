@@ -12,9 +12,9 @@ from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _PARTS_WORTH_SEEKING = 16  # a tree that costs less than this many parts is left whole

@@ -11,8 +11,8 @@ from pgm_ext.inference.max_product import GUIDING_SWEEPS
 from pgm_ext.inference.sweeps import JITTER, ROUGH_TOL, FactorisedSolver, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.propagation import max_product
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 

@@ -11,8 +11,8 @@ from pgm_ext.inference.max_product import MAX_PRODUCT_DAMPING, best_reading
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.inference.tables.base import require_possible_state
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _SWEEPS_PER_READING = 5

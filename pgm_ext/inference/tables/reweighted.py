@@ -13,9 +13,9 @@ from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.partition import HARD
 from pgm_ext.inference.tables.propagation import Messages, max_product
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _FEWEST_FORESTS = 24

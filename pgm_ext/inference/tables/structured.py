@@ -19,8 +19,8 @@ from pgm_ext.inference.tables.blocks import Blocks, climb
 from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs, jittered
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import Messages, max_product
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _GROWTH, _TIGHT_GROWTH = 8, 32  # the limits on a cluster's tables, as in `Ties`

@@ -13,7 +13,7 @@ from pgm_ext.inference import ExactInference
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.learning.task import WarmStart, repeated
+from pgm_ext.learning.task import TaskState, repeated
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
@@ -46,8 +46,8 @@ class Network:
         )
 
     def expect(
-        self, log_values: FloatArray, engine: EngineFactory | None, start: WarmStart = None
-    ) -> Expectations[FloatArray, WarmStart]:
+        self, log_values: FloatArray, engine: EngineFactory | None, start: TaskState = None
+    ) -> Expectations[FloatArray, TaskState]:
         """Return the factors' marginals and log Z, which are exact without an `engine`."""
         if engine is None or engine is ExactInference:
             found = self.tree.marginals(log_values, factors=True)
@@ -95,8 +95,8 @@ class Stack:
         return cls(Network(stacked), items[owners, 0], variables, places, row_weight)
 
     def expect(
-        self, log_values: FloatArray, engine: EngineFactory | None, start: WarmStart = None
-    ) -> Expectations[FloatArray, WarmStart]:
+        self, log_values: FloatArray, engine: EngineFactory | None, start: TaskState = None
+    ) -> Expectations[FloatArray, TaskState]:
         """Return the rows' weighted sum of log Z, and its gradient by the original `log_values`."""
         found = self.network.expect(log_values[self.places], engine, start)
         gradient = np.bincount(self.places, found.statistics, len(log_values))

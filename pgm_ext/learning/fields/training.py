@@ -30,7 +30,7 @@ from pgm_ext.learning.task import (
     Gradient,
     GradientTask,
     Schedule,
-    WarmStart,
+    TaskState,
     Weights,
     repeated,
 )
@@ -181,8 +181,8 @@ class FieldTask(GradientTask[Rows]):
         return self.design.scattered(self.hidden, rng)
 
     def clamped(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
-    ) -> Expectations[Weights, WarmStart]:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: TaskState
+    ) -> Expectations[Weights, TaskState]:
         """Count the observed entries, and infer the rest."""
         logs, starts = self.design.log_values(weights), start or [None] * len(batch.gaps)
         if isinstance(batch, Minibatch):
@@ -197,14 +197,14 @@ class FieldTask(GradientTask[Rows]):
         return total._replace(statistics=self.design.pull_back(total.statistics), state=states)
 
     def free(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
-    ) -> Expectations[Weights, WarmStart]:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: TaskState
+    ) -> Expectations[Weights, TaskState]:
         """Infer the whole network."""
         found = self.network.expect(self.design.log_values(weights), engine, start)
         n_rows = self.size(batch)
         return repeated(found, n_rows, n_rows * self.design.pull_back(found.statistics))
 
-    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: WarmStart) -> Gradient:
+    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: TaskState) -> Gradient:
         """Condition each observed cell on the other observed cells, summing out the missing."""
         logs = self.design.log_values(weights)
         gradient = np.zeros(len(logs))

@@ -25,7 +25,7 @@ from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.forest.feasible import has_zeros
-from pgm_ext.inference.forest.fixed import draw_down, draw_prior, gather_support, lift
+from pgm_ext.inference.forest.fixed import draw_prior, gibbs_sweep, lift
 from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_statistics
@@ -164,7 +164,7 @@ class Training:
         choices = chain.choices if chain else draw_prior(layers, rng).choices
         leaves, draws = lift(layers[-1], layers[-1].log_evidence), []
         for sweep in range(0 if chain else -_BURN_IN, _DRAWS):
-            state = draw_down(layers, gather_support(layers, choices, leaves=leaves), rng)
+            state = gibbs_sweep(layers, choices, rng, leaves)
             choices = state.choices
             if sweep >= 0:
                 draws.append(TreeCounts.of(count_state(layers, state), len(batch)))

@@ -227,7 +227,7 @@ def _pilot(
     # Random starts vary the most, so where they are cheap the best of several competes.
     n_starts = _MANY_STARTS if task.init == "random" and effort.n_starts == _MANY_STARTS else 1
     starts = (task.grow(trial.clusters, trial.train, rng) for _ in range(n_starts))
-    fits = (estimator.climb(task, [trial.train], start) for start in starts)
+    fits = (estimator.run_from(task, [trial.train], start) for start in starts)
     return max(fits, key=lambda fit: fit.trace[-1]).parameters.log_likelihoods(trial.held.codes)
 
 

@@ -27,7 +27,7 @@ from pgm_ext.learning.task import (
     Gradient,
     GradientTask,
     Schedule,
-    WarmStart,
+    TaskState,
     Weights,
     repeated,
 )
@@ -241,14 +241,14 @@ class MachineTask(GradientTask[Rows]):
         return best_penalty(score, self.penalty, len(chosen))
 
     def clamped(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
-    ) -> Expectations[Weights, WarmStart]:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: TaskState
+    ) -> Expectations[Weights, TaskState]:
         """Sum out the hidden layer exactly, and each row's missing cells as in `free`."""
         machine, values = self.machine(weights.astype(float)), batch.values()
         gapped = np.isnan(values).any(axis=1)
         complete = values[~gapped]
         moments = machine.moments_given(complete, np.ones(len(complete)))
-        total: Expectations[Moments, WarmStart]
+        total: Expectations[Moments, TaskState]
         total = Expectations(moments, float(machine.log_weights(complete).sum()), "exact")
         for row in values[gapped]:
             total = add_expectations([total, _expect_given(machine, row, engine)])._replace(
@@ -257,13 +257,13 @@ class MachineTask(GradientTask[Rows]):
         return repeated(total, 1, self._centred(total.statistics))
 
     def free(
-        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: WarmStart
-    ) -> Expectations[Weights, WarmStart]:
+        self, weights: Weights, batch: Rows, engine: EngineFactory | None, start: TaskState
+    ) -> Expectations[Weights, TaskState]:
         """Enumerate the smaller layer, unless an engine is given."""
         found = _expect(self.machine(weights.astype(float)), engine, start)
         return repeated(found, self.size(batch), self.size(batch) * self._centred(found.statistics))
 
-    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: WarmStart) -> Gradient:
+    def pseudo_likelihood(self, weights: Weights, batch: Rows, start: TaskState) -> Gradient:
         """Flip each cell in turn, in O(VH) a row."""
         if batch.gaps is not None:
             raise ValueError(
@@ -299,8 +299,8 @@ def _log_conditionals(machine: Machine, batch: Rows, shift: int) -> FloatArray:
 
 
 def _expect(
-    machine: Machine, engine: EngineFactory | None, start: WarmStart
-) -> Expectations[Moments, WarmStart]:
+    machine: Machine, engine: EngineFactory | None, start: TaskState
+) -> Expectations[Moments, TaskState]:
     """Return a machine's `Moments` and log Z."""
     if engine is None:
         states = Enumeration.of(machine)
@@ -314,7 +314,7 @@ def _expect(
 
 def _expect_given(
     machine: Machine, row: FloatArray, engine: EngineFactory | None
-) -> Expectations[Moments, WarmStart]:
+) -> Expectations[Moments, TaskState]:
     """Return the same, given the cells of a row that are not NaN."""
     rest, log_weight = machine.given(row)
     found, gaps = _expect(rest, engine, None), np.isnan(row)

@@ -2,10 +2,10 @@
 
 from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.frames import Schema
+from pgm_ext._utils.stored import check_names, check_type
 from pgm_ext.models import GridMRF, MixtureOfTrees, RestrictedBoltzmannMachine
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters
 from pgm_ext.models.rbm.model import MachineParameters
-from pgm_ext.persistence.checks import check_names, check_type
 from pgm_ext.persistence.codec import model, record
 
 

@@ -13,6 +13,11 @@ from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext import inference
+from pgm_ext._utils.stored import (
+    check_indices,
+    check_reals,
+    check_type,
+)
 from pgm_ext.factors import LogLinearFactor, named_factor
 from pgm_ext.learning import (
     ContrastiveDivergence,
@@ -22,11 +27,6 @@ from pgm_ext.learning import (
 )
 from pgm_ext.learning.fields.problem import FieldParameters, given_names
 from pgm_ext.models import MarkovRandomField
-from pgm_ext.persistence.checks import (
-    check_indices,
-    check_reals,
-    check_type,
-)
 from pgm_ext.persistence.codec import (
     Layout,
     attributes,

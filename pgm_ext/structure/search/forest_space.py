@@ -15,7 +15,7 @@ from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.forest.fixed import draw_down, gather_support
+from pgm_ext.inference.forest.fixed import gibbs_sweep
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer
 from pgm_ext.structure.search.qmi import normalised_qmi
@@ -140,7 +140,7 @@ class ForestDrawing:
             replace(x, log_prior=np.where(np.arange(len(x.log_prior))[:, None] == own, 0, -np.inf))
             for x, own in zip(self.network.layers, choices, strict=True)
         ]
-        state = draw_down(fixed, gather_support(fixed, choices, maximise=True), None)
+        state = gibbs_sweep(fixed, choices, None)
         return self.network.to_digraph(state._replace(choices=tuple(choices)))
 
 

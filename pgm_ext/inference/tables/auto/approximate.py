@@ -21,9 +21,9 @@ from pgm_ext.inference.tables.auto.local_search import search_cutsets
 from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_error
 from pgm_ext.inference.tables.auto.tempering import sweep_work, temper
 from pgm_ext.inference.tables.propagation import Messages, max_product
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.regions.recipes import choose_regions
 from pgm_ext.inference.tables.regions.runs import RegionMessages
+from pgm_ext.networks.reduction import Reduction
 
 _TOL, _REGION_TOL = 1e-6, 1e-4
 # Each stage's part of what is left of the budget. The last stage, a sampler, takes the rest.

@@ -11,9 +11,9 @@ from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.budget import replanning_work
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 
 _SEARCH_SHARE = 0.15  # of the usual search for an order, after each variable joins the cutset
 _HOPEFUL_EXCESS = 2  # that later searches may win back

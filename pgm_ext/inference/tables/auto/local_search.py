@@ -9,9 +9,9 @@ from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.budget import Budget, replanning_work
 from pgm_ext.inference.tables.junction_tree import JunctionTree
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.reduction import Reduction
 
 _USUAL_MOVES, _PATIENCE = 200, 20
 _PRIORITY_NOISE, _RATE_STEP = 0.7, 0.1

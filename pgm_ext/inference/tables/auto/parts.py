@@ -14,10 +14,9 @@ from pgm_ext.inference.tables.auto.approximate import Algorithm, Approximation, 
 from pgm_ext.inference.tables.auto.conditioning import Conditioning
 from pgm_ext.inference.tables.auto.diagnostics import restricted
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import find_possible_state
+from pgm_ext.networks.reduction import Reduction, find_possible_state
 
 _EXACT = {JunctionTree: Algorithm.JUNCTION_TREE, Conditioning: Algorithm.CONDITIONING}
 

@@ -19,8 +19,8 @@ from pgm_ext.inference.tables.auto.approximate import Algorithm
 from pgm_ext.inference.tables.auto.parts import PartwiseQuery
 from pgm_ext.inference.tables.exact import ExactTables, pick_beliefs, read_query, with_query
 from pgm_ext.inference.tables.junction_tree import TreeCache
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _LARGEST_MAP_JOINT = 2**10  # entries; it is a factor added to the graph

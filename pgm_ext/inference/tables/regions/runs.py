@@ -9,8 +9,8 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.sweeps import Run
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.regions.layout import Regions
+from pgm_ext.networks.reduction import Reduction
 
 # Where inner regions nest, the plain update overshoots even on weak couplings. So an update treats
 # exactly only this much negative entropy for each parent.

@@ -9,12 +9,12 @@ from pgm_ext.inference.max_product import DECODING_SWEEPS
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.inference.tables.propagation import max_product
-from pgm_ext.inference.tables.reduction import Reduction
 from pgm_ext.inference.tables.regions.double_loop import DoubleLoop
 from pgm_ext.inference.tables.regions.layout import Regions
 from pgm_ext.inference.tables.regions.recipes import choose_regions, locate
 from pgm_ext.inference.tables.regions.runs import RegionMessages, State
 from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 

@@ -15,9 +15,9 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference import BeamSearch, ExactInference, StructuredMeanField
 from pgm_ext.inference.budget import forward_backward_work, work_within
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit
+from pgm_ext.learning.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, join
 from pgm_ext.models.factorial_hmm.fitting.proposals import Proposer, fill, stacked_marginals
-from pgm_ext.models.factorial_hmm.fitting.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.fitting.training import Training, variance_floors
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.networks.chains import CoupledChains
@@ -80,7 +80,7 @@ def _search(
     engine = _trial_engine(origin, values)
     estimator = ExpectationMaximization(engine=engine, max_iter=_TRIAL_ITERATIONS, tol=_TRIAL_TOL)
     task = Training(origin, floors, choose_prior(values, floors))
-    trial = partial(estimator.climb, task, [join([values])])
+    trial = partial(estimator.run_from, task, [join([values])])
     proposer = Proposer(origin, floors, values, engine, rng)
 
     # Reading the jumps is costly, and serves to tell many levels apart among several chains. It is

@@ -10,6 +10,7 @@ from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import warn, warn_unconverged
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.learning.em import ExpectationMaximization, Fit
+from pgm_ext.learning.shrinkage import CovariancePrior, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.fitting.batches import group, joinable_steps
 from pgm_ext.models.factorial_hmm.fitting.initialization import (
     SearchedTraining,
@@ -17,7 +18,6 @@ from pgm_ext.models.factorial_hmm.fitting.initialization import (
     loosened,
     rough_marginals,
 )
-from pgm_ext.models.factorial_hmm.fitting.shrinkage import CovariancePrior, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.fitting.training import Training, standard_form, variance_floors
 from pgm_ext.models.factorial_hmm.observations import (
     SequenceLike,

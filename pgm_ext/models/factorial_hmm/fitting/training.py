@@ -24,8 +24,8 @@ from pgm_ext.inference import AutoInference
 from pgm_ext.inference.chains.exact import expect_joined
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_expectations
+from pgm_ext.learning.shrinkage import CovariancePrior
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, joinable_steps
-from pgm_ext.models.factorial_hmm.fitting.shrinkage import CovariancePrior
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
