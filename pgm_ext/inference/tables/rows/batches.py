@@ -61,11 +61,10 @@ class RowSolver:
     def __init__(self, engine: Engine, question: Question, columns: IntArray) -> None:
         self._engine, self._question, self._columns = engine, question, columns
         self._most_work = math.inf
-        exact = None
+        exact: ExactTables | None = None
         network = engine.network
         if isinstance(network, FactorTables) and isinstance(engine, ExactInference | AutoInference):
-            exact = ExactInference(network, memory_limit=engine.memory_limit).solver
-            assert isinstance(exact, ExactTables)
+            exact = ExactTables(network, ExactInference(network, memory_limit=engine.memory_limit))
             if isinstance(engine, AutoInference):
                 work = work_within(engine.time_limit)
                 self._most_work = affordable_work(len(network.log_values), work)
