@@ -115,6 +115,15 @@ def test_a_total_that_generation_makes_negative_bounds_nothing():
     assert accuracy(estimate, truth) > 0.9
 
 
+@pytest.mark.parametrize("added", [60, 300, -40, np.linspace(0, 200, 3000)])
+def test_a_change_of_base_load_goes_to_the_remainder(added):
+    train, truth = (
+        house(seed).assign(main=lambda f: f[SOURCES].sum(axis=1) + 90) for seed in (0, 1)
+    )
+    estimate = FactorialHMM.from_sources(train, total="main").disaggregate(truth["main"] + added)
+    assert accuracy(estimate, truth) > 0.95
+
+
 def test_only_a_warm_start_keeps_the_classifier(model):
     truth, em = house(1), ExpectationMaximization(max_iter=2, tol=0)
     refined = model.copy().fit(truth[:500], em, warm_start=True)

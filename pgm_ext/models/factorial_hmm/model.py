@@ -180,8 +180,8 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
             least 8.
         total
             A column that holds the total rather than a source. What the sources leave of it is
-            learned as a last chain, "remainder". Unless the total's level gives the sources away,
-            a classifier learns to tell them by its shape, for `disaggregate` and `decode`.
+            learned as a last chain, "remainder". A classifier learns to tell the sources by the
+            total's shape, for `disaggregate` and `decode` where its level does not give them away.
         seed
             For the classifier, and any later `fit`.
         """

@@ -12,7 +12,7 @@ from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.factorial_hmm.observations import Observations
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
-from pgm_ext.models.factorial_hmm.sources.additive import split_by_level
+from pgm_ext.models.factorial_hmm.sources.additive import goes_by_level, split_by_level
 from pgm_ext.models.factorial_hmm.sources.hybrid import marginals_by_shape, split_by_shape
 from pgm_ext.networks.chains import CoupledChains
 
@@ -27,7 +27,7 @@ def marginals(
 ) -> FloatArray | pd.DataFrame:
     """Return p(s_tm = k | y) as zero-padded (T, M, K), or with (chain, state) columns."""
     is_state = np.arange(parameters.sizes.max()) < parameters.sizes[:, None]
-    if parameters.classifier is None:
+    if goes_by_level(parameters, y.values[:, 0]):
         padded = engine(CoupledChains(parameters, y.values)).infer().marginals.copy()
     else:
         padded = np.zeros((len(y.values), *is_state.shape))
@@ -43,7 +43,7 @@ def decode(
     parameters: FactorialParameters, engine: EngineFactory, y: Observations
 ) -> IntArray | pd.DataFrame:
     """Return the (T, M) most probable paths, or the states nearest to a classifier's estimates."""
-    if parameters.classifier is None:
+    if goes_by_level(parameters, y.values[:, 0]):
         paths = engine(CoupledChains(parameters, y.values)).decode()
     else:
         pairs = zip(parameters.means, split_by_shape(parameters, y.values[:, 0]).T, strict=True)
@@ -57,7 +57,7 @@ def disaggregate(
     parameters: FactorialParameters, engine: EngineFactory, y: Observations
 ) -> pd.DataFrame:
     """Return each chain's part of a total."""
-    if parameters.classifier is None:
+    if goes_by_level(parameters, y.values[:, 0]):
         parts = split_by_level(parameters, engine, y.values[:, 0])
     else:
         parts = split_by_shape(parameters, y.values[:, 0])

@@ -10,7 +10,9 @@ PARTS = [
     record("time_step", Step, "seconds weekdays"),
     record("exemplar_forest", Forest, "roots features thresholds children"),
     record(
-        "window_classifier", WindowClassifier, "forest readings states origin unit noise bounded"
+        "window_classifier",
+        WindowClassifier,
+        "forest readings states origin unit noise bounded level_score",
     ),
     Layout(
         "factorial_parameters",

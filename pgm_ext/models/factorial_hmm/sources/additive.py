@@ -5,7 +5,7 @@ import numpy as np
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning
-from pgm_ext.inference import AutoInference
+from pgm_ext.inference import AutoInference, ExactInference
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.sources.unseen import new_levels, widen
@@ -16,6 +16,25 @@ _MOST_NEW_LEVELS = 3
 _FEWEST_STEPS, _MOST_STEPS, _TRIAL_WORK = 200, 2000, 10**7
 _LEAST_GAIN = 20.0  # nats, for a new level to be kept
 _TRACE = 0.01  # the probability below which a wide state is dropped
+_TOLERATED_LOSS = 0.5  # nats a step: what a shift of one standard deviation of the noise costs
+
+
+def score_levels(parameters: FactorialParameters, total: FloatArray) -> float:
+    """Return the additive model's log-likelihood of a (T,) total, for each reading."""
+    log_likelihood = ExactInference(CoupledChains(parameters, total[:, None])).log_partition()
+    return log_likelihood / max(int(np.count_nonzero(~np.isnan(total))), 1)
+
+
+def goes_by_level(parameters: FactorialParameters, total: FloatArray) -> bool:
+    """Tell whether to split a total by its level, rather than by a classifier.
+
+    Levels are the more accurate where they sufficed in training, but only while they explain the
+    total as well as they did then. A change of base load, for one, moves them all.
+    """
+    if parameters.classifier is None:
+        return True
+    usual = parameters.classifier.level_score
+    return usual is not None and score_levels(parameters, total) >= usual - _TOLERATED_LOSS
 
 
 def split_by_level(

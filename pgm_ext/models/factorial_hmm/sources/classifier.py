@@ -83,6 +83,9 @@ class WindowClassifier:
         The typical change of the total in a step.
     bounded
         Whether the sources were never negative, and added up to no more than the total.
+    level_score
+        The additive model's log-likelihood a step in training, if its levels gave the sources away
+        there, and otherwise None.
     """
 
     forest: Forest
@@ -92,6 +95,7 @@ class WindowClassifier:
     unit: float
     noise: float
     bounded: bool
+    level_score: float | None = None
 
     def __post_init__(self) -> None:
         read_only(self.readings)
@@ -116,6 +120,8 @@ class WindowClassifier:
         check_number(self.unit, "unit", above=0)
         check_number(self.noise, "noise", above=0)
         check_type(self.bounded, "bounded", bool)
+        if self.level_score is not None:
+            check_number(self.level_score, "level_score")
         check_type(self.forest, "forest", Forest)
         self.forest.check(n_exemplars=shape[1])
         if len(self.states) != len(sizes) - 1:

@@ -12,7 +12,7 @@ from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.inference import ExactInference
 from pgm_ext.models.factorial_hmm.observations import Observations, read_sequences
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_names
-from pgm_ext.models.factorial_hmm.sources.additive import split_by_level
+from pgm_ext.models.factorial_hmm.sources.additive import score_levels, split_by_level
 from pgm_ext.models.factorial_hmm.sources.classifier import fit_classifier
 from pgm_ext.models.factorial_hmm.sources.levels import level_edges
 
@@ -70,11 +70,14 @@ def learn_sources(
         step=next((sequence.step for sequence in sequences if sequence.step), None),
         open_levels=True,
     )
-    totals, sources = [part[:, -1] for part in parts], readings[:, :-1]
-    if total is None or _levels_suffice(parameters, np.concatenate(totals), sources):
+    if total is None:
         return parameters
+    totals, sources = [part[:, -1] for part in parts], readings[:, :-1]
     states, rng = np.column_stack(paths[:-1]), np.random.default_rng(seed)
-    return replace(parameters, classifier=fit_classifier(totals, sources, states, rng))
+    classifier, joined = fit_classifier(totals, sources, states, rng), np.concatenate(totals)
+    if _levels_suffice(parameters, joined, sources):
+        classifier = replace(classifier, level_score=score_levels(parameters, joined))
+    return replace(parameters, classifier=classifier)
 
 
 def _read_sources(
