@@ -301,7 +301,7 @@ cdef class Density:
         return proven
 
 
-cdef class Climber:
+cdef class ModeSeeker:
     """Follows points uphill, and collects the modes of `n_paths` of them.
 
     Around each mode is a trap, a ball from which no path escapes, so a path that enters it is
@@ -354,7 +354,7 @@ cdef class Climber:
         """Return the modes found so far."""
         return np.array(self.centres[:self.n_modes])
 
-    def climb(self, const double[:, ::1] points):
+    def assign(self, const double[:, ::1] points):
         """Return the index of the mode that each point converges to."""
         cdef Py_ssize_t[::1] labels = np.empty(points.shape[0], dtype=np.intp)
         cdef Py_ssize_t i, axis

@@ -352,7 +352,7 @@ cdef inline Py_ssize_t improve(const double* scores, Py_ssize_t n, Py_ssize_t be
     return best
 
 
-def climb(graph, Py_ssize_t[::1] states):
+def icm_sweep(graph, Py_ssize_t[::1] states):
     """An ICM sweep: set each variable to its best state given the rest; return how many moved."""
     cdef Graph g = view(graph)
     cdef double[::1] scores = np.empty(graph.widest_scope)

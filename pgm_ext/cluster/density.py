@@ -66,13 +66,13 @@ def find_modes(
     density = index_density(points, weights, tol, len(starts))
     shortcuts = tol >= FINEST_SHORTCUT_TOL
     sketch = _sketch(points, weights) if shortcuts and density.grid_arrays is None else None
-    climber = cluster_modes.Climber(density, len(starts), max_iter, shortcuts * CELL_SIDE, sketch)
-    labels = climber.climb(starts)
-    arrived = climber.n_unconverged == 0
-    outcome = Convergence(arrived, max(climber.most_steps, 1) if arrived else max_iter)
+    seeker = cluster_modes.ModeSeeker(density, len(starts), max_iter, shortcuts * CELL_SIDE, sketch)
+    labels = seeker.assign(starts)
+    arrived = seeker.n_unconverged == 0
+    outcome = Convergence(arrived, max(seeker.most_steps, 1) if arrived else max_iter)
     warn_unconverged(outcome, tol, "Mean shift")
     reached = np.bincount(labels) > 0
-    return climber.modes()[np.flatnonzero(reached)], (reached.cumsum() - 1)[labels], outcome
+    return seeker.modes()[np.flatnonzero(reached)], (reached.cumsum() - 1)[labels], outcome
 
 
 def _sketch(points: FloatArray, weights: FloatArray) -> cluster_modes.Density | None:

@@ -54,5 +54,5 @@ class TableSweeps(TableSolver[VariationalEngineT], SweepSolver[FactorTables, Var
 
 def icm(graph: FactorGraph, states: IntArray) -> float:
     """Run iterated conditional modes on `states`, in place; return the log weight reached."""
-    iterate(lambda: tables_sweeps.climb(graph, states), MOST_ICM_SWEEPS, 0.5, "ICM")
+    iterate(lambda: tables_sweeps.icm_sweep(graph, states), MOST_ICM_SWEEPS, 0.5, "ICM")
     return graph.log_weight(states)

@@ -138,7 +138,7 @@ class Blocks:
         return self.mass_offsets[:-1].repeat(np.diff(self.mass_offsets)) + shifts
 
 
-def climb(graph: FactorGraph, passes: list[tables_blocks.Passes], states: IntArray) -> float:
+def block_icm(graph: FactorGraph, passes: list[tables_blocks.Passes], states: IntArray) -> float:
     """Block ICM: set blocks of `states` to their best while that helps; return the log weight."""
     log_weight = graph.log_weight(states)
     for _ in range(_MOST_ICM_SWEEPS):

@@ -13,7 +13,7 @@ from pgm_ext.inference.max_product import GUIDING_SWEEPS
 from pgm_ext.inference.sampling import Sampler, SamplingSolver, Starter
 from pgm_ext.inference.sweeps import ROUGH_TOL
 from pgm_ext.inference.tables.base import TableSolver
-from pgm_ext.inference.tables.blocks import Blocks, climb
+from pgm_ext.inference.tables.blocks import Blocks, block_icm
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.networks.evidence import Evidence
@@ -151,7 +151,7 @@ class _BlockSampler(Sampler):
     def icm(self) -> None:
         graph = self._schedule.graph
         tables_blocks.Passes(graph, self._schedule.solved).maximise(self._present())
-        climb(graph, self._passes, self._states)
+        block_icm(graph, self._passes, self._states)
 
 
 @Gibbs.solves(FactorTables)

@@ -15,7 +15,7 @@ from pgm_ext.inference.engines.variational import StructuredMeanField
 from pgm_ext.inference.max_product import DECODING_SWEEPS, GUIDING_SWEEPS
 from pgm_ext.inference.sweeps import ROUGH_TOL, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
-from pgm_ext.inference.tables.blocks import Blocks, climb
+from pgm_ext.inference.tables.blocks import Blocks, block_icm
 from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs, jittered
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import Messages, max_product
@@ -194,6 +194,6 @@ class TableClusters(TableSweeps[StructuredMeanField]):
         states = np.zeros(graph.n_variables, dtype=np.intp)
         if not blocks.independent:
             states, _ = max_product(reduction, DECODING_SWEEPS, ROUGH_TOL)
-        if climb(graph, [tables_blocks.Passes(graph, blocks)], states) == -np.inf:
+        if block_icm(graph, [tables_blocks.Passes(graph, blocks)], states) == -np.inf:
             raise ImpossibleEvidenceError
         return reduction.expand_states(states)
