@@ -14,7 +14,7 @@ from pgm_ext.inference import ExactInference
 
 NETWORKS = ["insurance", "alarm", "water", "barley", "hailfinder", "hepar2", "win95pts"]
 N_ROWS, EMPTY = 50_000, 0.2
-WORKER_MEMORY = 600e6
+WORKER_MEMORY = 1e9
 
 load = cache(exact.load)
 
@@ -174,7 +174,7 @@ def draw_partition(engine, n_rows, seed):
     return frame.mask(np.random.default_rng(seed).random(frame.shape) < EMPTY)
 
 
-def on_dask(n_partitions=80, n_rows=50_000):
+def on_dask(n_partitions=100, n_rows=50_000):
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
 
@@ -200,11 +200,11 @@ def on_dask(n_partitions=80, n_rows=50_000):
         frame = dd.from_map(draw, range(n_partitions), meta=first[:0])
         started = time.monotonic()
         scores = frame.map_partitions(engine.score_samples, meta=("log_probability", float))
-        scores = scores.compute()
+        mean = scores.mean().compute()
         seconds = time.monotonic() - started
-    np.testing.assert_array_equal(scores.iloc[:n_rows], engine.score_samples(first))
+        np.testing.assert_array_equal(scores.partitions[0].compute(), engine.score_samples(first))
     sizes = map(megabytes, (n_bytes, WORKER_MEMORY))
-    table.add(f"{len(scores):,}", *sizes, duration(seconds), f"{scores.mean():.3f}")
+    table.add(f"{n_partitions * n_rows:,}", *sizes, duration(seconds), f"{mean:.3f}")
     return table
 
 

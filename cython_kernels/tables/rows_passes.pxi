@@ -9,8 +9,8 @@
 # in each row. A block of rows in which anything still underflows is solved again in logs.
 #
 # A slot holds one table entry for each of the `WIDTH` rows of a block, and the module that includes
-# this file sets `WIDTH`. Wide blocks visit every entry, in vector loops. A block of one row needs
-# no masks: it visits only the entries that agree with the row, and leaves the others stale.
+# this file sets `WIDTH`. Wide blocks all follow the layout's cliques, in vector loops. A block of
+# one row needs no masks: it keeps the layout's order, and forms cliques of its empty cells alone.
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from common.buffers cimport doubles, integers
 from common.draws cimport pick, uniform
 from common.interrupt cimport check_interrupt
 from common.vecmath cimport fill, largest, out_ptr, total, vexp, vlog
+from tables.rows_plan cimport Clique, Input, Lookup, Plan, Term, plan_row
 
 cdef extern from *:
     """
@@ -41,20 +42,6 @@ cdef enum:
     GROUP = 5  # strides that are added without a test; most cliques have no more
 
 BLOCK_ROWS = WIDTH
-
-# The fields of these records are described in pgm_ext/inference/tables/rows/layout.py.
-cdef struct Clique:
-    Py_ssize_t variable, n_states, first_axis, n_axes, first_input, n_shared, n_inputs
-    Py_ssize_t first_stride, message, is_root, maximised, wanted
-
-cdef struct Input:
-    Py_ssize_t start, slot, size, wanted
-
-cdef struct Lookup:
-    Py_ssize_t start, first_term, n_terms, first_entry, size, slot
-
-cdef struct Term:
-    Py_ssize_t variable, stride
 
 
 @cython.final
@@ -83,16 +70,14 @@ cdef class Passes:
     cdef int32_t* states
     cdef Py_ssize_t* places
     cdef Py_ssize_t* digits
-    cdef Py_ssize_t* free_axes
-    cdef Py_ssize_t* visited
-    cdef Py_ssize_t n_free, first_state, stop_state
-    cdef bint distributes
+    cdef const double* peaks
+    cdef Plan plan
     cdef double log_weight[WIDTH]
     cdef double weight[WIDTH]
 
-    def __init__(self, layout, log_values, scaled, double log_scale):
+    def __init__(self, layout, log_values, scaled, peaks):
         strides = np.append(layout.strides, np.zeros(GROUP, np.intp))
-        self.held = [layout, strides, log_values, scaled]
+        self.held = [layout, strides, log_values, scaled, peaks]
         self.cliques = <Clique*>integers(layout.cliques)
         self.inputs = <Input*>integers(layout.inputs)
         self.lookups = <Lookup*>integers(layout.lookups)
@@ -100,18 +85,42 @@ cdef class Passes:
         self.axes, self.strides = integers(layout.axes), integers(strides)
         self.entries, self.cardinalities = integers(layout.entries), integers(layout.cardinalities)
         self.log_values, self.scaled = doubles(log_values), doubles(scaled)
-        self.log_scale, self.n_slots = log_scale, layout.n_slots
+        self.peaks, self.log_scale, self.n_slots = doubles(peaks), peaks.sum(), layout.n_slots
         self.n_cliques, self.n_lookups = len(layout.cliques), len(layout.lookups)
         self.n_variables = len(layout.cardinalities)
         self.slots = <double*>self.allocate(WIDTH * self.n_slots)
         self.scales = <double*>self.allocate(WIDTH * self.n_cliques)
         self.conditional = <double*>self.allocate(layout.cardinalities.max())
         self.states = <int32_t*>self.allocate(WIDTH * self.n_variables)
-        self.places = <Py_ssize_t*>self.allocate(len(layout.inputs) + GROUP)
-        self.free_axes = <Py_ssize_t*>self.allocate(self.n_variables)
-        self.visited = <Py_ssize_t*>self.allocate(layout.n_slots)
+        n_inputs = len(peaks) + 2 * self.n_cliques  # factors, messages and masks
+        self.places = <Py_ssize_t*>self.allocate(n_inputs + GROUP)
         self.digits = <Py_ssize_t*>self.allocate(self.n_variables)
         self.beliefs = <double*>self.allocate(WIDTH * layout.n_beliefs)
+        self.plan.order, self.plan.n_ranks = self.cliques, self.n_cliques
+        if WIDTH == 1:
+            self.prepare_plan(n_inputs, layout.most_axes)
+
+    cdef prepare_plan(self, Py_ssize_t n_inputs, Py_ssize_t most_axes):
+        """Make room for any row's own cliques, which take the place of the layout's."""
+        cdef Plan* plan = &self.plan
+        cdef Py_ssize_t n = self.n_cliques, rank
+        plan.factors, plan.n_factors, plan.terms = self.lookups, self.n_lookups, self.terms
+        plan.cardinalities, plan.states = self.cardinalities, self.states
+        plan.first_belief = self.n_slots
+        self.cliques = plan.cliques = <Clique*>self.allocate(n * sizeof(Clique) // 8)
+        self.inputs = plan.inputs = <Input*>self.allocate(n_inputs * sizeof(Input) // 8)
+        self.axes = plan.axes = <Py_ssize_t*>self.allocate(n * most_axes)
+        plan.strides = <Py_ssize_t*>self.allocate((n_inputs + n) * (most_axes + 1) + GROUP)
+        self.strides = plan.strides
+        plan.ranks = <Py_ssize_t*>self.allocate(self.n_variables)
+        plan.lines = <Py_ssize_t*>self.allocate(self.n_variables)
+        plan.starts = <Py_ssize_t*>self.allocate(self.n_lookups)
+        plan.factor_heads = <Py_ssize_t*>self.allocate(n + 1)
+        plan.factor_links = <Py_ssize_t*>self.allocate(self.n_lookups)
+        plan.child_heads = <Py_ssize_t*>self.allocate(n)
+        plan.child_links = <Py_ssize_t*>self.allocate(n)
+        for rank in range(n):
+            plan.ranks[plan.order[rank].variable] = rank
 
     cdef void* allocate(self, Py_ssize_t n_words) except NULL:
         """Zeros that start on a cache line."""
@@ -135,7 +144,6 @@ cdef class Passes:
         cdef const double* belief
         cdef const int32_t* states
         cdef double mass[WIDTH]
-        self.distributes = True
         with nogil:
             for block in range(n_blocks(log_weights.shape[0])):
                 first = block * WIDTH
@@ -145,7 +153,7 @@ cdef class Passes:
                 line = 0
                 for t in range(targets.shape[0]):
                     n_states = self.cardinalities[targets[t]]
-                    if masks[t] < 0:
+                    if masks[t] < 0 or (WIDTH == 1 and self.states[targets[t]] >= 0):
                         states = self.states + targets[t] * WIDTH
                         for x in range(n_states):
                             for j in range(n):
@@ -165,7 +173,6 @@ cdef class Passes:
         """Also add each row's factor marginals, times its weight of at most 1, to `counts`."""
         cdef Py_ssize_t block, first, n, j, c, i, e
         cdef const Input* table
-        self.distributes = True
         with nogil:
             for block in range(n_blocks(log_weights.shape[0])):
                 first = block * WIDTH
@@ -176,7 +183,9 @@ cdef class Passes:
                         self.weight[j] = weights[first + j]
                 self.distribute(True)
                 self.count_lookups(&counts[0])
-            for c in range(self.n_cliques):
+            for e in range(counts.shape[0] if WIDTH == 1 else 0):
+                counts[e] += self.beliefs[self.n_slots + e]
+            for c in range(self.n_cliques if WIDTH > 1 else 0):
                 for i in range(self.cliques[c].n_shared):
                     table = self.inputs + self.cliques[c].first_input + i
                     for e in range(table.size):
@@ -208,8 +217,8 @@ cdef class Passes:
         cdef Py_ssize_t c, j, n = min(<Py_ssize_t>WIDTH, log_weights.shape[0] - first)
         cdef int32_t* states
         cdef const int32_t* cells
-        for c in range(self.n_cliques):
-            states = self.states + self.cliques[c].variable * WIDTH
+        for c in range(self.plan.n_ranks):
+            states = self.states + self.plan.order[c].variable * WIDTH
             for j in range(WIDTH):
                 states[j] = -1
         for c in range(columns.shape[0]):
@@ -220,6 +229,8 @@ cdef class Passes:
             else:
                 for j in range(WIDTH):
                     states[j] = cells[min(j, n - 1)]
+        if WIDTH == 1:
+            self.n_cliques = plan_row(&self.plan)
         if self.scaled == NULL or not self.collect(False):
             self.collect(True)
         for j in range(n):
@@ -228,7 +239,7 @@ cdef class Passes:
 
     cdef int collect(self, bint logs) except -1 nogil:
         """Send every message towards the roots; return whether all stayed in range."""
-        cdef Py_ssize_t c, n_visited
+        cdef Py_ssize_t c
         cdef bint in_range = True
         cdef const Clique* clique
         self.logs, self.values = logs, self.log_values if logs else self.scaled
@@ -240,9 +251,8 @@ cdef class Passes:
             clique = self.cliques + c
             if WIDTH > 1:
                 self.mask(clique)
-            n_visited = self.rewind(clique)
-            in_range &= self.eliminate(clique, n_visited, self.scales + c * WIDTH)
-            self.unchecked += n_visited
+            in_range &= self.eliminate(clique, self.scales + c * WIDTH)
+            self.unchecked += clique.size
             if self.unchecked > ENTRIES_PER_INTERRUPT:
                 in_range &= not fetestexcept(OUT_OF_RANGE)  # Python may clear the flag
                 self.unchecked = 0
@@ -267,6 +277,13 @@ cdef class Passes:
         cdef const Lookup* lookup
         cdef const double* values
         cdef double* slot
+        if WIDTH == 1:
+            f = self.plan.factor_heads[self.plan.n_ranks]
+            while f >= 0:
+                self.log_weight[0] += self.log_values[self.plan.starts[f]]
+                self.log_weight[0] -= 0 if self.logs else self.peaks[self.lookups[f].factor]
+                f = self.plan.factor_links[f]
+            return
         for f in range(self.n_lookups):
             lookup = self.lookups + f
             self.locate(lookup, places)
@@ -285,6 +302,12 @@ cdef class Passes:
         cdef Py_ssize_t f, e, j, entry
         cdef const Lookup* lookup
         cdef const double* belief
+        if WIDTH == 1:
+            f = self.plan.factor_heads[self.plan.n_ranks]
+            while f >= 0:
+                counts[self.plan.starts[f]] += self.weight[0]
+                f = self.plan.factor_links[f]
+            return
         for f in range(self.n_lookups):
             lookup = self.lookups + f
             self.locate(lookup, places)
@@ -308,62 +331,44 @@ cdef class Passes:
                 slot[j] = one if (states[j] < 0) | (states[j] == x) else zero
             slot += WIDTH
 
-    cdef inline Py_ssize_t rewind(self, const Clique* clique) noexcept nogil:
-        """Start a walk over the separator's states, and return their number.
-
-        `places` points into each input and then into the message, at the variable's state 0.
-        """
-        cdef const Py_ssize_t* strides = self.strides + clique.first_stride
-        cdef const Py_ssize_t* axes = self.axes + clique.first_axis
-        cdef const Input* inputs = self.inputs + clique.first_input
-        cdef Py_ssize_t* places = self.places
-        cdef Py_ssize_t i, axis, state, n = clique.n_inputs, n_free = 0, count = 1
-        for i in range(n):
-            places[i] = inputs[i].start
-        places[n] = clique.message
-        for axis in range(clique.n_axes):
-            strides += n + 1
-            state = self.states[axes[axis]] if WIDTH == 1 else -1
-            self.free_axes[n_free], self.digits[n_free] = axis, 0
-            n_free += state < 0
-            count *= 1 + (state < 0) * (self.cardinalities[axes[axis]] - 1)
-            if WIDTH == 1:
-                move(places, strides, max(state, 0), n + 1)
-        state = self.states[clique.variable] if WIDTH == 1 else -1
-        self.n_free, self.first_state = n_free, max(state, 0)
-        self.stop_state = state + 1 + (state < 0) * clique.n_states
-        return count
+    cdef inline void rewind(self, const Clique* clique) noexcept nogil:
+        """Point `places` at each input's entry for the first state of the separator."""
+        cdef Py_ssize_t i
+        for i in range(clique.n_inputs):
+            self.places[i] = self.inputs[clique.first_input + i].start
+        for i in range(clique.n_axes):
+            self.digits[i] = 0
 
     cdef inline void advance(self, const Clique* clique) noexcept nogil:
         """Move `places` on to the next state of the separator."""
-        cdef Py_ssize_t k, axis, last, n = clique.n_inputs + 1
+        cdef Py_ssize_t axis, last, n = clique.n_inputs
         cdef const Py_ssize_t* strides
-        for k in range(self.n_free - 1, -1, -1):
-            axis, last = self.free_axes[k], self.digits[k]
+        for axis in range(clique.n_axes - 1, -1, -1):
+            last = self.digits[axis]
             strides = self.strides + clique.first_stride + (axis + 1) * n
             if last + 1 < self.cardinalities[self.axes[clique.first_axis + axis]]:
-                self.digits[k] += 1
+                self.digits[axis] += 1
                 move(self.places, strides, 1, n)
                 return
-            self.digits[k] = 0
+            self.digits[axis] = 0
             move(self.places, strides, -last, n)
 
-    cdef inline bint eliminate(
-        self, const Clique* clique, Py_ssize_t n_visited, double* scale
-    ) noexcept nogil:
+    cdef inline bint eliminate(self, const Clique* clique, double* scale) noexcept nogil:
         """Send a message; return whether its positive entries are large enough to invert."""
         cdef double product[WIDTH]
         cdef double result[WIDTH]
         cdef double peak[WIDTH]
         cdef const Py_ssize_t* strides = self.strides + clique.first_stride
-        cdef Py_ssize_t s, x, j, slot, n_tiny = 0
+        cdef Py_ssize_t s, x, j, n_tiny = 0
         cdef bint logs = self.logs
+        cdef double* message = self.slots + clique.message * WIDTH
         fill(peak, -INFINITY, WIDTH)
-        for s in range(n_visited):
+        self.rewind(clique)
+        for s in range(clique.size):
             if s:
                 self.advance(clique)
             fill(result, -INFINITY if logs else 0, WIDTH)
-            for x in range(self.first_state, self.stop_state):
+            for x in range(clique.n_states):
                 if not multiply(
                     clique, self.values, self.slots, self.places, strides, x, logs, product
                 ):
@@ -376,37 +381,34 @@ cdef class Passes:
                         result[j] = log_add(product[j], result[j])
                 else:
                     add(product, result)
-            slot = self.visited[s] = self.places[clique.n_inputs]
             for j in range(WIDTH):
-                self.slots[slot * WIDTH + j] = result[j]
+                message[s * WIDTH + j] = result[j]
                 peak[j] = max(result[j], peak[j])
                 n_tiny += (result[j] > 0) & (result[j] < 1e-300)
-            if WIDTH == 1 and self.distributes:
-                self.beliefs[slot] = 0
         if WIDTH == 1 and not (logs or clique.is_root) and 1e-20 < peak[0] < 1e20:
             scale[0] = 1  # for a lone row, a log costs as much as the message
         else:
-            self.rescale(peak, n_visited, scale)
+            self.rescale(message, clique.size, peak, scale)
         return n_tiny == 0
 
-    cdef void rescale(self, const double* peak, Py_ssize_t n_visited, out_ptr scale) noexcept nogil:
-        """Make the largest entry of the last message 1."""
-        cdef double* message
+    cdef void rescale(
+        self, out_ptr message, Py_ssize_t size, const double* peak, out_ptr scale
+    ) noexcept nogil:
+        """Make a message's largest entry 1."""
         cdef Py_ssize_t s, j
         if self.logs:
             for j in range(WIDTH):
                 self.log_weight[j] += peak[j]
                 scale[j] = -peak[j] if peak[j] > -INFINITY else 0
-            for s in range(n_visited):
-                add(scale, self.slots + self.visited[s] * WIDTH)
+            for s in range(size):
+                add(scale, message + s * WIDTH)
             return
         for j in range(WIDTH):
             self.log_weight[j] += vlog(peak[j])
             scale[j] = 1 / peak[j] if peak[j] > 0 else 0
-        for s in range(n_visited):
-            message = self.slots + self.visited[s] * WIDTH
+        for s in range(size):
             for j in range(WIDTH):
-                message[j] *= scale[j]
+                message[s * WIDTH + j] *= scale[j]
 
     cdef void distribute(self, bint everywhere) noexcept nogil:
         """Work out the beliefs of the wanted inputs, or of all, times each row's `weight`."""
@@ -416,11 +418,8 @@ cdef class Passes:
         for c in range(self.n_cliques - 1, -1, -1):
             clique = self.cliques + c
             if everywhere or clique.wanted:
-                # A shared factor's beliefs add up over all the blocks. A lone row has cleared
-                # those of its messages as it sent them.
-                for i in range(
-                    clique.n_shared if WIDTH > 1 else clique.n_inputs - 1, clique.n_inputs
-                ):
+                # A shared factor's beliefs add up over all the blocks.
+                for i in range(clique.n_shared, clique.n_inputs):
                     table = self.inputs + clique.first_input + i
                     if everywhere or table.wanted:
                         fill(self.beliefs + table.slot * WIDTH, 0, table.size * WIDTH)
@@ -435,20 +434,21 @@ cdef class Passes:
         cdef const Input* inputs = self.inputs + clique.first_input
         cdef const double* message
         cdef const double* belief = self.weight
-        cdef Py_ssize_t s, x, i, j, entry, n_visited = self.rewind(clique)
-        for s in range(n_visited):
+        cdef Py_ssize_t s, x, i, j, entry
+        self.rewind(clique)
+        for s in range(clique.size):
             if s:
                 self.advance(clique)
-            message = self.slots + self.places[clique.n_inputs] * WIDTH
+            message = self.slots + (clique.message + s) * WIDTH
             if not clique.is_root:
-                belief = self.beliefs + self.places[clique.n_inputs] * WIDTH
+                belief = self.beliefs + (clique.message + s) * WIDTH
             if self.logs:
                 for j in range(WIDTH):
                     ratio[j] = scale[j] - message[j] if message[j] > -INFINITY else 0
             else:
                 for j in range(WIDTH):
                     ratio[j] = belief[j] * scale[j] / message[j] if message[j] > 0 else 0
-            for x in range(self.first_state, self.stop_state):
+            for x in range(clique.n_states):
                 if not multiply(
                     clique, self.values, self.slots, self.places, strides, x, self.logs, product
                 ):
@@ -482,7 +482,7 @@ cdef class Passes:
                 place = self.inputs[clique.first_input + i].start
                 for axis in range(clique.n_axes):
                     x = self.states[self.axes[clique.first_axis + axis] * WIDTH + j]
-                    place += x * strides[(axis + 1) * (clique.n_inputs + 1) + i]
+                    place += x * strides[(axis + 1) * clique.n_inputs + i]
                 if i < clique.n_shared:
                     table, step = self.values + place, strides[i]
                 else:

@@ -11,7 +11,7 @@ BLOCK_ROWS: int
 
 class Passes:
     def __init__(
-        self, layout: object, log_values: FloatArray, scaled: FloatArray | None, log_scale: float
+        self, layout: object, log_values: FloatArray, scaled: FloatArray | None, peaks: FloatArray
     ) -> None: ...
     def log_weights(self, codes: _Codes, columns: IntArray, log_weights: FloatArray) -> None: ...
     def marginals(

@@ -3,9 +3,6 @@
 A slot holds one table entry for each row of a block. Messages, masks and the rows' own slices of
 factors have slots for their values, and slots of the same numbers for their beliefs. A factor that
 all rows share is read in place, and has slots for beliefs only, after all the others.
-
-A `single` row reads every factor in place. The complete columns that its factors are over become
-further axes of a clique, along which nothing moves.
 """
 
 import math
@@ -28,8 +25,9 @@ class Clique(NamedTuple):
     first_input: int  # shared factors come first, and the variable's mask last
     n_shared: int
     n_inputs: int
-    first_stride: int  # a line for the variable and each axis: the inputs', then the message's
+    first_stride: int  # a line of strides for the variable and for each axis, a column per input
     message: int  # its first slot
+    size: int
     is_root: bool
     maximised: bool
     wanted: bool  # on the way from a root to a target
@@ -47,6 +45,7 @@ class Input(NamedTuple):
 class Lookup(NamedTuple):
     """A factor over some complete columns, which give each row its own slice."""
 
+    factor: int
     start: int
     first_term: int  # the complete columns' variables and strides, in `Layout.terms`
     n_terms: int
@@ -69,6 +68,7 @@ class Layout(NamedTuple):
     masks: IntArray
     n_slots: int
     n_beliefs: int
+    most_axes: int
 
 
 class _Table(NamedTuple):
@@ -82,10 +82,9 @@ def lay_out(
     cliques: Sequence[list[int]],
     targets: BoolArray,
     maximised: bool,
-    single: bool,
 ) -> Layout:
     """Lay out the product of some `factors`; each clique starts with the variable it eliminates."""
-    builder = _Builder(network, cliques, single)
+    builder = _Builder(network, cliques)
     for factor in factors.tolist():
         builder.add_factor(factor)
     for members in cliques:
@@ -94,9 +93,69 @@ def lay_out(
     return builder.finish()
 
 
+def lay_out_singly(
+    network: FactorTables,
+    factors: IntArray,
+    cliques: Sequence[list[int]],
+    targets: BoolArray,
+    maximised: bool,
+) -> Layout:
+    """Lay out the same for rows that each form their own cliques, in the order of these.
+
+    Every factor is a `Lookup` over all of its variables, and a `Clique` holds only what no row
+    changes, with its mask's slot for a `message`. A row's messages go after the masks.
+    """
+    sizes: list[int] = network.domain.cardinalities.tolist()
+    lookups: list[Lookup] = []
+    terms: list[tuple[int, int]] = []
+    for factor in factors.tolist():
+        strides = _row_major(network.scope(factor).tolist(), sizes)
+        start = network.table_offsets.item(factor)
+        lookups.append(Lookup(factor, start, len(terms), len(strides), 0, 0, -1))
+        terms += strides.items()
+    order: list[Clique] = []
+    masks, n_slots = np.full(len(sizes), -1, dtype=np.intp), 0
+    for variable, *_ in cliques:
+        wanted = bool(targets[variable])
+        order.append(
+            Clique(
+                variable,
+                sizes[variable],
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                n_slots,
+                0,
+                True,
+                wanted and maximised,
+                wanted,
+            )
+        )
+        masks[variable], n_slots = n_slots, n_slots + sizes[variable]
+    n_slots += sum(math.prod(sizes[variable] for variable in members[1:]) for members in cliques)
+    nothing = np.empty(0, np.intp)
+    return Layout(
+        cardinalities=np.array(sizes, np.intp),
+        cliques=np.array(order, np.intp),
+        axes=nothing,
+        strides=nothing,
+        inputs=nothing,
+        lookups=np.array(lookups, np.intp),
+        terms=np.array(terms, np.intp),
+        entries=nothing,
+        masks=masks,
+        n_slots=n_slots,
+        n_beliefs=n_slots + len(network.log_values),
+        most_axes=max(map(len, cliques), default=1) - 1,
+    )
+
+
 class _Builder:
-    def __init__(self, network: FactorTables, cliques: Sequence[list[int]], single: bool) -> None:
-        self.network, self.single = network, single
+    def __init__(self, network: FactorTables, cliques: Sequence[list[int]]) -> None:
+        self.network = network
         self.sizes: list[int] = network.domain.cardinalities.tolist()
         self.ranks = {members[0]: rank for rank, members in enumerate(cliques)}
         self.shared: list[list[_Table]] = [[] for _ in cliques]
@@ -114,11 +173,11 @@ class _Builder:
     def add_factor(self, factor: int) -> None:
         """Hand a factor to the clique of its first variable to go."""
         scope, start = self.network.scope(factor).tolist(), self.network.table_offsets.item(factor)
-        strides = self._row_major(scope)
+        strides = _row_major(scope, self.sizes)
         hidden = [variable for variable in scope if variable in self.ranks]
-        if hidden and (self.single or hidden == scope):
+        if hidden == scope and scope:
             size = math.prod(self.sizes[variable] for variable in scope)
-            self.shared[self._bucket(hidden)].append(_Table(strides, Input(start, -1, size, False)))
+            self.shared[self._bucket(scope)].append(_Table(strides, Input(start, -1, size, False)))
             return
         terms = [term for term in strides.items() if term[0] not in self.ranks]
         entries, slot = [0], -1
@@ -130,7 +189,9 @@ class _Builder:
             self.per_row[self._bucket(hidden)].append(table)
             slot = table.record.slot
         self.lookups.append(
-            Lookup(start, len(self.terms), len(terms), len(self.entries), len(entries), slot)
+            Lookup(
+                factor, start, len(self.terms), len(terms), len(self.entries), len(entries), slot
+            )
         )
         self.terms += terms
         self.entries += entries
@@ -143,28 +204,27 @@ class _Builder:
         message = self._allocate(separator, any(table.record.wanted for table in tables))
         if separator:
             self.per_row[self._bucket(separator)].append(message)
-        fixed = {v: None for table in shared for v in table.strides if v not in self.ranks}
-        axes = [*separator, *fixed]
         self.masks[variable] = mask.record.slot
         self.cliques.append(
             Clique(
                 variable=variable,
                 n_states=self.sizes[variable],
                 first_axis=len(self.axes),
-                n_axes=len(axes),
+                n_axes=len(separator),
                 first_input=len(self.inputs),
                 n_shared=len(shared),
                 n_inputs=len(tables),
                 first_stride=len(self.strides),
                 message=message.record.slot,
+                size=message.record.size,
                 is_root=not separator,
                 maximised=maximised,
                 wanted=message.record.wanted,
             )
         )
-        self.axes += axes
+        self.axes += separator
         self.inputs += [table.record for table in tables]
-        self.strides += [t.strides.get(v, 0) for v in (variable, *axes) for t in (*tables, message)]
+        self.strides += [table.strides.get(member, 0) for member in members for table in tables]
 
     def finish(self) -> Layout:
         """Give the shared factors their slots, and return the arrays."""
@@ -185,19 +245,21 @@ class _Builder:
             masks=self.masks,
             n_slots=self.n_slots,
             n_beliefs=n_beliefs,
+            most_axes=max((clique.n_axes for clique in self.cliques), default=0),
         )
 
     def _allocate(self, scope: list[int], wanted: bool) -> _Table:
         first, size = self.n_slots, math.prod(self.sizes[variable] for variable in scope)
         self.n_slots += size
-        return _Table(self._row_major(scope), Input(first, first, size, wanted))
+        return _Table(_row_major(scope, self.sizes), Input(first, first, size, wanted))
 
     def _bucket(self, scope: list[int]) -> int:
         return min(self.ranks[variable] for variable in scope)
 
-    def _row_major(self, scope: list[int]) -> dict[int, int]:
-        strides, stride = {}, 1
-        for variable in reversed(scope):
-            strides[variable] = stride
-            stride *= self.sizes[variable]
-        return strides
+
+def _row_major(scope: list[int], sizes: list[int]) -> dict[int, int]:
+    strides, stride = {}, 1
+    for variable in reversed(scope):
+        strides[variable] = stride
+        stride *= sizes[variable]
+    return strides

@@ -15,7 +15,7 @@ from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.tables.ordering import Elimination, find_elimination
-from pgm_ext.inference.tables.rows.layout import Layout, lay_out
+from pgm_ext.inference.tables.rows.layout import Layout, lay_out, lay_out_singly
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import LARGEST_LOG, FactorTables
 
@@ -24,7 +24,7 @@ _Values = TypeVar("_Values", FloatArray, States)
 
 # Nanoseconds a row, fitted to pgmpy's networks of 27 to 1,041 variables.
 _BLOCK_PER_CLIQUE, _BLOCK_PER_ENTRY, _BLOCK_PER_UNCACHED_ENTRY = 4, 0.3, 0.6
-_SINGLE_PER_CLIQUE, _SINGLE_PER_ENTRY = 25, 5
+_SINGLE_PER_FACTOR, _SINGLE_PER_CLIQUE, _SINGLE_PER_ENTRY = 10, 70, 2
 _CACHE_BYTES = 2**25
 _N_SAMPLED_ROWS = 32
 
@@ -53,8 +53,8 @@ class RowTree:
     is impossible. A tree keeps nothing from a run, so threads may share it, and it pickles.
 
     A run takes the cheaper of two ways through the tree. Blocks of rows visit every entry of every
-    clique, with the evidence as masks, in vector loops. A single row visits only the entries that
-    agree with it, which are far fewer where cliques are large and most cells are observed.
+    clique, with the evidence as masks, in vector loops. A single row forms cliques of its empty
+    cells alone, which are far smaller where most cells are observed.
 
     Parameters
     ----------
@@ -129,7 +129,7 @@ class RowTree:
         found = _eliminate(graph, hidden, edges, arities[self._in_tree], last, most_work)
         # Each message and mask has values and beliefs, and so at worst has each factor.
         n_slots = found.n_entries + graph.n_states + len(network.log_values)
-        self.work, self.n_bytes = found.work, 24.0 * n_slots
+        self.work, self.n_bytes = found.work, 16.0 * n_slots
         self.fits = found.cliques is not None and self.work <= most_work
         self.fits &= self.n_bytes <= memory_limit
         self._is_target, self._layouts = is_target, dict[bool, Layout]()
@@ -199,26 +199,23 @@ class RowTree:
         per_entry = _BLOCK_PER_ENTRY if n_bytes <= _CACHE_BYTES else _BLOCK_PER_UNCACHED_ENTRY
         in_blocks = _BLOCK_PER_CLIQUE * n_cliques + per_entry * self.work
         in_blocks *= max(BLOCK_ROWS / max(len(codes), 1), 1)
-        sample, n_entries = codes[:: len(codes) // _N_SAMPLED_ROWS + 1], 0.0
-        if n_cliques and len(sample):
+        sample, n_entries, n_own = codes[:: len(codes) // _N_SAMPLED_ROWS + 1], 0.0, 0.0
+        if n_cliques and len(sample):  # a row's own cliques are at most what it leaves of these
             open_states = np.tile(sizes.astype(float), (len(sample), 1))
             open_states[:, self.columns] = np.where(sample < 0, sizes[self.columns], 1)
             visited = np.multiply.reduceat(open_states[:, self._members], self._offsets[:-1], 1)
-            n_entries = visited.sum() / len(sample)
-        singly = _SINGLE_PER_CLIQUE * n_cliques + _SINGLE_PER_ENTRY * n_entries
+            own = open_states[:, self._members[self._offsets[:-1]]] > 1
+            n_entries, n_own = visited[own].sum() / len(sample), own.sum() / len(sample)
+        singly = _SINGLE_PER_CLIQUE * n_own + _SINGLE_PER_ENTRY * n_entries
+        singly += _SINGLE_PER_FACTOR * int(self._kept.sum())
         return in_blocks if n_bytes <= self.memory_limit else math.inf, singly
 
     def _layout(self, single: bool) -> Layout:
         if single not in self._layouts:
             members, ends = self._members.tolist(), self._offsets.tolist()
             cliques = [members[first:stop] for first, stop in pairwise(ends)]
-            self._layouts[single] = lay_out(
-                self.network,
-                self._kept.nonzero()[0],
-                cliques,
-                self._is_target,
-                self.maximise,
-                single,
+            self._layouts[single] = (lay_out_singly if single else lay_out)(
+                self.network, self._kept.nonzero()[0], cliques, self._is_target, self.maximise
             )
         return self._layouts[single]
 
@@ -245,15 +242,15 @@ class RowTree:
         passes = (tables_rows_single.Passes if single else Passes)(layout, own, *self._scaled(own))
         return passes, layout, np.ascontiguousarray(codes.T, np.int32), np.empty(len(codes))
 
-    def _scaled(self, log_values: FloatArray) -> tuple[FloatArray | None, float]:
-        """Return each table over its largest entry, or None if floats cannot, and the log scale."""
+    def _scaled(self, log_values: FloatArray) -> tuple[FloatArray | None, FloatArray]:
+        """Return each table over its largest entry, or None if floats cannot, and those logs."""
         offsets = self.network.table_offsets
         peaks = np.maximum.reduceat(log_values, offsets[:-1])
         peaks[peaks == -np.inf] = 0
         shifted = log_values - peaks.repeat(np.diff(offsets))
         if ((shifted < -LARGEST_LOG) & (shifted > -np.inf)).any():
-            return None, 0
-        return np.exp(shifted), float(peaks[self._in_tree].sum())
+            return None, peaks
+        return np.exp(shifted), peaks * self._in_tree
 
 
 def _positions(given: ArrayLike, n_variables: int, name: str) -> IntArray:
