@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pgm_ext._utils.frames import Codes
+from pgm_ext._utils.frames import MISSING, Codes
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
@@ -72,7 +72,7 @@ def count_observed(network: FactorTables, rows: Rows, allowed: BoolArray) -> Flo
             entries *= size
             entries += rows.codes[:, variable]
             np.minimum(lowest, rows.codes[:, variable], out=lowest)
-        entries[lowest < 0] = table.size
+        entries[lowest == MISSING] = table.size
         table.flat = np.bincount(entries, rows.weights, table.size + 1)[:-1]
         ruled_out = ~allowed[network.table_offsets[family] :][: table.size]
         if table.ravel()[ruled_out].any():
@@ -168,10 +168,11 @@ class IncompleteRows:
         self, log_values: FloatArray, engine: EngineFactory, start: Sequence[Any] | None
     ) -> ExpectedCounts:
         solver = engine(replace(self.families.network, log_values=log_values))
+        evidence = np.where(self.rows.codes == MISSING, np.nan, self.rows.codes)
         counts, terms, kinds, states = np.zeros(len(log_values)), [], [], []
         for row, weight in enumerate(track(self.rows.weights.tolist(), "Rows")):
             try:
-                found = solver.expect(self.rows.codes[row], start[row] if start else None)
+                found = solver.expect(evidence[row], start[row] if start else None)
             except ImpossibleEvidenceError:
                 raise self.rows.refusal(row) from None
             counts += weight * found.statistics
