@@ -1,6 +1,7 @@
 """Estimators, which fit a model by calling an engine."""
 
 from pgm_ext.learning.contrastive import ContrastiveDivergence
+from pgm_ext.learning.discrete_em import DiscreteEM
 from pgm_ext.learning.em import EMTask, ExpectationMaximization, Fit
 from pgm_ext.learning.likelihood import MaximumLikelihood, PseudoLikelihood
 from pgm_ext.learning.marginal_loss import MarginalLoss
@@ -8,6 +9,7 @@ from pgm_ext.learning.task import Gradient, GradientTask
 
 __all__ = [
     "ContrastiveDivergence",
+    "DiscreteEM",
     "EMTask",
     "ExpectationMaximization",
     "Fit",

@@ -38,6 +38,12 @@ class Rows:
     weights: FloatArray
     labels: pd.Index
 
+    @classmethod
+    def of(cls, codes: Codes, weights: FloatArray | None, labels: pd.Index) -> "Rows":
+        """Return the rows of positive weight, which is 1 by default."""
+        rows = cls(codes, np.ones(len(codes)) if weights is None else weights, labels)
+        return rows if rows.weights.all() else rows[np.flatnonzero(rows.weights)]
+
     def __len__(self) -> int:
         return len(self.codes)
 

@@ -46,10 +46,10 @@ Parents: TypeAlias = Sequence[Sequence[int]]
 Tables: TypeAlias = tuple[FloatArray, ...]
 _Batch: TypeAlias = KnownCounts | IncompleteRows
 
-MAX_ITER, TOL = 1000, 1e-5
-LATENT_TOL, LATENT_STARTS = 1e-6, 5
-BATCH_SIZE = 4096
-_START_COUNT = 1.0
+# Tuned on alarm, child and asia without their hubs, where a tolerance of 1e-4 stopped on plateaus.
+MAX_ITER, TOL, _LATENT_STARTS = 1000, 1e-5, 10
+BATCH_SIZE = 4096  # rows enough to hide the fixed cost of a pass
+_START_COUNT = 1.0  # added to each starting count, since EM is slow to leave a near zero
 _BYTES_PER_ENTRY = 100  # of the tables, in all the arrays that a fit holds
 
 
@@ -96,10 +96,10 @@ def fit_tables(
     if ((codes.min(axis=0) < MISSING) | (codes.max(axis=0) >= sizes)).any():
         check_entries(codes, (codes >= MISSING) & (codes < sizes), "codes", "a state index or -1")
     network = uniform_network(Domain(range(len(sizes)), sizes), parents)
-    given = as_row_weights(weights, codes)
-    rows = Rows(codes, np.ones(len(codes)) if given is None else given, pd.RangeIndex(len(codes)))
+    rows = Rows.of(codes, as_row_weights(weights, codes), pd.RangeIndex(len(codes)))
     problem = NetworkProblem(network, rows, bdeu_counts(network, equivalent_sample_size), start)
-    return problem.fit(estimator or problem.default_estimator(), seed)
+    default = ExpectationMaximization(max_iter=MAX_ITER, tol=TOL, n_init=problem.n_starts)
+    return problem.fit(estimator or default, seed)
 
 
 def to_factor_tables(
@@ -219,7 +219,6 @@ class NetworkProblem:
         pseudo_counts: FloatArray,
         start: Sequence[ArrayLike | None] | None = None,
     ) -> None:
-        rows = rows if rows.weights.all() else rows[np.flatnonzero(rows.weights)]
         self._network, self._sizes = network, np.diff(network.table_offsets)
         self._given = _flat_start(network, start)
         self._allowed = self._given != 0
@@ -234,11 +233,10 @@ class NetworkProblem:
         self._incomplete = rows[np.flatnonzero(has_gaps)].merged()
         self._partial_counts = count_observed(network, self._incomplete, self._allowed)
 
-    def default_estimator(self) -> ExpectationMaximization:
-        """Return the stopping rule and the starts that suit the problem."""
-        if self.latent.any():
-            return ExpectationMaximization(max_iter=MAX_ITER, tol=LATENT_TOL, n_init=LATENT_STARTS)
-        return ExpectationMaximization(max_iter=MAX_ITER, tol=TOL)
+    @property
+    def n_starts(self) -> int:
+        """The default number of starts."""
+        return _LATENT_STARTS if self.latent.any() else 1
 
     def fit(
         self,
