@@ -16,34 +16,10 @@ statistical data", 1995.
 import numpy as np
 
 from libc.math cimport lgamma
-from libc.stdint cimport int16_t, int32_t, int8_t
+from libc.stdint cimport int32_t
 
 from common.interrupt cimport check_interrupt
-
-ctypedef fused code:
-    int8_t
-    int16_t
-
-
-cdef inline Py_ssize_t split_cells(
-    const int32_t* cells, Py_ssize_t n_cells, const code* column, int32_t n_states, int32_t* out,
-    int32_t* zeros, Py_ssize_t n_rows,
-) noexcept nogil:
-    """Split the rows' cells by a column; return the number of cells, which is at most n_rows."""
-    cdef Py_ssize_t row
-    cdef int32_t n_used = 0
-    for row in range(n_rows):
-        out[row] = cells[row] * n_states + column[row]
-    if n_cells * n_states <= n_rows:
-        return n_cells * n_states
-    for row in range(n_rows):
-        if not zeros[out[row]]:
-            n_used += 1
-            zeros[out[row]] = n_used
-        out[row] = zeros[out[row]] - 1
-    for row in range(n_rows):
-        zeros[cells[row] * n_states + column[row]] = 0
-    return n_used
+from trees.cells cimport code, log_rise, split_cells
 
 
 cdef inline double score_cells(
@@ -56,7 +32,7 @@ cdef inline double score_cells(
         zeros[cells[row]] += 1
     for cell in range(n_cells):
         if zeros[cell]:
-            result += lgamma(zeros[cell] + prior) - empty
+            result += log_rise(zeros[cell], prior, empty)
             zeros[cell] = 0
     return result
 

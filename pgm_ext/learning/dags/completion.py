@@ -1,0 +1,44 @@
+"""Structural EM's E-step, by Monte Carlo (Wei and Tanner, 1990).
+
+A search needs the expected counts of thousands of families that the present network lacks. Rows
+that are completed by draws from its posterior give them all at once.
+"""
+
+import math
+
+import numpy as np
+
+from pgm_ext._utils.frames import MISSING, Codes, Schema
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.engines.auto import AutoInference
+from pgm_ext.inference.tables.rows.batches import RowSolver
+from pgm_ext.inference.tables.rows.questions import Draw
+from pgm_ext.learning.em import ExpectationMaximization
+from pgm_ext.learning.network_em import MAX_ITER, Parents, fit_tables, to_factor_tables
+
+_FEWEST_DRAWS, _MOST_DRAWS, _COMPLETED_ROWS = 2, 20, 20_000
+_ROUGH_TOL = 1e-2  # nats a row: these tables only guide the draws
+
+
+def complete_rows(
+    codes: Codes,
+    cardinalities: IntArray,
+    weights: FloatArray,
+    parents: Parents,
+    rng: np.random.Generator,
+) -> tuple[Codes, FloatArray]:
+    """Fit the tables; return several completions of each row, which share its weight."""
+    rough = ExpectationMaximization(max_iter=MAX_ITER, tol=_ROUGH_TOL)
+    fit = fit_tables(codes, cardinalities, parents, weights=weights, estimator=rough, seed=rng)
+    n = len(cardinalities)
+    states = tuple(tuple(range(size)) for size in cardinalities)
+    network = to_factor_tables(
+        Schema(tuple(range(n)), states, ("int64",) * n), parents, fit.parameters
+    )
+    n_draws = min(max(math.ceil(_COMPLETED_ROWS / len(codes)), _FEWEST_DRAWS), _MOST_DRAWS)
+    copies = np.tile(codes.T.astype(np.int32), n_draws).T
+    gaps = np.flatnonzero(codes.min(axis=0) == MISSING)
+    solver = RowSolver(AutoInference(network), Draw(gaps, draw_key(rng)), np.arange(n))
+    copies[:, gaps] = solver.answer(copies, 0).values
+    return copies, np.tile(weights / n_draws, n_draws)
