@@ -7,13 +7,16 @@ from unittest.mock import patch
 NOTE = (
     "Mean held-out log-likelihood in nats, on noisy copies of prototypes with the given masses. "
     "The last columns switch off parts of the default: the choice of a penalty on held-out rows, "
-    "the jumps between modes, and then also the return to the most likely checkpoint."
+    "the scouts for modes far from the data, the frequent jumps at the end of a run, "
+    "all jumps between modes, and then also the return to the most likely checkpoint."
 )
 
 _NO_JUMPS = "pgm_ext.learning.jumps.Proposal.jump", lambda *_: 0.0
 ABLATIONS = {
     "Default": [],
     "Fixed penalty": [("pgm_ext.learning.ContrastiveDivergence._tunes_penalty", False)],
+    "No scouts": [("pgm_ext.learning.contrastive._N_SCOUTS", 0)],
+    "No final jumps": [("pgm_ext.learning.contrastive._FINAL_FRACTION", 0)],
     "No jumps": [_NO_JUMPS],
     "Nor checkpoints": [_NO_JUMPS, ("pgm_ext.learning.ascent.better_weights", lambda *_: None)],
 }

@@ -32,6 +32,7 @@ _GOOD_ERROR = 0.03  # nats
 _BUDGET = 1e10  # in the units of `Path.cost`
 _FEWEST_EFFECTIVE_CHAINS = 10
 _N_SCOUTS, _SCOUT_SWEEPS, _SCOUT_JUMPS = 128, 20, 8  # the chains of a survey
+_MOST_NEAR = 128  # rows that are worth making anchors
 _BLOCK, _N_BLOCKS = 256, 32  # of draws from a survey
 _SAMPLE_JUMPS = 20
 
@@ -94,11 +95,30 @@ class Path(Protocol):
     def scatter(self, n_chains: int, rng: np.random.Generator) -> States:
         """Return states that are spread widely, so that sweeps lead them to different modes."""
 
-    def sweep(self, states: States, n_sweeps: int, key: int) -> None:
-        """Sweep the states at β = 1."""
+    def seek_modes(self, states: States, n_sweeps: int, key: int) -> None:
+        """Move the states towards modes, by sweeps at β = 1 and any local search."""
 
     def proposal(self, anchors: States, rng: np.random.Generator) -> Proposal:
         """Return a mixture that resembles the model around the anchors."""
+
+
+def _scouts(path: Path, n_scouts: int, n_sweeps: int, rng: np.random.Generator) -> States:
+    """Return states in the modes that some scattered chains fall into."""
+    scouts = path.scatter(n_scouts, rng)
+    path.seek_modes(scouts, n_sweeps, draw_key(rng))
+    return scouts
+
+
+def proposal_around(
+    path: Path, rows: States, rng: np.random.Generator, n_scouts: int, n_sweeps: int = 2
+) -> Proposal:
+    """Return a mixture around the first `rows` of some data, and around modes far from them.
+
+    Weights that make each of several patterns a mode also make modes of their blends. Chains that
+    start at the data never reach those, but scattered ones fall into them.
+    """
+    scouts = _scouts(path, n_scouts, n_sweeps, rng) if n_scouts else rows[:0]
+    return path.proposal(np.concatenate([scouts, rows[:_MOST_NEAR]]), rng)
 
 
 def survey(path: Path, rng: np.random.Generator) -> Proposal:
@@ -106,8 +126,7 @@ def survey(path: Path, rng: np.random.Generator) -> Proposal:
 
     Half of its anchors stay where they fell. The others jump, and so gather where the mass is.
     """
-    scouts = path.scatter(_N_SCOUTS, rng)
-    path.sweep(scouts, _SCOUT_SWEEPS, draw_key(rng))
+    scouts = _scouts(path, _N_SCOUTS, _SCOUT_SWEEPS, rng)
     found, gathered = path.proposal(scouts, rng), scouts.copy()
     for _ in range(_SCOUT_JUMPS):
         found.jump(gathered, rng)
@@ -117,10 +136,8 @@ def survey(path: Path, rng: np.random.Generator) -> Proposal:
 
 def rough_log_partition(path: Path, rows: States, rng: np.random.Generator) -> LogPartition:
     """Estimate log Z by a few draws around some data `rows`, and around any modes far from them."""
-    scouts = path.scatter(_N_SCOUTS // 4, rng)
-    path.sweep(scouts, _SCOUT_SWEEPS, draw_key(rng))
     near = rows[rng.integers(len(rows), size=_N_SCOUTS // 2)]
-    proposal = path.proposal(np.concatenate([scouts, near]), rng)
+    proposal = proposal_around(path, near, rng, _N_SCOUTS // 4, _SCOUT_SWEEPS)
     return _sum_of_means(proposal.log_ratios(proposal.draw(_BLOCK, rng)))
 
 

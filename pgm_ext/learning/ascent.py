@@ -39,12 +39,15 @@ class Step(NamedTuple):
         That of the last `Gradient` under this batch's key, or None.
     key
         The key of a stream of random numbers, new for each evaluation.
+    remaining
+        The fraction of a stochastic run that is still to come.
     """
 
     weights: Weights
     shifted: Weights
     state: TaskState
     key: int
+    remaining: float = 1.0
 
 
 Objective: TypeAlias = Callable[[Batch, Step], Gradient]
@@ -58,18 +61,23 @@ class BatchSum(Generic[Batch]):
         self.states: dict[int, TaskState] = {}
 
     def __call__(
-        self, parts: Mapping[int, Batch], weights: Weights, shifted: Weights, keys: Iterator[int]
+        self,
+        parts: Mapping[int, Batch],
+        weights: Weights,
+        shifted: Weights,
+        keys: Iterator[int],
+        remaining: float = 1.0,
     ) -> Gradient:
         """Evaluate the parts in parallel, and add up the results in order."""
         if len(parts) == 1:  # a small minibatch takes less time than the general way's overhead
             [(name, batch)] = parts.items()
             result = self.objective(
-                batch, Step(weights, shifted, self.states.get(name), next(keys))
+                batch, Step(weights, shifted, self.states.get(name), next(keys), remaining)
             )
             self.states[name] = result.state
             return result
         work = [
-            (batch, Step(weights, shifted, self.states.get(name), next(keys)))
+            (batch, Step(weights, shifted, self.states.get(name), next(keys), remaining))
             for name, batch in parts.items()
         ]
         results = parallel_map(partial(_apply, self.objective), work, self.n_jobs, "Batches")
@@ -165,7 +173,8 @@ def maximize_stochastic(
     otherwise.
 
     If the task is watched and the run `checked`, the result is the most likely of the last weights,
-    some checkpoints and the task's rivals. It has converged if it is the last, and its trace level.
+    some checkpoints and the task's rivals. It has converged if it is the last, its trace is level,
+    and it matches the data.
     """
     weights = np.array(task.initial(batches, rng))
     shifted = weights.copy() if fast_weights else weights
@@ -180,13 +189,13 @@ def maximize_stochastic(
         value, marks = 0.0, checkpoint_steps(len(steps) * schedule.n_epochs)
         gradient = None if tol is None else np.zeros(len(weights))
         for index, parts in enumerate(track(steps, "Minibatches")):
-            result = total(parts, weights, shifted, keys)
+            remaining = 1 - (epoch + index / len(steps)) / schedule.n_epochs
+            result = total(parts, weights, shifted, keys, remaining)
             value += result.objective
             if gradient is not None:
                 gradient += result.values
             kinds.add(result.kind)
             n_steps += 1
-            rate = schedule.learning_rate * (1 - (epoch + index / len(steps)) / schedule.n_epochs)
             learning_steps.ascend(
                 weights,
                 shifted if fast_weights else None,
@@ -195,7 +204,7 @@ def maximize_stochastic(
                 len(steps) / n_observations,
                 penalty / n_observations,
                 1 / min(n_steps, _SQUARES_MEMORY),
-                rate,
+                schedule.learning_rate * remaining,
                 _FAST_DECAY,
                 task.n_exempt,
             )
@@ -221,6 +230,13 @@ def maximize_stochastic(
             warn(
                 "Stochastic training did not end at its most likely weights, so those were kept "
                 "instead. Persistent chains, more sweeps or a lower learning_rate may do better.",
+                ConvergenceWarning,
+            )
+        elif not task.matches_data(weights, batches, rng):
+            converged = False
+            warn(
+                "Stochastic training ended with much of the model's mass in other modes than the "
+                "data's. More epochs or a lower learning_rate may do better.",
                 ConvergenceWarning,
             )
     outcome = Convergence(converged, n_epochs)

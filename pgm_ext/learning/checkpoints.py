@@ -8,12 +8,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pgm_ext.learning.annealing import Path, proposal_around
+from pgm_ext.learning.jumps import States
 from pgm_ext.learning.task import Batch, GradientTask, Weights
 
 _FRACTIONS = (1 / 64, 1 / 16, 1 / 4)  # of the run
 _MARGIN, _N_ERRORS = 0.05, 2  # a lead must exceed so many nats a row, and standard errors
 # Steady progress at a falling rate puts an eighth of a trace's gain between its last two quarters.
 _LEVEL_SHARE, _LEVEL_FLOOR = 0.05, 0.01  # of its gain, and of its size
+# Tuned to pass fits to digits and planted modes, and to fail those that were made without jumps.
+_N_SCOUTS, _SCOUT_SWEEPS, _N_JUMPS = 128, 4, 4
+_DRIFT, _DRIFT_ERRORS = 0.1, 3  # a frequency may move by so much, plus so many standard errors
+
+N_TESTED_ROWS = 640
+"""How many rows `keeps_frequencies` should get."""
 
 
 def checkpoint_steps(n_steps: int) -> set[int]:
@@ -52,6 +60,25 @@ def better_weights(
                 ahead.append((lead, weights))
         others = [weights for _, weights in sorted(ahead, key=lambda pair: -pair[0])]
     return others[0] if others else None
+
+
+def keeps_frequencies(path: Path, rows: States, rng: np.random.Generator) -> bool:
+    """Say whether jumps leave the frequency of each variable's states in some shuffled rows.
+
+    Jumps preserve the model, so they keep the frequencies of rows that it could have drawn. If it
+    has its mass in other modes than the rows, or in other proportions, the rows drift there.
+    """
+    n_anchors = len(rows) // 5  # these stay out of the test, as jumps must not depend on the states
+    proposal = proposal_around(path, rows[:n_anchors], rng, _N_SCOUTS, _SCOUT_SWEEPS)
+    before, after = rows[n_anchors:], rows[n_anchors:].copy()
+    for _ in range(_N_JUMPS):
+        proposal.jump(after, rng)
+    for state in range(int(max(before.max(), after.max())) + 1):
+        changes = np.subtract(after == state, before == state, dtype=np.int8)
+        errors = np.sqrt(np.count_nonzero(changes, axis=0)) / len(changes)
+        if (abs(changes.mean(axis=0)) > _DRIFT + _DRIFT_ERRORS * errors).any():
+            return False
+    return True
 
 
 def has_levelled(trace: Sequence[float], start: float) -> bool:

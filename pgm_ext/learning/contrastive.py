@@ -13,10 +13,12 @@ from pgm_ext.learning.em import Fit
 from pgm_ext.learning.estimator import GradientEstimator
 from pgm_ext.learning.task import Batch, GibbsRun, Gradient, GradientTask, TaskState, Weights
 
-# Tuned to data with two to five modes. A jump costs about five steps.
+# Tuned to data with two to twenty modes. A jump costs about five steps.
 _LONGEST_WAIT = 128  # steps between jumps
 _SHORTEST_WAIT = {True: 8, False: 2}  # by persistence: other chains forget a jump after its step
 _IMBALANCE = 0.5  # nats
+_N_SCOUTS, _SCOUT_RARITY = 32, 8  # scouts are costly, so one jump in 2 + wait / rarity has them
+_FINAL_FRACTION, _FINAL_SPEED_UP = 0.03, 16  # this last part of a run has so many times the jumps
 
 
 @dataclass(eq=False)
@@ -78,23 +80,29 @@ class ContrastiveDivergence(GradientEstimator):
 
 
 class _Chains(NamedTuple):
-    """Any persistent chains, the steps between jumps, and the steps until the next."""
+    """Any persistent chains, the steps between jumps, and the steps since the last."""
 
     states: TaskState = None
     wait: int = _LONGEST_WAIT
-    left: int = _LONGEST_WAIT
+    waited: int = 0
 
 
 def _contrast(
     task: GradientTask[Batch], k: int, persistent: bool, batch: Batch, step: Step
 ) -> Gradient:
-    """Take a step, with jumps that come oftener while they find the chains in the wrong modes."""
-    states, wait, left = step.state or _Chains()
-    found = task.contrast(
-        step.weights, batch, GibbsRun(step.shifted, k, states, step.key, not left)
-    )
-    if not left:
+    """Take a step, with jumps that come oftener while they find the chains in the wrong modes.
+
+    Between jumps the chains lag behind the masses of the modes, which therefore oscillate about
+    the data's. Frequent jumps at the end of the run damp that.
+    """
+    states, wait, waited = step.state or _Chains()
+    due = max(wait // _FINAL_SPEED_UP, 2) if step.remaining < _FINAL_FRACTION else wait
+    jump = waited >= due
+    n_scouts = _N_SCOUTS if jump and step.key % (2 + wait // _SCOUT_RARITY) == 0 else 0
+    run = GibbsRun(step.shifted, k, states, step.key, jump, n_scouts)
+    found = task.contrast(step.weights, batch, run)
+    if jump:
         wait = wait // 4 if found.imbalance > _IMBALANCE else wait + 1 + wait // 8
-        left = wait = min(max(wait, _SHORTEST_WAIT[persistent]), _LONGEST_WAIT)
-    chains = _Chains(found.state if persistent else None, wait, left - 1)
+        wait, waited = min(max(wait, _SHORTEST_WAIT[persistent]), _LONGEST_WAIT), 0
+    chains = _Chains(found.state if persistent else None, wait, waited + 1)
     return Gradient(found.values, found.objective, found.kind, chains)

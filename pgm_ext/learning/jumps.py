@@ -15,9 +15,6 @@ from pgm_ext._utils.types import FloatArray, IntArray
 States: TypeAlias = NDArray[Any]
 """Joint states of a model's variables, a row each."""
 
-MOST_ANCHORS = 128
-"""How many of a minibatch's rows are worth making anchors."""
-
 
 class Proposal(ABC):
     """An even mixture q of product distributions: a model's conditionals at some anchor states.

@@ -75,6 +75,8 @@ class GibbsRun(NamedTuple):
         The key of a stream of random numbers, or the seed of a generator.
     jump
         Whether to offer the chains a jump between modes first.
+    n_scouts
+        How many scattered chains look for modes to jump to, besides those of the data.
     """
 
     weights: Weights
@@ -82,6 +84,7 @@ class GibbsRun(NamedTuple):
     chains: TaskState
     key: int
     jump: bool = False
+    n_scouts: int = 0
 
 
 class Schedule(NamedTuple):
@@ -188,6 +191,12 @@ class GradientTask(ABC, Generic[Batch]):
         Unless `careful`, it should take no longer than a few dozen steps.
         """
         return None
+
+    def matches_data(
+        self, weights: Weights, batches: Sequence[Batch], rng: np.random.Generator
+    ) -> bool:
+        """Return False if a quick test finds the model's mass elsewhere than the data's."""
+        return True
 
     def rivals(self, batches: Sequence[Batch], penalty: float) -> list[Weights]:
         """Return cheap estimates that a stochastic run must not end below, besides zero."""

@@ -14,8 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.learning import ContrastiveDivergence, PseudoLikelihood
-from pgm_ext.learning.checkpoints import has_levelled
+from pgm_ext.learning.checkpoints import has_levelled, keeps_frequencies
 from pgm_ext.learning.jumps import Proposal
+from pgm_ext.learning.task import GibbsRun
 from pgm_ext.models import MarkovRandomField, MixtureOfTrees
 from pgm_ext.models import RestrictedBoltzmannMachine as RBM
 from pgm_ext.models.markov_field import sums
@@ -43,6 +44,45 @@ def test_a_machine_recovers_unbalanced_modes(masses, n_columns, n_hidden):
     model = RBM(n_hidden).fit(data.train)
     assert model.score(data.test) > data.truth - 0.4
     assert model.converged_
+
+
+def test_a_wide_machine_puts_no_mass_on_blends_of_its_modes():
+    data = plant_modes(500, 300, (1, 1, 2, 2, 3, 3), noise=0.03, seed=9)
+    model = RBM(12).fit(data.train, ContrastiveDivergence(fast_weights=True, penalty=1.0))
+    assert model.converged_
+    assert model.score(data.train) > data.truth - 1
+    assert_allclose(model.sample(4000, seed=0).mean(axis=0), data.train.mean(axis=0), atol=0.12)
+
+
+@pytest.mark.parametrize(("odds", "kept"), [(0, True), (3, False), (-30, False)])
+def test_rows_drift_where_a_model_misweighs_their_modes(odds, kept):
+    rng = np.random.default_rng(0)
+    machine = Machine(np.full((80, 1), 8.0), np.full(80, -4.0), np.array([odds - 320.0]))
+    rows = machine.mirrored().draw_hidden(rng.integers(2, size=(600, 1)).astype(float), 1)
+    assert keeps_frequencies(MachinePath(machine, np.zeros(80)), rows, rng) == kept
+
+
+def test_a_fit_with_its_mass_elsewhere_has_not_converged(monkeypatch):
+    monkeypatch.setattr(
+        "pgm_ext.learning.contrastive.GibbsRun", lambda *run: GibbsRun(*run)._replace(jump=False)
+    )
+    monkeypatch.setattr("pgm_ext.learning.ascent.better_weights", lambda *_: None)
+    data = plant_modes(600, 80, (1, 4), noise=0.02, seed=8)
+    with pytest.warns(ConvergenceWarning, match="other modes"):
+        assert not RBM(8).fit(data.train).converged_
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.integers(1, 6))
+def test_local_search_raises_the_probability(seed, n_visible):
+    rng = np.random.default_rng(seed)
+    machine = Machine(rng.normal(0, 2, (n_visible, 5)), rng.normal(size=n_visible), np.zeros(5))
+    states = np.array(list(np.ndindex((2,) * n_visible)), dtype=float)
+    before = machine.log_weights(states)
+    machine.local_search(states, 3)
+    gains = machine.log_weights(states) - before
+    assert gains.min() > -1e-9
+    assert gains.max() > 0
 
 
 @pytest.mark.parametrize("estimator", CONTRASTIVE)

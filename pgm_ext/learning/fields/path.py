@@ -36,7 +36,7 @@ class FieldPath:
         learning_fields.sweep(self.graph, logs, states, None, 1, key)
         return gain
 
-    def sweep(self, states: States, n_sweeps: int, key: int) -> None:
+    def seek_modes(self, states: States, n_sweeps: int, key: int) -> None:
         """Redraw each variable in turn."""
         learning_fields.sweep(self.graph, self.logs, states, None, n_sweeps, key)
 

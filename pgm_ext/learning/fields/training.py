@@ -16,14 +16,15 @@ from pgm_ext.learning.annealing import (
     LogPartition,
     annealed_log_partition,
     combined,
+    proposal_around,
     rough_log_partition,
 )
 from pgm_ext.learning.ascent import maximize_lbfgs
+from pgm_ext.learning.checkpoints import N_TESTED_ROWS, keeps_frequencies
 from pgm_ext.learning.em import EngineFactory, add_expectations, add_statistics
 from pgm_ext.learning.fields.design import Design
 from pgm_ext.learning.fields.path import FieldPath
 from pgm_ext.learning.fields.stacks import Network, Stack, incomplete_rows, split_items
-from pgm_ext.learning.jumps import MOST_ANCHORS
 from pgm_ext.learning.penalty import best_penalty, deal, folds_needed
 from pgm_ext.learning.task import (
     GibbsRun,
@@ -268,7 +269,7 @@ class FieldTask(GradientTask[Rows]):
         imbalance = 0.0
         if run.jump:
             rng = np.random.default_rng(run.key)
-            proposal = FieldPath(self.graph, logs).proposal(rows[:MOST_ANCHORS], rng)
+            proposal = proposal_around(FieldPath(self.graph, logs), rows, rng, run.n_scouts)
             imbalance = proposal.jump(chains, rng)
         logs = logs if run.weights is weights else self.design.log_values(run.weights)
         learning_fields.sweep(self.graph, logs, chains, None, run.n_sweeps, run.key)
@@ -306,6 +307,17 @@ class FieldTask(GradientTask[Rows]):
             free = annealed_log_partition(path, rng)
         clamped = self.clamped(weights, rows, None, None).objective
         return combined(clamped - free, [free])
+
+    def matches_data(
+        self, weights: Weights, batches: Sequence[Rows], rng: np.random.Generator
+    ) -> bool:
+        """Test the states' frequencies, unless named features leave the fit free to miss those."""
+        if self.design.names:
+            return True
+        [batch] = self.minibatches(batches, N_TESTED_ROWS, rng)[0].values()
+        assert isinstance(batch, Minibatch)
+        path = FieldPath(self.graph, self.design.log_values(weights))
+        return keeps_frequencies(path, batch.drawn[batch.chosen], rng)
 
     def rivals(self, batches: Sequence[Rows], penalty: float) -> list[Weights]:
         """Return the pseudo-likelihood's estimate, where the rows are complete."""

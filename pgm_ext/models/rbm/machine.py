@@ -26,6 +26,7 @@ _MOST_TERMS = 2**32  # states of the smaller layer times units of the larger
 _BLOCK_TERMS, _BLOCK_INPUTS = 2**16, 2**22
 _BLOCK_STATES = 2**14  # whose moments are summed at once
 _MEAN_FIELD_SWEEPS = 50
+_FEWEST_FLIPS = 6  # of a local search; tuned to twenty patterns of 300 bits
 
 
 class Moments(NamedTuple):
@@ -81,6 +82,32 @@ class Machine:
             inputs = visible[first : first + step] @ self.weights
             logs[first : first + step] += learning_steps.softplus_sums(inputs, self.hidden_bias)
         return logs
+
+    def local_search(self, visible: Reals, n_flips: int) -> None:
+        """Flip, in place, up to so many units of each row, each time one that raises P(v).
+
+        With p = P(h = 1 | v), changing unit i by s = ±1 gains s (b_i + W_i·p) + W_i²·p(1 − p) / 2
+        to second order. The two most promising flips are evaluated exactly.
+        """
+        weights, bias = np.ascontiguousarray(self.weights), self.hidden_bias
+        half_squares, rows = weights**2 / 2, np.arange(len(visible))
+        for _ in range(n_flips):
+            states = visible[rows]
+            inputs, signs = states @ weights, 1 - 2 * states
+            chances = inputs.copy()
+            learning_steps.to_chances(chances, bias)
+            guesses = signs * (self.visible_bias + chances @ weights.T)
+            guesses += (chances * (1 - chances)) @ half_squares.T
+            units, order = np.argsort(guesses)[:, -2:], np.arange(len(rows))
+            signs = signs[order[:, None], units]
+            flipped = (inputs[:, None] + signs[:, :, None] * weights[units]).reshape(-1, len(bias))
+            gains = learning_steps.softplus_sums(flipped, bias).reshape(units.shape)
+            gains += signs * self.visible_bias[units]
+            rising = gains.max(axis=1) > learning_steps.softplus_sums(inputs, bias)
+            rows, units = rows[rising], units[order, gains.argmax(axis=1)][rising]
+            if not len(rows):
+                break
+            visible[rows, units] = 1 - visible[rows, units]
 
     def mean_field(self, rows: Reals) -> Reals:
         """Return the rows with each NaN replaced by its chance of being on, under mean field."""
@@ -231,13 +258,18 @@ class MachinePath:
         states[::2] = rng.random((len(states[::2]), n_visible)) < 0.5
         return states
 
-    def sweep(self, states: Reals, n_sweeps: int, key: int) -> None:
-        """Redraw both layers."""
-        mirrored = self.machine.mirrored()
-        for first, second in (
-            np.random.default_rng(key).integers(2**63, size=(n_sweeps, 2)).tolist()
-        ):
-            states[:] = mirrored.draw_hidden(self.machine.draw_hidden(states, first), second)
+    def seek_modes(self, states: Reals, n_sweeps: int, key: int) -> None:
+        """Redraw both layers, and then search the hidden layer from half of the states.
+
+        A wide visible layer holds almost any hidden state in place, so sweeps alone stop early.
+        """
+        machine, mirrored = self.machine, self.machine.mirrored()
+        keys = np.random.default_rng(key).integers(2**63, size=(n_sweeps, 2)).tolist()
+        for sweep, (first, second) in enumerate(keys, 1):
+            hidden = machine.draw_hidden(states, first)
+            if sweep == n_sweeps:
+                mirrored.local_search(hidden[: len(hidden) // 2], _FEWEST_FLIPS + n_sweeps)
+            states[:] = mirrored.draw_hidden(hidden, second)
 
     def proposal(self, anchors: Reals, rng: np.random.Generator) -> Proposal:
         """Return the mixture of P(v | h), with an h drawn at each anchor."""

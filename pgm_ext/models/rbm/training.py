@@ -16,11 +16,12 @@ from pgm_ext.learning.annealing import (
     LogPartition,
     annealed_log_partition,
     combined,
+    proposal_around,
     rough_log_partition,
 )
+from pgm_ext.learning.checkpoints import N_TESTED_ROWS, keeps_frequencies
 from pgm_ext.learning.contrastive import ContrastiveDivergence
 from pgm_ext.learning.em import EngineFactory, add_expectations, add_statistics
-from pgm_ext.learning.jumps import MOST_ANCHORS
 from pgm_ext.learning.penalty import N_FOLDS, best_penalty, folds_needed
 from pgm_ext.learning.task import (
     GibbsRun,
@@ -35,7 +36,6 @@ from pgm_ext.models.rbm.machine import (
     Enumeration,
     Machine,
     MachinePath,
-    MachineProposal,
     Moments,
     Reals,
 )
@@ -155,7 +155,7 @@ class MachineTask(GradientTask[Rows]):
         chains = run.chains if resume else np.empty((n_rows, self.shape[1]), dtype)
         gradient, imbalance = np.empty(len(weights), dtype), 0.0
         if run.jump:
-            imbalance, resume = self._jump(weights, batch, chains, resume, run.key), True
+            imbalance, resume = self._jump(weights, batch, chains, run), True
         learning_steps.contrast(
             weights,
             run.weights,
@@ -172,14 +172,15 @@ class MachineTask(GradientTask[Rows]):
         )
         return Gradient(gradient, 0.0, "estimate", chains, imbalance)
 
-    def _jump(self, weights: Weights, batch: Rows, chains: Reals, resume: bool, key: int) -> float:
-        """Offer the chains, or else the rows, a jump to near one of the rows."""
-        machine, rng = self.machine(weights), np.random.default_rng(key)
+    def _jump(self, weights: Weights, batch: Rows, chains: Reals, run: GibbsRun) -> float:
+        """Offer the chains, or else the rows, a jump to near a row or to another mode."""
+        machine, rng = self.machine(weights), np.random.default_rng(run.key)
         keys = rng.integers(2**63, size=3).tolist()
-        anchors = machine.draw_hidden(batch.table[batch.chosen], keys[0])
-        hidden = chains + self.centres[-1] if resume else anchors
+        rows, resume = batch.table[batch.chosen], run.chains is not None
+        hidden = chains + self.centres[-1] if resume else machine.draw_hidden(rows, keys[0])
         visible = machine.mirrored().draw_hidden(hidden, keys[1])
-        imbalance = MachineProposal(machine, anchors[:MOST_ANCHORS]).jump(visible, rng)
+        proposal = proposal_around(MachinePath(machine, self.base), rows, rng, run.n_scouts)
+        imbalance = proposal.jump(visible, rng)
         chains[:] = machine.draw_hidden(visible, keys[2]) - self.centres[-1]
         return imbalance
 
@@ -210,6 +211,16 @@ class MachineTask(GradientTask[Rows]):
         else:
             free = annealed_log_partition(path, rng)
         return combined(float(clamped) / len(values) - free, [free])
+
+    def matches_data(
+        self, weights: Weights, batches: Sequence[Rows], rng: np.random.Generator
+    ) -> bool:
+        """Test the units' frequencies, on draws from cells that are probabilities or missing."""
+        machine = self.machine(weights)
+        [batch] = self.minibatches(batches, N_TESTED_ROWS, rng)[0].values()
+        chances = machine.mean_field(batch.values().astype(weights.dtype))
+        rows = (rng.random(chances.shape) < chances).astype(weights.dtype)
+        return keeps_frequencies(MachinePath(machine, self.base), rows, rng)
 
     def choose_penalty(self, batches: Sequence[Rows], rng: np.random.Generator) -> float:
         """Compare short runs of contrastive divergence by their held-out pseudo-likelihood."""
