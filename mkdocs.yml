@@ -33,6 +33,7 @@ nav:
       - engines.md
       - choosing-an-engine.md
       - exact-inference.md
+      - whole-tables.md
       - sampling.md
       - free-energies.md
       - bounds.md
@@ -49,6 +50,7 @@ nav:
       - rbm.md
       - deformable-crf.md
       - learning.md
+      - learning-networks.md
   - Structure and clustering:
       - edit-distance.md
       - structure-search.md
