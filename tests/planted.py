@@ -201,8 +201,10 @@ def position_tree(rng, widths, n_states=2, copy=0.85, step=0.3, n=100):
     return Outcome(*scores, baseline, n_parameters / n)
 
 
-def gaussian_mixture(rng, n_components, n_dimensions, distance=6.0, stretch=1.0, n=1000):
-    weights = rng.dirichlet(np.full(n_components, 5))
+def gaussian_mixture(
+    rng, n_components, n_dimensions, distance=6.0, stretch=1.0, n=1000, sizes=None
+):
+    weights = np.divide(sizes, sum(sizes)) if sizes else rng.dirichlet(np.full(n_components, 5))
     parts = []
     for _ in range(n_components):
         axes = np.linalg.qr(rng.normal(size=(n_dimensions, n_dimensions)))[0]
@@ -310,6 +312,13 @@ FAMILIES = {
                 "n_dimensions": 3,
                 "distance": 2,
                 "stretch": 100,
+            },
+            "unequal sizes": {
+                "n_components": 5,
+                "n_dimensions": 4,
+                "distance": 4,
+                "sizes": [40, 10, 2, 1, 1],
+                "n": 5400,
             },
             "more columns than rows": {
                 "n_components": 2,

@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.harness import Table, data_folder, duration, race, speedup, timed
-from pgm_ext.cluster import GaussianMixture, mixture_search, shrinkage
-from tests.cluster.planted import strips
+from pgm_ext.cluster import GaussianMixture, mixture_priors, mixture_search, shrinkage
+from tests.cluster.planted import apart, strips
 
 TWENTY = {"max_iter": 20, "tol": 0, "random_state": 0}
 
@@ -88,6 +88,18 @@ def parallel_strips(n_strips):
     return n_strips, strips_found(GaussianMixture, n_strips), plain, peer
 
 
+def unequal_blobs(sizes, n_features):
+    def n_found(cls):
+        draws = (apart(np.random.default_rng(s), sizes, n_features, 8) for s in range(100, 120))
+        model = cls(len(sizes), random_state=0)
+        return sum(adjusted_rand_score(y, model.fit_predict(X)) > 0.995 for X, y in draws)
+
+    with patch.object(mixture_search, "regroup", return_value=None):
+        plain = n_found(GaussianMixture)
+    name = ", ".join(map(str, sizes))
+    return name, n_features, n_found(GaussianMixture), plain, n_found(mixture.GaussianMixture)
+
+
 def scarce_sets():
     """Yield a name, rows in random order, how many of them to train on, and the components."""
     rng = np.random.default_rng(7)
@@ -98,18 +110,27 @@ def scarce_sets():
         yield name, centres + rng.normal(size=(2000, 60)) @ axes.T, n_rows, 2
     yield "Wine", rng.permutation(datasets.load_wine().data), 80, 3
     yield "Breast cancer", rng.permutation(datasets.load_breast_cancer().data), 70, 2
+    yield "Noise", rng.normal(size=(500, 200)), 10, 5
+    centres = rng.normal(size=(3, 200))[np.arange(500) % 3]
+    yield "Three clusters", centres + rng.normal(size=(500, 200)), 12, 5
+    digits = rng.permutation(datasets.load_digits().data)
+    yield "Digits, diagonal", digits[:, digits[:900].std(axis=0) > 0], 900, 10, "diag"
 
 
-def few_rows(name, rows, n_rows, n_components):
+def few_rows(name, rows, n_rows, n_components, kind="full"):
     train, fresh = rows[:n_rows], rows[n_rows:]
 
     def score(cls=GaussianMixture, **options):
-        return cls(n_components, random_state=0, **options).fit(train).score(fresh)
+        model = cls(n_components, covariance_type=kind, random_state=0, **options)
+        return model.fit(train).score(fresh)
 
-    with patch.object(shrinkage, "FEWEST_VALIDATED", np.inf):
-        unchosen = score()
+    with patch.object(mixture_priors, "is_wide", return_value=False):
+        unpooled = score()
+        with patch.object(shrinkage, "FEWEST_VALIDATED", np.inf):
+            unchosen = score()
     independent = norm.logpdf(fresh, train.mean(axis=0), train.std(axis=0)).sum(axis=1).mean()
-    scores = score(), unchosen, score(shrinkage=False), score(mixture.GaussianMixture), independent
+    scores = score(), unpooled, unchosen, score(shrinkage=False)
+    scores += score(mixture.GaussianMixture), independent
     return name, f"{n_rows} x {rows.shape[1]}, {n_components}", *(f"{s:,.1f}" for s in scores)
 
 
@@ -142,13 +163,26 @@ def run():
         [parallel_strips(n_strips) for n_strips in (2, 3, 5)],
     )
     yield Table(
+        "Blobs of unequal sizes",
+        "Of 20 draws of unit blobs at least 8 apart, those that a default fit recovers. Looking "
+        "for gaps takes about a millisecond, and judging a regrouped start a few more, which "
+        "shows only in the smallest fits.",
+        ["Sizes", "Dimensions", "pgm_ext", "Without split and merge", "scikit-learn"],
+        [
+            unequal_blobs([2000, 500, 100, 50, 50], 10),
+            unequal_blobs([3000, 30, 30], 3),
+            unequal_blobs([1000, 1000, 60, 40, 30, 20], 6),
+        ],
+    )
+    yield Table(
         "Few rows for the columns",
-        "The mean log-likelihood of fresh rows, under full covariances. A fixed prior is three "
-        "points of a typical cluster, in place of the one that cross-validation chooses.",
+        "The mean log-likelihood of fresh rows, under full covariances unless stated. A fixed "
+        "prior is three points of a typical cluster, in place of pooling and cross-validation.",
         [
             "Set",
             "Data, components",
             "pgm_ext",
+            "No pooling",
             "Fixed prior",
             "No prior",
             "scikit-learn",

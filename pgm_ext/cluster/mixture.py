@@ -31,7 +31,8 @@ from pgm_ext.cluster._inputs import (
 from pgm_ext.cluster.base import Clusterer, check_points
 from pgm_ext.cluster.covariances import COVARIANCE_TYPES, CovarianceModel, local_variances
 from pgm_ext.cluster.gaussians import Choices, in_batches
-from pgm_ext.cluster.mixture_search import Start, prune, shrink
+from pgm_ext.cluster.mixture_priors import shrink
+from pgm_ext.cluster.mixture_search import Start, prune
 from pgm_ext.cluster.shrinkage import Shrinkage, is_scarce
 from pgm_ext.cluster.updates import MaximumLikelihoodTask, MeanFieldTask, Mixture, Prior
 from pgm_ext.learning.em import ExpectationMaximization
@@ -89,8 +90,8 @@ class GaussianMixture(DensityMixin, Clusterer):
     variance_floor
         The least variance in any direction, as a fraction of that within a typical cluster.
     shrinkage
-        Under EM, give a prior to the covariance of each component that has few points for its
-        dimensions, and subtract its cost from `trace_`. False maximises the plain likelihood.
+        Under EM, give a prior to each component that has few points for its dimensions, or a
+        constant feature, and subtract its cost from `trace_`. False maximises the plain likelihood.
     weights_init, means_init, precisions_init
         Parts of the start, in scikit-learn's shapes.
     weight_concentration_prior, mean_precision_prior, degrees_of_freedom_prior, covariance_prior
@@ -188,7 +189,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         fits = em.run_starts(task, batches, read_seed(self.random_state))
         fit = max(fits, key=lambda fit: fit.trace[-1])
         if self.method == "em" and self.shrinkage:
-            fit = shrink(em, task, batches, fit, variances)
+            fit = shrink(em, task, data, fit, variances)
         elif self.method == "mean_field" and self.tol > 0 and fit.convergence.converged:
             fit = prune(em, task, batches, fit)
         warn_unconverged(fit.convergence, self.tol, type(em).__name__)
@@ -287,7 +288,7 @@ class GaussianMixture(DensityMixin, Clusterer):
         if model.full or self.annealing:
             n_bytes = 8 * n_components * n_features**2 * (8 + len(in_batches(data)))
             check_memory(n_bytes, "The covariance matrices", advice='Try covariance_type="diag".')
-        start = self._start(model, X)
+        start = self._start(model, X, variances)
         if self.method == "mean_field":
             return MeanFieldTask(model, start, self._prior(data, X, model, variances))
         even = np.full(n_components, n_samples / n_components)
@@ -299,7 +300,7 @@ class GaussianMixture(DensityMixin, Clusterer):
             model, start, Shrinkage.uniform(count, n_components, variances)
         )
 
-    def _start(self, model: CovarianceModel, X: ArrayLike) -> Start:
+    def _start(self, model: CovarianceModel, X: ArrayLike, variances: FloatArray) -> Start:
         n_components, n_features = self.n_components, len(model.floor)
         weights = means = covariances = None
         if self.weights_init is not None:
@@ -313,7 +314,7 @@ class GaussianMixture(DensityMixin, Clusterer):
             if model.known is not None:
                 raise ValueError("covariance is known; leave out precisions_init.")
             covariances = model.read_precisions(self.precisions_init, n_components)
-        return Start(n_components, self.annealing, weights, means, covariances)
+        return Start(n_components, self.annealing, variances, weights, means, covariances)
 
     def _prior(
         self, data: FloatArray, X: ArrayLike, model: CovarianceModel, variances: FloatArray

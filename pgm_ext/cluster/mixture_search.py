@@ -1,7 +1,8 @@
-"""Where a mixture starts, how EM shrinks it, and how mean field rids it of components."""
+"""Where a mixture starts, and how mean field rids it of components."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
@@ -12,7 +13,8 @@ from pgm_ext.cluster.annealing import FixedTemperature, anneal
 from pgm_ext.cluster.gaussians import per_count
 from pgm_ext.cluster.lbg import lloyd
 from pgm_ext.cluster.metric import within_cluster_whitener
-from pgm_ext.cluster.shrinkage import Shrinkage, is_scarce, typical_variances
+from pgm_ext.cluster.regrouping import regroup
+from pgm_ext.cluster.shrinkage import PLAIN_COUNT, Shrinkage
 from pgm_ext.cluster.updates import LEAST_COUNT, MaximumLikelihoodTask, Mixture
 from pgm_ext.learning.em import ExpectationMaximization, Fit, add_statistics
 
@@ -31,6 +33,7 @@ class Start:
 
     n_components: int
     annealing: bool
+    variances: FloatArray  # the `local_variances`
     weights: FloatArray | None
     means: FloatArray | None
     covariances: FloatArray | None
@@ -69,9 +72,10 @@ class Start:
         batches: Sequence[FloatArray],
         rng: np.random.Generator,
     ) -> Mixture:
-        """Place round components, and also run k-means in a metric in which clusters are round.
+        """Place round components, and let short runs of EM on a sample judge the alternatives.
 
-        Round components cut across long clusters. A short run of EM on a sample decides.
+        Round components cut across long clusters, so k-means also runs in a metric in which the
+        clusters are round. They halve large clusters too, so each partition is also regrouped.
         """
         points, size = np.concatenate(batches), max(SEEDING_ROWS, 100 * self.n_components)
         sample = _sample_with_outliers(points, size, rng) if len(points) > size else points
@@ -79,24 +83,40 @@ class Start:
             plain = anneal(batches, self.n_components, cold.temperature, rng)
         else:
             plain = self._k_means(cold, sample, rng)
-        if self.n_components == 1 or task.model.name == "spherical":
+        if self.n_components == 1:
+            return plain
+        judge = task
+        if task.kind == "exact" and task.shrinkage is None:
+            # A component on too few points for its covariance has a likelihood that means nothing.
+            prior = Shrinkage.uniform(PLAIN_COUNT, self.n_components, self.variances)
+            judge = MaximumLikelihoodTask(task.model, task.start, prior)
+
+        @cache
+        def objective(rough: Mixture) -> float:
+            first = judge.update(rough.means, rough.choices.moments(sample, full=task.full)[0])
+            return float(SHORT_EM.run_from(judge, [sample], first).trace[-1]) / len(sample)
+
+        def improved(rough: Mixture, coordinates: FloatArray) -> Mixture:
+            cells = regroup(coordinates, rough.choices.favourites(sample), self.n_components)
+            if cells is None:
+                return rough
+            means = np.array([sample[rows].mean(axis=0) for rows in cells])
+            weights = np.array([len(rows) / len(sample) for rows in cells])
+            return max(rough, Mixture.of(weights, means, rough.covariances), key=objective)
+
+        origin = middle_of(sample)
+        plain = improved(plain, sample - origin)
+        if task.model.name == "spherical":
             return plain
         whitener = within_cluster_whitener(sample, self.n_components, task.model, rng)
         if whitener is None or np.linalg.cond(whitener) < LEAST_ELONGATION:
             return plain
-        origin, colourer = middle_of(sample), np.linalg.inv(whitener)
-        white = self._k_means(FixedTemperature(COLD), (sample - origin) @ whitener.T, rng)
+        whitened, colourer = (sample - origin) @ whitener.T, np.linalg.inv(whitener)
+        white = self._k_means(FixedTemperature(COLD), whitened, rng)
         shape = COLD * colourer @ colourer.T
         shapes = np.stack([shape if task.full else shape.diagonal()] * self.n_components)
         shaped = Mixture.of(white.weights, origin + white.means @ colourer.T, shapes)
-
-        def objective(rough: Mixture) -> float:
-            first = task.update(rough.means, rough.choices.moments(sample, full=task.full)[0])
-            fit = SHORT_EM.run_from(task, [sample], first)
-            # A component on too few points for its covariance has a likelihood that means nothing.
-            sound = fit.parameters.weights.min() * len(sample) > sample.shape[1] + 1
-            return fit.trace[-1] / len(sample) if sound or rough is plain else -np.inf
-
+        shaped = improved(shaped, whitened)
         return shaped if objective(shaped) > objective(plain) + LEAST_GAIN else plain
 
     def _k_means(
@@ -128,32 +148,6 @@ def _sample_with_outliers(points: FloatArray, size: int, rng: np.random.Generato
     distances = np.einsum("ij,ij->i", offsets, offsets)
     chances = distances + (distances.mean() or 1.0)
     return points[rng.choice(len(points), size, p=chances / chances.sum())]
-
-
-def shrink(
-    em: ExpectationMaximization,
-    task: MaximumLikelihoodTask,
-    batches: Sequence[FloatArray],
-    fit: Fit[Mixture],
-    variances: FloatArray,
-) -> Fit[Mixture]:
-    """Give a prior to each component that has few points, and resume EM under those priors.
-
-    `variances` are the `local_variances`. A fit that used no prior, and needs none, is kept.
-    """
-    n_points, stale = sum(map(len, batches)), task.shrinkage is not None
-    if not (stale or is_scarce(n_points * fit.parameters.weights, task.model).any()):
-        return fit
-    n_components = len(fit.parameters.weights)
-    variances = typical_variances(np.concatenate(batches), n_components, variances)
-    priors = Shrinkage.uniform(0.0, n_components, variances)
-    while True:
-        mixture = fit.parameters
-        scarce = is_scarce(n_points * mixture.weights, task.model) & (priors.counts == 0)
-        if not (stale or scarce.any()):
-            return fit
-        priors, stale = priors.extended(scarce, mixture.choices, batches, task.model), False
-        fit = em.run_from(MaximumLikelihoodTask(task.model, task.start, priors), batches, mixture)
 
 
 def prune(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
@@ -30,6 +31,12 @@ LEAST_PERSISTENCE, MOST_PERSISTENCE = 0.75, 2.0
 LEAST_KERNEL_WIDTH, INFORMED_CAUTION = 0.7, 0.75  # where the clusters' width is given
 LEAST_DISPERSION = 0.5  # tuned to aggregation, flame and jain, whose points are evenly spaced
 
+# Tuned so that 4 to 100 points of one Gaussian seldom show a gap, in any dimension.
+JUMP_ON_A_LINE, LEAST_JUMP = 4.0, 2.0  # a gap, over the longest link within a group
+MOST_LONE = 0.2  # the fraction of the points that may be in no group
+MOST_POINTS_FOR_GAPS = 100
+GAP_WIDTHS = 4.0  # the fewest bandwidths across a gap, for both sides to keep their modes
+
 
 @dataclass(frozen=True, eq=False)
 class Peaks:
@@ -44,6 +51,26 @@ class Peaks:
     def under(self, places: FloatArray) -> IntArray:
         """Return the peak above each place, as the index of its highest point."""
         return self.modes[nearest(places - self.origin, self.points)]
+
+    def of_nodes(self, places: FloatArray) -> IntArray:
+        """Return the peak of most of the points nearest to each place, or else the one above it.
+
+        In many dimensions the middle of a wide cluster is nearer to a tight one's points than to
+        its own, so that `under` would mistake it.
+        """
+        tops, peaks = np.unique(self.modes, return_inverse=True)
+        votes = np.zeros((len(places), len(tops)))
+        np.add.at(votes, (nearest(self.points, places - self.origin), peaks), self.weights)
+        chosen, unvoted = tops[votes.argmax(axis=1)], ~votes.any(axis=1)
+        if unvoted.any():
+            chosen[unvoted] = self.under(places[unvoted])
+        return chosen
+
+    def moments(self) -> tuple[FloatArray, FloatArray]:
+        """Return the mean of the points under each peak, and a coordinate's deviation about it."""
+        groups = pd.DataFrame(self.points).groupby(self.modes)
+        spreads = np.sqrt(groups.var(ddof=0).to_numpy().mean(axis=1))
+        return self.origin + groups.mean().to_numpy(), spreads
 
 
 def find_peaks(data: FloatArray, weights: FloatArray, width: float | None = None) -> Peaks:
@@ -62,9 +89,39 @@ def find_peaks(data: FloatArray, weights: FloatArray, width: float | None = None
         order = spatial_order(components)
         groups = _search_scales(components[order], weights[order], width)[1][np.argsort(order)]
         if _n_peaks(groups) > _n_peaks(modes):
-            counts = pd.Series(kernel_counts(points, weights, bandwidth, points))
-            modes = counts.groupby(groups).transform("idxmax").to_numpy(np.intp)
+            modes = _highest(points, weights, bandwidth, groups)
+    if width is None and len(points) <= MOST_POINTS_FOR_GAPS:
+        groups, gap = _clear_groups(points)
+        if _n_peaks(groups) > _n_peaks(modes):
+            bandwidth = min(bandwidth, gap / GAP_WIDTHS)
+            modes = _highest(points, weights, bandwidth, groups)
     return Peaks(origin, points, weights, bandwidth, modes)
+
+
+def _highest(
+    points: FloatArray, weights: FloatArray, bandwidth: float, groups: IntArray
+) -> IntArray:
+    """Return the highest point of each point's group."""
+    counts = pd.Series(kernel_counts(points, weights, bandwidth, points))
+    return np.asarray(counts.groupby(groups).transform("idxmax"), dtype=np.intp)
+
+
+def _clear_groups(points: FloatArray) -> tuple[IntArray, float]:
+    """Return groups that are much further apart than any link within them, and the least gap.
+
+    A few points are too few for a peak of counts, but a gap still shows: the lengths in their
+    minimum spanning tree jump (Zahn 1971). Lone points join the nearest group.
+    """
+    merges = linkage(points, "single")
+    lengths = merges[:, 2].clip(1e-200)
+    jumps = lengths[1:] / lengths[:-1]
+    least = max(LEAST_JUMP, 1 + (JUMP_ON_A_LINE - 1) / points.shape[1])
+    for link in np.argsort(-jumps)[: (jumps >= least).sum()]:
+        groups = fcluster(merges, lengths[link], "distance").astype(np.intp)
+        joined = np.bincount(groups)[groups] > 1
+        if joined.mean() >= 1 - MOST_LONE and _n_peaks(groups[joined]) > 1:
+            return groups[joined][nearest(points, points[joined])], float(lengths[link + 1])
+    return np.zeros(len(points), np.intp), np.inf
 
 
 def _n_peaks(modes: IntArray) -> int:

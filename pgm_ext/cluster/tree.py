@@ -25,7 +25,7 @@ from pgm_ext.cluster.base import Clusterer, check_coordinates, check_points
 from pgm_ext.cluster.gaussians import Choices, in_batches
 from pgm_ext.cluster.peaks import find_peaks
 from pgm_ext.cluster.sampling import sample_size
-from pgm_ext.cluster.tree_updates import ForestTask, Nodes, thin
+from pgm_ext.cluster.tree_updates import ForestTask, Nodes, central_point, thin
 from pgm_ext.learning.em import ExpectationMaximization
 
 # Of the roots' default prior, over that of the data. Much less, and a root is cheaper than the
@@ -34,6 +34,7 @@ ROOT_VOLUME = 300
 FARTHEST_PULL = 1e9  # in link widths, of a point on the origin, lest an outlier cost all digits
 # Tuned to the `TUNING` sets of tests/cluster/planted.py.
 KERNEL_REACH = 4.0  # in kernel widths: the longest that a typical automatic link, √d wide, may be
+WIDEST_LINK = 1.2  # in deviations of the widest cluster, so that one node covers a round one
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +135,12 @@ class TreeClustering(ClusterMixin, Clusterer):
         n_features, automatic = data.shape[1], self.bandwidth is None
         given = None if automatic else check_number(self.bandwidth, "bandwidth", above=0)
         peaks = find_peaks(data, np.ones(len(data)), given)
-        width = given or peaks.bandwidth * min(1, KERNEL_REACH / n_features**0.5)
+        middles, spreads = peaks.moments()
+        # In many dimensions the kernel is far wider than a cluster, and such links would blur them.
+        width = given or min(
+            peaks.bandwidth * min(1, KERNEL_REACH / n_features**0.5),
+            WIDEST_LINK * float(spreads.max()) or np.inf,
+        )
         sampled = automatic and len(data) > sample_size(data)
         leaves = peaks.origin + peaks.points if sampled else data
         offsets = (leaves - peaks.origin).clip(-FARTHEST_PULL * width, FARTHEST_PULL * width)
@@ -145,10 +151,12 @@ class TreeClustering(ClusterMixin, Clusterer):
             root_variance = (check_number(self.root_width, "root_width", above=width) / width) ** 2
         task, batches = ForestTask(root_variance), in_batches(leaves)
         if self.init is None:
-            modes = peaks.origin + peaks.points[np.unique(peaks.modes)]
-            seeds = whiten(modes, origin, factor) if automatic else np.zeros((1, n_features))
+            seeds = whiten(middles, origin, factor) if automatic else central_point(leaves)
             nodes = thin(
-                task, batches, task.cover(leaves, seeds), lambda z: peaks.under(origin + width * z)
+                task,
+                batches,
+                task.cover(leaves, seeds),
+                lambda z: peaks.of_nodes(origin + width * z),
             )
         else:
             positions = as_floats(by_feature(self.init, X, "init"), "init", (None, n_features))
@@ -160,7 +168,7 @@ class TreeClustering(ClusterMixin, Clusterer):
 
         nodes, whole = fit.parameters, automatic and self.root_width is None
         positions = origin + width * nodes.positions
-        nodes = task.confine(nodes, peaks.under(positions), whole=whole)
+        nodes = task.confine(nodes, peaks.of_nodes(positions), whole=whole)
         parents = nodes.choices.favourites(points)
         trees, centres = _number_trees(nodes, points, parents)
         self._learn(

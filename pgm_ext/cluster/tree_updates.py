@@ -48,22 +48,20 @@ class ForestTask(ChoosingTask):
     def initial(self, batches: Sequence[FloatArray], rng: object = None) -> Nodes:
         """Cover the points, starting from their middle."""
         points = np.concatenate(batches)
-        return self.cover(points, np.zeros((1, points.shape[1])))
+        return self.cover(points, central_point(points))
 
     def cover(self, points: FloatArray, seeds: FloatArray) -> Nodes:
-        """Put nodes on points until each point is typical of a child of one.
-
-        The points nearest to `seeds` come first, and then always the farthest from any node.
-        """
+        """Put nodes on `seeds`, then on the farthest points, until all are typical children."""
         reach = (np.sqrt(points.shape[1]) + 0.5) ** 2
         distances, owners = np.full(len(points), np.inf), np.zeros(len(points), np.intp)
-        waiting = nearest(seeds, points).tolist()
-        while waiting or distances.max() > reach:
-            node = waiting.pop() if waiting else distances.argmax()
-            new = cdist(points[node : node + 1], points, "sqeuclidean")[0]
-            owners[new < distances], distances = node, np.minimum(new, distances)
+        places: list[FloatArray] = []
+        while len(places) < len(seeds) or distances.max() > reach:
+            place = seeds[len(places)] if len(places) < len(seeds) else points[distances.argmax()]
+            new = cdist(place[None], points, "sqeuclidean")[0]
+            owners[new < distances], distances = len(places), np.minimum(new, distances)
+            places.append(place)
         chosen, counts = np.unique(owners, return_counts=True)
-        return self.link(counts.astype(float), points[chosen])
+        return self.link(counts.astype(float), np.array(places)[chosen])
 
     def maximize(self, parameters: Nodes, statistics: Moments) -> Nodes:
         """Move each node to the weighted mean of its points and neighbours, then relink."""
@@ -108,6 +106,11 @@ class ForestTask(ChoosingTask):
         n_features = positions.shape[1]
         squares = (positions**2).sum(axis=1) + n_features * variances
         return squares / self.root_variance + n_features * np.log(self.root_variance)
+
+
+def central_point(points: FloatArray) -> FloatArray:
+    """Return the point nearest to the origin, as a single row."""
+    return points[nearest(np.zeros((1, points.shape[1])), points)]
 
 
 def _link_costs(positions: FloatArray, variances: FloatArray, pairs: IntArray) -> FloatArray:

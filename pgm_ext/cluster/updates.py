@@ -34,12 +34,19 @@ class Mixture:
         """(n_components, n_features)."""
         return self.choices.means
 
+    @property
+    def variances(self) -> FloatArray:
+        """(n_components, n_features) the covariances' diagonals."""
+        spreads = self.covariances
+        return spreads.diagonal(axis1=1, axis2=2) if spreads.ndim == 3 else spreads
+
 
 class MaximumLikelihoodTask(ChoosingTask):
     """EM's updates. `start` draws the first mixture from the task, the batches and a generator.
 
     With responsibilities r and n_k = Σ_i r_ik, they are π_k = n_k / n, μ_k = Σ_i r_ik x_i / n_k and
     Σ_k = Σ_i r_ik (x_i − μ_k)(x_i − μ_k)ᵀ / n_k, to which any `shrinkage` adds imagined points.
+    It may also fix μ_k.
     """
 
     kind: Kind = "exact"
@@ -63,9 +70,11 @@ class MaximumLikelihoodTask(ChoosingTask):
     def update(self, means: FloatArray, moments: Moments) -> Mixture:
         """Return the best mixture for moments that were taken about `means`."""
         scatter, counts, prior = moments.scatter(), moments.counts, self.shrinkage
-        weights, means = counts / counts.sum(), means + moments.shifts()
+        weights, centroids = counts / counts.sum(), means + moments.shifts()
         if prior is None:
-            return Mixture.of(weights, means, self.model.estimate(scatter, counts))
+            return Mixture.of(weights, centroids, self.model.estimate(scatter, counts))
+        means = np.where(np.isnan(prior.means), centroids, prior.means)
+        scatter += outer(counts[:, None] * (centroids - means), centroids - means, like=scatter)
         scatter += prior.scatter(full=self.full)
         mixture = Mixture.of(weights, means, self.model.estimate(scatter, counts + prior.counts))
         return replace(mixture, penalty=prior.penalty(mixture.choices.whiteners) / counts.sum())

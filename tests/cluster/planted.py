@@ -1,6 +1,7 @@
 """Labelled point sets for the default clusterers: each is a function of a generator."""
 
 import numpy as np
+from scipy.spatial.distance import pdist
 from sklearn.datasets import make_circles, make_moons
 
 
@@ -41,6 +42,12 @@ def strips(rng, n_strips, size=300):
     centres = np.column_stack([np.zeros(n_strips), 10 * np.arange(n_strips)])
     points, labels = around(rng, centres, size)
     return points * [50, 1] @ np.linalg.qr(rng.normal(size=(2, 2)))[0], labels
+
+
+def apart(rng, sizes, n_features, gap, widths=1.0):
+    """Blobs about Gaussian centres, the closest two of which are `gap` apart."""
+    centres = rng.normal(size=(len(sizes), n_features))
+    return around(rng, centres * gap / pdist(centres).min(), sizes, widths)
 
 
 def changed(draw, change):
@@ -120,6 +127,10 @@ HELD_OUT = {
     "stretched, in 3-D": changed(blobs(5, 200, 3, 8), lambda points: points * [3e-6, 1e-6, 1e-6]),
     "10 blobs in 3-D": blobs(10, 80, 3, 5.5),
     "16 blobs in 32-D": blobs(16, 64, 32, 12),
+    "5 unequal blobs in 100-D": lambda rng: apart(
+        rng, [110, 70, 55, 40, 25], 100, 10, [1.3, 0.4, 0.9, 0.7, 1]
+    ),
+    "4 groups of 3": blobs(4, 3, 3, 20),
     "2 blobs in 15-D": blobs(2, 40, 15, 9),
     "rounded, in 1-D": changed(blobs(2, 400, 1, 6), lambda points: np.round(2 * points)),
     "far outliers": with_outliers(0.02, 1e5),

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import pgm_ext
 from pgm_ext.cluster import GaussianMeanShift, TreeClustering
-from tests.cluster.planted import HELD_OUT, TUNING, around, blobs
+from tests.cluster.planted import HELD_OUT, TUNING, apart, around, blobs
 
 SETS = {name: draw for name, draw in (TUNING | HELD_OUT).items() if name != "overlapping"}
 X, Y = blobs(3, 80, 2, 9)(np.random.default_rng(0))
@@ -78,3 +78,33 @@ def test_very_many_features_are_fitted_or_refused():
     assert not TreeClustering().fit_predict(wide).any()
     with pytest.raises(pgm_ext.TooLargeError, match="20,000 features"):
         GaussianMeanShift().fit(wide)
+
+
+@either
+@pytest.mark.parametrize(
+    ("points", "sizes"),
+    [
+        ([[0, 0], [0, 2], [0, 4], [9, 0], [9, 2], [9, 4]], [3, 3]),
+        ([[0, 1], [1, 1], [0, 0], [3, 7], [2, 5], [2, 6]], [3, 3]),
+        ([[0, 0], [1, 0], [1, 1], [7, 6], [7, 7], [30, 70]], [3, 3]),
+        ([[10 * group + step] for group in range(5) for step in range(3)], [3] * 5),
+        ([[0], [1], [2], [3], [4], [5]], [6]),
+    ],
+)
+def test_a_few_points_are_parted_at_clear_gaps(cls, points, sizes):
+    model = cls().fit(points)
+    assert np.bincount(model.labels_).tolist() == sizes
+    assert_array_equal(model.predict(points), model.labels_)
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 10])
+def test_a_few_points_of_one_gaussian_are_seldom_parted(n_features):
+    draws = np.random.default_rng(0).normal(size=(60, 8, n_features))
+    assert sum(GaussianMeanShift().fit_predict(points).any() for points in draws) <= 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_trees_keep_wide_and_tight_clusters_apart_in_many_dimensions(seed):
+    widths = [1.3, 0.9, 0.9, 0.4]
+    points, truth = apart(np.random.default_rng(seed), [120, 50, 30, 70], 100, 9, widths)
+    assert adjusted_rand_score(truth, TreeClustering().fit_predict(points)) > 0.97

@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.stats import norm
 from sklearn import mixture
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from pgm_ext.cluster import GaussianMixture
-from tests.cluster.planted import strips
+from tests.cluster.planted import apart, strips
 
 pytestmark = pytest.mark.kernel
 TYPES = ["full", "tied", "diag", "spherical"]
@@ -198,7 +198,7 @@ def two_clusters(n_rows, n_columns, stretch=1.0):
     noise = rng.normal(size=(n_rows + 500, n_columns)) * stretch ** rng.uniform(-1, 1, n_columns)
     rows = noise @ axes + 3 * rng.normal(size=(2, n_columns))[np.arange(len(noise)) % 2]
     train, fresh = rows[:n_rows], rows[n_rows:]
-    return train, fresh, norm.logpdf(fresh, train.mean(0), train.std(0)).sum(axis=1).mean()
+    return train, fresh, independent_score(train, fresh)
 
 
 @pytest.mark.parametrize("kind", TYPES)
@@ -235,3 +235,57 @@ def test_the_penalised_objective_rises_and_follows_the_unit(kind):
     assert (np.diff(trace) > -1e-9).all()
     assert trace[-1] <= model.score_samples(rows).sum() + 1e-9
     assert_allclose(model.fit(1e3 * rows + 7).covariances_, 1e6 * covariances, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "options", [*({"covariance_type": kind} for kind in TYPES), {"method": "mean_field"}]
+)
+def test_a_large_cluster_is_not_halved_at_the_cost_of_small_ones(options, seed):
+    points, truth = apart(np.random.default_rng(seed), [1500, 400, 60, 40, 40], 8, 9)
+    labels = GaussianMixture(5, random_state=0, **options).fit_predict(points)
+    assert adjusted_rand_score(truth, labels) > 0.999
+
+
+def independent_score(train, fresh):
+    return norm.logpdf(fresh, train.mean(axis=0), train.std(axis=0)).sum(axis=1).mean()
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize("n_ones", [0, 1])
+def test_a_column_that_is_constant_in_a_component_allows_other_values(kind, n_ones):
+    points, truth = apart(np.random.default_rng(0), [300, 300], 2, 10)
+    flags = truth.astype(float)
+    flags[:n_ones] = 0.01
+    train = np.column_stack([points, flags])
+    fresh = train.copy()
+    fresh[::300, 2] = 1 - fresh[::300, 2]
+    model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(train)
+    assert model.score(fresh) > independent_score(train, fresh)
+    assert np.allclose(np.sort(model.means_[:, 2]), [0, 1], atol=1e-3)
+
+
+def test_held_out_digits_beat_independent_pixels():
+    train, fresh = np.split(np.random.default_rng(0).permutation(load_digits().data), [900])
+    varying = train.std(axis=0) > 0
+    model = GaussianMixture(10, covariance_type="diag", random_state=0).fit(train)
+    assert model.score(fresh) > independent_score(train[:, varying], fresh[:, varying])
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("n_clusters", "distance"), [(1, 0), (2, 1), (5, 1), (5, 5)])
+def test_two_rows_to_a_component_still_beat_independent_columns(kind, n_clusters, distance):
+    rng = np.random.default_rng(0)
+    centres = distance * rng.normal(size=(n_clusters, 200))
+    rows = centres[np.arange(300) % n_clusters] + rng.normal(size=(300, 200))
+    train, fresh = np.split(rows * rng.uniform(1, 3, 200), [10])
+    model = GaussianMixture(5, covariance_type=kind, random_state=0).fit(train)
+    assert model.score(fresh) > independent_score(train, fresh)
+    assert np.diff(model.trace_, prepend=-np.inf).min() > -1e-6
+
+
+def test_pooling_keeps_the_one_column_that_parts_the_clusters():
+    rows = np.random.default_rng(0).normal(size=(20, 50))
+    rows[10:, 0] += 30
+    means = GaussianMixture(2, random_state=0).fit(rows).means_
+    assert_allclose(np.sort(means[:, 0]), [rows[:10, 0].mean(), rows[10:, 0].mean()], atol=0.05)
