@@ -36,6 +36,7 @@ BATCH_VARIABLES, BATCH_BYTES = 2**9, 2**27
 
 _MOST_SAMPLED = 2500  # variables of a grid or forest; on images, sampling takes 10,000 times longer
 _SAMPLING_WORK = 100_000  # for each variable: about a thousand sweeps of tempering
+_SWEEP_WORK, _SWEEP_WORK_PER_STATE = 5000, 100  # of a Gibbs chain, on pairwise factor tables
 _LINEAR_WORK = 32  # a tree that takes this much per table entry is no dearer than approximating
 _USUAL_GAIN = 2**12  # at most, of the search for an order over its first try, on grids to 24×24
 _VITERBI_SPEEDUP = 20  # Viterbi gets through this many joint states in a beam's time for one
@@ -81,6 +82,11 @@ def affords_sampling(n_variables: int, time_limit: float | None) -> bool:
     if time_limit is None:
         return n_variables <= _MOST_SAMPLED
     return n_variables * _SAMPLING_WORK <= work_within(time_limit)
+
+
+def affordable_sweeps(n_states: int, n_chains: int, work: float) -> int:
+    """Return the sweeps of each Gibbs chain that some work allows, but enough to compare them."""
+    return max(int(work / n_chains / (_SWEEP_WORK + _SWEEP_WORK_PER_STATE * n_states)), 20)
 
 
 def replanning_work(graph: FactorGraph) -> float:

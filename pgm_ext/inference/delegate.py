@@ -2,14 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Generic, NamedTuple
+from dataclasses import replace
+from typing import Generic, NamedTuple, cast
 
 from pgm_ext._utils.convergence import time_limited
+from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Method, Query, T
-from pgm_ext.inference.solver import EngineT, FormT
+from pgm_ext.inference.solver import DirectSampler, EngineT, FormT
+from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.lazy import ArrayNetwork
 
 
 class Plan(NamedTuple):
@@ -37,6 +41,13 @@ class DelegatingSolver(AutoSolver[FormT], Generic[FormT, EngineT]):
     def explain(self, obstacle: Declined) -> str:
         """Give the plan's reason."""
         return self._obstacle or obstacle.value
+
+    def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
+        """Sample the network's factor tables."""
+        if not isinstance(self.network, ArrayNetwork):
+            raise TypeError(f"No engine can sample a {type(self.network).__name__}.")
+        solver = replace(self.engine, model=self.network.to_tables()).solver
+        return cast(DirectSampler, solver).sample(n_samples, evidence, key)
 
     def _ask(self, query: Query[T], budget: Budget) -> Answer[T]:
         solver = self._delegate.solver

@@ -6,6 +6,7 @@ given the evidence, and returns an `Answer` or says why it `Declined`.
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
@@ -14,10 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
-from pgm_ext.inference.budget import Budget
+from pgm_ext.inference.budget import Budget, affordable_sweeps
 from pgm_ext.inference.engines.auto import AutoInference
+from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
-from pgm_ext.inference.solver import Expectations, FormT, Solver
+from pgm_ext.inference.sampling import SamplingSolver
+from pgm_ext.inference.solver import DirectSampler, Expectations, FormT, Solver
 from pgm_ext.networks.evidence import Evidence
 
 T = TypeVar("T")
@@ -33,6 +36,7 @@ class Task(Enum):
     DECODE = auto()
     JOINT = auto()
     MARGINAL_MAP = auto()
+    SAMPLE = auto()
 
 
 class Query(NamedTuple, Generic[T]):
@@ -97,6 +101,10 @@ class AutoSolver(Solver[FormT, AutoInference]):
     def methods(self) -> Sequence[Method]:
         """Return the methods, of which the last declines nothing."""
 
+    def exact_samplers(self) -> Sequence[Method]:
+        """Return the methods that draw independent samples. `Gibbs` follows them."""
+        return []
+
     def explain(self, obstacle: Declined) -> str:
         """Say, as a clause, why the answer is not exact."""
         return obstacle.value
@@ -143,9 +151,39 @@ class AutoSolver(Solver[FormT, AutoInference]):
             Query(Task.MARGINAL_MAP, evidence, lambda s, e: s.marginal_map(positions, e), positions)
         )
 
-    def _answer(self, query: Query[T]) -> T:
+    def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
+        """Return joint states, (n_samples, n), from the random stream `key`."""
+
+        def draw(solver: Solver[Any, Any], given: Evidence) -> IntArray:
+            return cast(DirectSampler, solver).sample(n_samples, given, key)
+
+        def by_gibbs(query: Query[T], budget: Budget) -> Answer[T]:
+            sampler = self._gibbs(key, budget)
+            return Answer(cast(T, sampler.sample(n_samples, evidence)), sampler.method, exact=False)
+
+        return self._answer(Query(Task.SAMPLE, evidence, draw), [*self.exact_samplers(), by_gibbs])
+
+    def following(
+        self, order: Sequence[int] | None, positions: Sequence[int], evidence: Evidence
+    ) -> Solver[Any, Any]:
+        """Keep to the policy if the order is left open."""
+        return self if order is None else super().following(order, positions, evidence)
+
+    def _gibbs(self, key: int, budget: Budget) -> SamplingSolver[Any]:
+        """Return a sampler of the default length, or a shorter one if time requires."""
+        gibbs = Gibbs(self.network, seed=key, n_jobs=self.engine.n_jobs)
+        usual = cast(SamplingSolver[Any], gibbs.solver)
+        n_states = int(self.domain.cardinalities.sum())
+        n_sweeps = affordable_sweeps(n_states, gibbs.n_chains, budget.left)
+        if self.engine.time_limit is None or n_sweeps >= usual.burn_in + usual.n_samples:
+            return usual
+        burn_in = n_sweeps * usual.burn_in // (usual.burn_in + usual.n_samples)
+        shorter = replace(gibbs, n_samples=n_sweeps - burn_in, burn_in=burn_in)
+        return cast(SamplingSolver[Any], shorter.solver)
+
+    def _answer(self, query: Query[T], methods: Sequence[Method] = ()) -> T:
         budget, obstacle = Budget.of(self.engine.time_limit), Declined.UNSUITED
-        for method in self.methods():
+        for method in methods or self.methods():
             outcome = method(query, budget)
             if isinstance(outcome, Answer):
                 break

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.budget import JOINT_BYTES
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
-from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forms import Form
 
 FormT = TypeVar("FormT", bound=Form)
@@ -23,7 +23,8 @@ EngineT = TypeVar("EngineT")
 Statistics_co = TypeVar("Statistics_co", covariant=True)
 State_co = TypeVar("State_co", covariant=True)
 
-_MOST_RUNS_PER_JOINT = 2**16
+MOST_RUNS = 2**16
+"""The most runs of a method that one table over several variables may take."""
 
 
 class Origin(NamedTuple):
@@ -78,6 +79,13 @@ class Expectations(NamedTuple, Generic[Statistics_co, State_co]):
         if value is None:
             raise ValueError("These expectations have neither log_partition nor mean_log_weight.")
         return value
+
+
+class DirectSampler(Protocol):
+    """A solver that draws each sample afresh where it can, from a stream that it is given."""
+
+    def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
+        """Return joint states, (n_samples, n), from the random stream `key`."""
 
 
 class Solver(ABC, Generic[FormT, EngineT]):
@@ -138,10 +146,10 @@ class Solver(ABC, Generic[FormT, EngineT]):
         """Return the joint of some variables by the chain rule, a run for each conditional."""
         shape = self.joint_shape(positions)
         n_runs = math.prod(shape[:-1])
-        if n_runs > _MOST_RUNS_PER_JOINT:
+        if n_runs > MOST_RUNS:
             raise TooLargeError(
                 f"A joint over {len(shape)} variables would take {n_runs:,} runs of {self.method}, "
-                f"over the limit of {_MOST_RUNS_PER_JOINT:,}. Pass joint=False for the marginals."
+                f"over the limit of {MOST_RUNS:,}. Pass joint=False for the marginals."
             )
         [table] = self.marginals(positions[:1], evidence)
         for n_given in range(1, len(positions)):
@@ -181,6 +189,27 @@ class Solver(ABC, Generic[FormT, EngineT]):
             position, belief = pending.pop(surest), beliefs[surest]
             evidence, beliefs = self._fix(position, belief, pending, evidence)
         return evidence.states[list(positions)].tolist()
+
+    def most_probable(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Return what `marginal_map` would, but decode jointly if there is nothing to sum out."""
+        if len(positions) == np.count_nonzero(evidence.states == FREE):
+            return self.decode(evidence)[list(positions)].tolist()
+        return self.marginal_map(positions, evidence)
+
+    def following(
+        self, order: Sequence[int] | None, positions: Sequence[int], evidence: Evidence
+    ) -> "Solver[Any, Any]":
+        """Return a solver for one query about `positions`, that eliminates the others in `order`.
+
+        None asks for elimination in any good order, which an exact method has no need to be told.
+        """
+        if order is None and self.exact:
+            return self
+        what = "elimination_order" if order is None else "list as elimination_order"
+        raise TypeError(
+            f"{self.method} takes no {what} on a {type(self.network).__name__}. Leave it out, or "
+            "use ExactInference on a pgmpy model."
+        )
 
     def check_possible(self, evidence: Evidence) -> None:
         """Raise `ImpossibleEvidenceError` if the method can show that the evidence is so."""

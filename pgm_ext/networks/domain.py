@@ -18,6 +18,12 @@ from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 _Item = TypeVar("_Item")
 
 
+class UnknownStateError(ValueError, KeyError):
+    """A variable has no state of this name. It is also the `KeyError` that pgmpy raises."""
+
+    __str__ = ValueError.__str__  # a KeyError would quote the message
+
+
 class Domain:
     """Variables in array order, with their states.
 
@@ -81,7 +87,7 @@ class Domain:
         try:
             return states.index(state)
         except (TypeError, ValueError):
-            raise ValueError(
+            raise UnknownStateError(
                 f"Variable {self.variables[position]!r} has no state {state!r}; "
                 f"its states are {reprlib.repr(list(states))}."
             ) from None

@@ -1,5 +1,6 @@
 """Evidence, translated from names to array positions."""
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
@@ -15,8 +16,9 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray, State
 from pgm_ext.networks.domain import Domain, factor_order, label_order
 
+_ArrayEvidence: TypeAlias = NDArray[np.generic] | Sequence[object]
 # A mapping is invariant in its keys, so only Any admits a dictionary with string keys.
-EvidenceLike: TypeAlias = Mapping[Any, State] | pd.Series | NDArray[np.generic] | None
+EvidenceLike: TypeAlias = Mapping[Any, State] | pd.Series | _ArrayEvidence | None
 VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor | pd.Series] | None
 
 _KEYED = (dict, Mapping, pd.Series)  # the quickest test first
@@ -48,9 +50,7 @@ class Evidence:
         states = np.empty(len(domain), dtype=np.intp)
         states.fill(FREE)
         if isinstance(evidence, _KEYED):
-            if isinstance(evidence, pd.Series) and not evidence.index.is_unique:
-                twice = evidence.index[evidence.index.duplicated()].tolist()[0]
-                raise ValueError(f"evidence has more than one entry for {twice!r}.")
+            check_unique(evidence, "evidence")
             for variable, state in evidence.items():
                 position = domain.index(variable)
                 try:
@@ -59,7 +59,7 @@ class Evidence:
                     if not _is_missing(state):
                         raise
                     states[position] = _missing_state(domain.states(position))
-        elif isinstance(evidence, np.ndarray):
+        elif isinstance(evidence, np.ndarray | list | tuple):
             states[: domain.n_laid_out] = _array_states(domain, evidence).ravel()
         elif evidence is not None:
             raise TypeError(
@@ -90,6 +90,13 @@ class Evidence:
         return weights
 
 
+def check_unique(assignment: object, name: str) -> None:
+    """Refuse a Series that gives a variable two states."""
+    if isinstance(assignment, pd.Series) and not assignment.index.is_unique:
+        twice = assignment.index[assignment.index.duplicated()].tolist()[0]
+        raise ValueError(f"{name} has more than one entry for {twice!r}.")
+
+
 def _is_missing(value: object) -> bool:
     return value is np.ma.masked or pd.isna(value) is True
 
@@ -99,7 +106,12 @@ def _missing_state(states: Sequence[State]) -> int:
     return next((i for i, state in enumerate(states) if _is_missing(state)), FREE)
 
 
-def _array_states(domain: Domain, evidence: NDArray[np.generic]) -> IntArray:
+def _array_states(domain: Domain, evidence: _ArrayEvidence) -> IntArray:
+    if not isinstance(evidence, np.ndarray) and any(isinstance(item, str) for item in evidence):
+        raise ValueError(
+            f"evidence is a list of names, {reprlib.repr(evidence)}. Pass a dictionary from "
+            "variables to state names; a list holds a state index for each variable."
+        )
     values = as_floats(evidence, "evidence", domain.shape, missing=True)
     limits = domain.cardinalities[: domain.n_laid_out].reshape(domain.shape)
     missing = np.isnan(values)

@@ -4,6 +4,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from pgm_ext._kernels import tables_forms, tables_structure
 from pgm_ext._utils.numerics import offsets_of
@@ -111,6 +113,13 @@ class FactorGraph:
     def peripheral_order(self) -> IntArray:
         """The variables in breadth-first order from a far end of the graph."""
         return tables_structure.breadth_first(self, self.traversal.variables[::-1].copy())[0]
+
+    @cached_property
+    def components(self) -> IntArray:
+        """The number of each variable's connected component."""
+        firsts = self.scopes[self.scope_offsets[self.edge_factors]]
+        links = coo_array((np.ones(len(firsts)), (firsts, self.scopes)), (self.n_variables,) * 2)
+        return np.asarray(connected_components(links, directed=False)[1], dtype=np.intp)
 
     def with_factor(self, scope: IntArray) -> Self:
         """Return this graph with a last factor of ones over `scope`, unless that is empty."""

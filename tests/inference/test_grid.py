@@ -223,3 +223,15 @@ def test_exchanging_states_respects_evidence_and_the_distribution():
     marginals = Gibbs(GridMRF(unary, 1.2), n_samples=3000).infer({(0, 0): 1}).marginals
     unary[0, 0, [0, 2]] = -np.inf
     assert_allclose(marginals, Enumeration(unary, 1.2).marginals, atol=0.03)
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, np.ma.masked])
+def test_evidence_may_be_nested_lists(gap):
+    engine = ExactInference(GridMRF(np.arange(8.0).reshape(2, 2, 2) ** 2 / 9, 1.0))
+    expected = engine.log_partition({(0, 1): 1, (1, 0): 0})
+    assert engine.log_partition([[gap, 1], [0, gap]]) == expected
+    assert engine.log_partition((np.ma.array([9, 1], mask=[1, 0]), (0, gap))) == expected
+    with pytest.raises(ValueError, match="shape"):
+        engine.infer([gap, 1])
+    with pytest.raises(ValueError, match="list of names"):
+        engine.infer(["0", "1"])

@@ -169,5 +169,5 @@ except KeyboardInterrupt:
 
 
 def test_an_unknown_option_of_a_query_is_named(garden):
-    with pytest.raises(TypeError, match="no option 'elimination_order'; it has seed"):
-        MeanField(garden).map_query(elimination_order="MinFill")
+    with pytest.raises(TypeError, match="no option 'width'; it has seed"):
+        MeanField(garden).map_query(width=3)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteBayesianNetwork
 
-from pgm_ext import ApproximationWarning, TooLargeError
+from pgm_ext import TooLargeError
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.tables import FactorTables
@@ -159,12 +159,22 @@ def test_states_are_written_in_one_order(tmp_path):
     assert_array_equal(read_uai(tmp_path / "out.uai").factors[1].values, [7, 2])
 
 
-def test_potentials_beyond_a_float_are_scaled(tmp_path):
-    domain = Domain(("a",), np.array([2]))
-    tables = FactorTables.from_groups(domain, [np.array([[0]])], [np.array([[1000.0, 999.0]])])
-    with pytest.warns(ApproximationWarning, match="Add 1000 to"):
-        write_uai(tables, tmp_path / "out.uai")
-    assert_allclose(as_form(read_uai(tmp_path / "out.uai")).log_values, [0, -1])
+def unary_tables(logs):
+    domain = Domain(("a",), np.array([len(logs)]))
+    return FactorTables.from_groups(domain, [np.array([[0]])], [np.array([logs])])
+
+
+@pytest.mark.parametrize("logs", [[1000.0, 999.0], [0.0, -5000.0, -np.inf], [2000.0, -2000.0]])
+def test_potentials_beyond_a_float_keep_their_product(tmp_path, logs):
+    write_uai(unary_tables(logs), tmp_path / "out.uai")
+    parts = as_form(read_uai(tmp_path / "out.uai")).log_values.reshape(-1, len(logs))
+    assert_allclose(parts.sum(axis=0), logs, rtol=1e-13)
+
+
+def test_potentials_that_no_file_could_hold_are_refused(tmp_path):
+    with pytest.raises(TooLargeError, match=r"magnitude 1e\+15, as over \['a'\]"):
+        write_uai(unary_tables([0.0, -1e15]), tmp_path / "out.uai")
+    assert not list(tmp_path.iterdir())
 
 
 def test_failed_write_leaves_the_old_file(file, monkeypatch):

@@ -55,6 +55,10 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         """Return the methods, in order."""
         return [self.hidden_chains, self.free_cells, self.forward_backward, self.higher_bound]
 
+    def exact_samplers(self) -> Sequence[Method]:
+        """Return the method that uses factor tables."""
+        return [self.free_tables]
+
     def hidden_chains(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use forward-backward without the chains that are observed at every step."""
         network, evidence = self.network, query.evidence
@@ -71,9 +75,13 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         rival = forward_backward_work(self.network) - tabulating_work(len(self.domain))
         if rival < 0 or (query.evidence.states == FREE).all():
             return Declined.UNSUITED
-        chains, budget = FreeChains(self.network, query.evidence), self._allowed(query, budget)
-        if chains.work > rival:
+        if FreeChains(self.network, query.evidence).work > rival:
             return Declined.UNSUITED
+        return self.free_tables(query, budget)
+
+    def free_tables(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Use tables over the chains that are free at each step."""
+        chains, budget = FreeChains(self.network, query.evidence), self._allowed(query, budget)
         if chains.work > affordable_work(chains.n_entries, budget.work):
             return Declined.TIME
         return self.on_tables(query, budget)

@@ -1,10 +1,19 @@
 """The engine that chooses an engine."""
 
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from pgm_ext._utils.checks import MEMORY_LIMIT, check_number
-from pgm_ext.inference.engines.base import Engine
+import numpy as np
+import pandas as pd
+
+from pgm_ext._utils.checks import MEMORY_LIMIT, check_count, check_memory, check_number
+from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.progress import showing_progress
+from pgm_ext.inference.budget import SAMPLE_BYTES
+from pgm_ext.inference.engines.base import Engine, SamplingSeed
+from pgm_ext.inference.solver import DirectSampler
+from pgm_ext.networks.directed import InterventionLike
+from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import Form
 
 _EngineT = TypeVar("_EngineT", bound=Engine)
@@ -63,6 +72,33 @@ class AutoInference(Engine):
         check_number(self.memory_limit, "memory_limit", above=0)
         if self.time_limit is not None:
             check_number(self.time_limit, "time_limit", above=0)
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        seed: SamplingSeed = "engine",
+        *,
+        do: InterventionLike = None,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return posterior samples: a row of state names each, and a column per variable.
+
+        They are exact and independent where that fits the limits. Otherwise they come from `Gibbs`,
+        with an `ApproximationWarning`, and may be correlated. `seed` is as in
+        `ExactInference.sample`, and the other arguments are those of `infer`.
+        """
+        n_samples, domain = check_count(n_samples, "n_samples"), self.network.domain
+        n_bytes, limit = (
+            SAMPLE_BYTES * n_samples * len(domain),
+            max(self.memory_limit, MEMORY_LIMIT),
+        )
+        check_memory(n_bytes, f"{n_samples:,} samples", limit, "Ask for fewer at once.")
+        engine, known = self._given(evidence, virtual_evidence, do)
+        key = draw_key(np.random.default_rng(self._sampling_seed(seed)))
+        with showing_progress(show_progress):
+            return domain.frame(cast(DirectSampler, engine.solver).sample(n_samples, known, key))
 
     def delegate(self, engine: type[_EngineT], network: Form, **options: Any) -> _EngineT:
         """Build an engine that does some of the work, with each option that it shares with this."""

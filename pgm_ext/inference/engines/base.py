@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import singledispatch
 from numbers import Integral
@@ -14,10 +14,16 @@ from pgmpy.factors.discrete import DiscreteFactor
 from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
-from pgm_ext._utils.types import IntArray, Seed, State, Variable
+from pgm_ext._utils.types import BoolArray, IntArray, Seed, State, Variable
+from pgm_ext.inference.engines.elimination import (
+    EliminationOrder,
+    EliminationQueries,
+    order_may_come_fourth,
+)
 from pgm_ext.inference.engines.frames import FrameQueries
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart, form_statistics
+from pgm_ext.networks.directed import InterventionLike, mutilate, parse_intervention
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -30,10 +36,11 @@ with warnings.catch_warnings():
 
 SamplingSeed: TypeAlias = Seed | Literal["engine"]
 _SolverClass = TypeVar("_SolverClass", bound=Callable[..., Solver[Any, Any]])
+_COLLECTIONS = (list, set, frozenset)
 
 
 @dataclass(eq=False, repr=False)
-class Engine(FrameQueries, Inference):
+class Engine(FrameQueries, EliminationQueries, Inference):
     """The base of every engine.
 
     An engine validates and compiles its model once, on construction, so later edits to the model
@@ -106,6 +113,8 @@ class Engine(FrameQueries, Inference):
         evidence: EvidenceLike = None,
         virtual_evidence: VirtualEvidenceLike = None,
         show_progress: bool = True,
+        *,
+        do: InterventionLike = None,
     ) -> Posterior:
         """Return every marginal, and log Z, from one run.
 
@@ -118,20 +127,27 @@ class Engine(FrameQueries, Inference):
             Factors over one variable each, by which the model is multiplied.
         show_progress
             Show a bar if the run takes more than two seconds.
+        do
+            Interventions on a Bayesian network: a dictionary from variables to state names. Each
+            is cut from its parents and set to that state, and the evidence is what is seen
+            afterwards. Log Z is then log P(evidence | do).
 
         Raises
         ------
         ImpossibleEvidenceError
             If the evidence has probability zero.
         """
+        engine, known = self._given(evidence, virtual_evidence, do)
         with showing_progress(show_progress):
-            return self.solver.infer(self._parse(evidence, virtual_evidence))
+            return engine.solver.infer(known)
 
     def decode(
         self,
         evidence: EvidenceLike = None,
         virtual_evidence: VirtualEvidenceLike = None,
         show_progress: bool = True,
+        *,
+        do: InterventionLike = None,
     ) -> IntArray:
         """Return the most probable joint state, as state indices.
 
@@ -139,10 +155,12 @@ class Engine(FrameQueries, Inference):
         are those of `infer`.
         """
         domain = self.network.domain
+        engine, known = self._given(evidence, virtual_evidence, do)
         with showing_progress(show_progress):
-            states = self.solver.decode(self._parse(evidence, virtual_evidence))
+            states = engine.solver.decode(known)
         return states[: domain.n_laid_out].reshape(domain.shape)
 
+    @order_may_come_fourth
     def query(
         self,
         variables: Iterable[Variable],
@@ -150,16 +168,30 @@ class Engine(FrameQueries, Inference):
         virtual_evidence: VirtualEvidenceLike = None,
         joint: bool = True,
         show_progress: bool = True,
+        *,
+        do: InterventionLike = None,
+        elimination_order: EliminationOrder = None,
         **options: Any,
     ) -> DiscreteFactor | dict[Variable, DiscreteFactor]:
         """Return the normalised joint of `variables`, or with ``joint=False`` each one's marginal.
 
-        Any `options` replace the engine's own for this call. The other arguments are those of
-        `infer`.
+        The arguments that are not described here are those of `infer`.
+
+        Parameters
+        ----------
+        elimination_order
+            For `ExactInference` and `AutoInference`. A list of the variables to sum out is followed
+            as it is. The name of any of pgmpy's heuristics asks for the engine's own search. It may
+            also come fourth, as in pgmpy's `VariableElimination`.
+        **options
+            These replace the engine's own for this call.
         """
-        domain, solver = self.network.domain, self._with(options).solver
-        known = self._parse(evidence, virtual_evidence)
-        positions = self._locate(variables, known)
+        domain, variables = self.network.domain, _check_variables(variables)
+        engine, known = self._with(options)._given(evidence, virtual_evidence, do)
+        positions, solver = self._locate(variables, known, do), engine.solver
+        if elimination_order is not None:
+            order = self._order_of(elimination_order, positions, known)
+            solver = engine._following(order, positions, known)
         with showing_progress(show_progress):
             if joint:
                 return domain.factor(positions, solver.joint(positions, known))
@@ -169,43 +201,52 @@ class Engine(FrameQueries, Inference):
             for position, marginal in zip(positions, marginals, strict=True)
         }
 
+    @order_may_come_fourth
     def map_query(
         self,
         variables: Iterable[Variable] | None = None,
         evidence: EvidenceLike = None,
         virtual_evidence: VirtualEvidenceLike = None,
         show_progress: bool = True,
+        *,
+        do: InterventionLike = None,
+        elimination_order: EliminationOrder = None,
         **options: Any,
     ) -> dict[Variable, State]:
         """Return the most probable states of `variables`, with the other variables summed out.
 
-        By default `variables` are all that are not observed. An approximate engine decodes those
-        jointly, and fixes any smaller set one variable at a time. The other arguments are those of
-        `query`.
+        By default `variables` are all that are neither observed nor intervened on. An approximate
+        engine decodes them jointly if only barren variables are left to sum out, and otherwise
+        fixes them one at a time. The other arguments are those of `query`.
         """
-        domain, solver = self.network.domain, self._with(options).solver
-        known = self._parse(evidence, virtual_evidence)
-        free = np.flatnonzero(known.states == FREE).tolist()
+        domain = self.network.domain
+        engine, known = self._with(options)._given(evidence, virtual_evidence, do)
         # Sorted, because pgmpy passes a set, and ties must not break by its order.
-        positions = free if variables is None else sorted(self._locate(variables, known))
+        named = [] if variables is None else sorted(self._locate(variables, known, do))
+        positions, solver = named or np.flatnonzero(known.states == FREE).tolist(), engine.solver
+        if elimination_order is not None:
+            order = self._order_of(elimination_order, named, known)
+            solver = engine._following(order, named, known)
         with showing_progress(show_progress):
-            if len(positions) == len(free):
-                states = solver.decode(known)[positions].tolist()
-            else:
-                states = solver.marginal_map(positions, known)
+            states = solver.most_probable(positions, known)
         return {
             domain.variables[position]: domain.states(position)[state]
             for position, state in zip(positions, states, strict=True)
         }
 
     def log_partition(
-        self, evidence: EvidenceLike = None, virtual_evidence: VirtualEvidenceLike = None
+        self,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        *,
+        do: InterventionLike = None,
     ) -> Score:
         """Return the `log_partition` that `infer` would, or -inf for impossible evidence.
 
         It is a float with the posterior's `kind`. An exact engine needs only half of its work.
         """
-        return self.solver.log_partition(self._parse(evidence, virtual_evidence))
+        engine, known = self._given(evidence, virtual_evidence, do)
+        return engine.solver.log_partition(known)
 
     def expect(
         self, evidence: EvidenceLike = None, start: object = None
@@ -259,20 +300,40 @@ class Engine(FrameQueries, Inference):
     def _parse(self, evidence: EvidenceLike, virtual: VirtualEvidenceLike) -> Evidence:
         return Evidence.parse(self.network.domain, evidence, virtual)
 
-    def _locate(self, variables: Iterable[Variable], evidence: Evidence) -> list[int]:
+    def _given(
+        self, evidence: EvidenceLike, virtual: VirtualEvidenceLike, do: InterventionLike
+    ) -> tuple[Self, Evidence]:
+        """Return the engine that answers a query, and the evidence to give its solver."""
+        known = Evidence.parse(self.network.domain, evidence, virtual)
+        if do is None:
+            return self, known
+        return self._setting(parse_intervention(self.network, do, known), known)
+
+    def _setting(self, states: IntArray, known: Evidence) -> tuple[Self, Evidence]:
+        """Intervene on the variables whose `states` are not `FREE`, and observe them too."""
+        if (states == FREE).all():
+            return self, known
+        assert isinstance(self.network, FactorTables)
+        extended = replace(known, states=np.where(states == FREE, known.states, states))
+        return replace(self, model=mutilate(self.network, states)), extended
+
+    def _without(self, barren: BoolArray, known: Evidence) -> tuple[Self, Evidence]:
+        """Take barren variables out of play. Setting them changes nothing for the others."""
+        return self._setting(np.where(barren, 0, FREE), known)
+
+    def _locate(
+        self, variables: Iterable[Variable], evidence: Evidence, do: InterventionLike = None
+    ) -> list[int]:
         """Return the positions of the variables that a query asks about."""
-        if isinstance(variables, str) or not isinstance(variables, Iterable):
-            raise TypeError(f"variables must be a list, such as [{variables!r}].")
         positions: dict[int, None] = {}
-        for variable in variables:
+        for variable in _check_variables(variables):
             position = self.network.domain.index(variable)
             if evidence.states[position] != FREE:
-                raise ValueError(f"Variable {variable!r} is both queried and observed.")
+                how = "intervened on" if do is not None and variable in do else "observed"
+                raise ValueError(f"Variable {variable!r} is both queried and {how}.")
             if position in positions:
                 raise ValueError(f"Variable {variable!r} is queried twice.")
             positions[position] = None
-        if not positions:
-            raise ValueError("variables is empty; name at least one variable to query.")
         return sorted(positions) if isinstance(variables, set | frozenset) else list(positions)
 
     def _with(self, options: dict[str, Any]) -> Self:
@@ -299,6 +360,17 @@ class Engine(FrameQueries, Inference):
     def __repr__(self) -> str:
         options = (f"{name}={getattr(self, name)!r}" for name in self._options())
         return f"{type(self).__name__}(<{len(self.variables):,} variables>, {', '.join(options)})"
+
+
+def _check_variables(variables: Iterable[Variable]) -> Collection[Variable]:
+    """Refuse what is not some variables, and return them in a form that can be read again."""
+    if not isinstance(variables, _COLLECTIONS):
+        if isinstance(variables, str) or not isinstance(variables, Iterable):
+            raise TypeError(f"variables must be a list, such as [{variables!r}].")
+        variables = list(variables)
+    if not variables:
+        raise ValueError("variables is empty; it must contain at least one variable.")
+    return variables
 
 
 def _check_seed(seed: object) -> None:

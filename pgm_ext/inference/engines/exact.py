@@ -1,7 +1,7 @@
 """The exact engine."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ from pgm_ext._utils.checks import MEMORY_LIMIT, check_count, check_memory, check
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext.inference.budget import SAMPLE_BYTES
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
+from pgm_ext.inference.solver import DirectSampler
+from pgm_ext.networks.directed import InterventionLike
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.lazy import ArrayNetwork
 
@@ -67,18 +69,22 @@ class ExactInference(Engine):
         evidence: EvidenceLike = None,
         virtual_evidence: VirtualEvidenceLike = None,
         seed: SamplingSeed = "engine",
+        *,
+        do: InterventionLike = None,
     ) -> pd.DataFrame:
         """Return independent posterior samples: a row of state names each, a column per variable.
 
         `seed` is by default the engine's: an integer repeats the samples, and None or a `Generator`
-        gives new ones on each call. The evidence is as in `infer`. A network that is backed
-        by arrays is sampled through its factor tables, which must fit in memory.
+        gives new ones on each call. The evidence and `do` are as in `infer`. In a Bayesian network
+        only the evidence's ancestors need fit a junction tree. A network that is backed by arrays
+        is sampled through its factor tables, which must fit in memory.
         """
         n_samples = check_count(n_samples, "n_samples")
         domain = self.network.domain
         n_bytes = SAMPLE_BYTES * n_samples * len(domain)
         check_memory(n_bytes, f"{n_samples:,} samples", self.memory_limit, "Ask for fewer at once.")
-        tables = self.network.to_tables() if isinstance(self.network, ArrayNetwork) else None
-        solver: Any = self.solver if tables is None else replace(self, model=tables).solver
+        engine, known = self._given(evidence, virtual_evidence, do)
+        if isinstance(self.network, ArrayNetwork):
+            engine = replace(self, model=self.network.to_tables())
         key = draw_key(np.random.default_rng(self._sampling_seed(seed)))
-        return domain.frame(solver.sample(n_samples, self._parse(evidence, virtual_evidence), key))
+        return domain.frame(cast(DirectSampler, engine.solver).sample(n_samples, known, key))

@@ -10,6 +10,7 @@ from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Seed
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
 from pgm_ext.inference.solver import Solver
+from pgm_ext.networks.directed import InterventionLike
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
 
 if TYPE_CHECKING:
@@ -90,6 +91,8 @@ class Gibbs(Engine):
         virtual_evidence: VirtualEvidenceLike = None,
         show_progress: bool = True,
         seed: SamplingSeed = "engine",
+        *,
+        do: InterventionLike = None,
     ) -> pd.DataFrame:
         """Return posterior samples as state names, a row per sample and a column per variable.
 
@@ -98,10 +101,11 @@ class Gibbs(Engine):
         repeats the samples, and None or a `Generator` gives new ones on each call. The other
         arguments are those of `infer`.
         """
-        solver = cast("SamplingSolver[Any]", self._reseeded(self._sampling_seed(seed)))
+        engine, known = self._given(evidence, virtual_evidence, do)
+        solver = cast("SamplingSolver[Any]", engine._reseeded(self._sampling_seed(seed)))
         n_rows = solver.n_samples if n_samples is None else check_count(n_samples, "n_samples")
         with showing_progress(show_progress):
-            states = solver.sample(n_rows, self._parse(evidence, virtual_evidence))
+            states = solver.sample(n_rows, known)
         return self.network.domain.frame(states)
 
     def _solver_for(self, *, resuming: bool) -> Solver[Any, Any]:

@@ -43,6 +43,10 @@ class AutoForest(PropagationPolicy[LayeredForest]):
         """Return the methods, in order."""
         return [self.without_loops, self.exact_where_narrow, self.checked_propagation]
 
+    def exact_samplers(self) -> Sequence[Method]:
+        """Return the method that uses factor tables."""
+        return [self.exact_where_narrow]
+
     def without_loops(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use belief propagation where it is exact, for the queries that take one run."""
         several_runs = query.task in (Task.JOINT, Task.MARGINAL_MAP)

@@ -8,14 +8,15 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.checks import read_only
-from pgm_ext._utils.convergence import Convergence, iterate
-from pgm_ext._utils.types import FloatArray
+from pgm_ext._utils.convergence import Convergence, iterate, time_limited, warn, warn_unconverged
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference.delegate import DelegatingSolver, Plan
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.variational import (
@@ -31,7 +32,7 @@ from pgm_ext.inference.forest.messages import Propagation, Saved, fastest_sum
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.forest.variational import Beliefs, MeanFieldRun, StructuredRun
 from pgm_ext.inference.results import Posterior
-from pgm_ext.inference.solver import Expectations
+from pgm_ext.inference.solver import DirectSampler, Expectations
 from pgm_ext.inference.sweeps import FactorisedSolver, Ring, Run
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
@@ -320,6 +321,19 @@ class AutoPositions(DelegatingSolver[PositionedForest, AutoInference]):
     def plan(self) -> Plan:
         """Choose the same engine at every size."""
         return Plan([self.engine.delegate(LoopyBeliefPropagation, self.network)], OBSTACLE)
+
+    def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
+        """Sample the plain forest whose priors are weighted by the positions that a run finds."""
+        solver = self._delegate.solver
+        assert isinstance(solver, PositionSolver)
+        with time_limited(self.engine.time_limit):
+            run, outcome = solver.solve(evidence)
+        assert isinstance(run, PositionRun)
+        warn(f"This is an approximation by {solver.method}: {OBSTACLE}.", ApproximationWarning)
+        warn_unconverged(outcome, solver.engine.tol, solver.method)
+        plain = replace(self.engine, model=LayeredForest(run.layers, self.network.forest.labels))
+        # The run's layers hold the virtual evidence already.
+        return cast(DirectSampler, plain.solver).sample(n_samples, Evidence(evidence.states), key)
 
 
 def _nodes_first(array: FloatArray, shape: tuple[int, ...]) -> FloatArray:

@@ -35,6 +35,10 @@ class AutoGrid(PropagationPolicy[Grid]):
         """Return the methods, in order."""
         return [self.exact_where_narrow, self.checked_propagation]
 
+    def exact_samplers(self) -> Sequence[Method]:
+        """Return the method that uses factor tables."""
+        return [self.exact_where_narrow]
+
     def explain(self, obstacle: Declined) -> str:
         """Name the grid's shape."""
         return "on a {}×{} grid, {}".format(*self.domain.shape, obstacle.value)

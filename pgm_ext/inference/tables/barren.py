@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_ext._kernels import tables_structure
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.inference.tables.junction_tree import JunctionTree
+from pgm_ext.networks.directed import find_barren
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction
@@ -34,15 +34,10 @@ class Pruner:
     def __init__(self, graph: FactorGraph, evidence: Evidence, memory_limit: float) -> None:
         self.graph, self.evidence, self.memory_limit = graph, evidence, memory_limit
         self._children = graph.scopes[graph.scope_offsets[:-1]]
-        self._informed = evidence.states != FREE
-        self._informed[list(evidence.log_likelihoods)] = True
 
     def needed(self, targets: IntArray) -> BoolArray:
         """Flag the targets, the variables with evidence, and all their ancestors."""
-        flags = self._informed.copy()
-        flags[targets] = True
-        tables_structure.flag_ancestors(self.graph, flags)
-        return flags
+        return ~find_barren(self.graph, self.evidence, targets)
 
     def reduce(self, targets: IntArray) -> Reduction:
         """Apply the evidence to what the targets need. The other variables count as in state 0."""
@@ -60,7 +55,8 @@ class Pruner:
         n_factors = np.bincount(
             graph.scopes[needed[self._children][graph.edge_factors]], minlength=graph.n_variables
         )
-        sinks = (n_factors == 1) & ~self._informed
+        sinks = (n_factors == 1) & (self.evidence.states == FREE)
+        sinks[list(self.evidence.log_likelihoods)] = False
         order = graph.traversal.variables  # neighbours, which share ancestors, stay together
         least = self._cost(targets[:0])
         n_plans = _MOST_PLANNING // part_overhead(graph)

@@ -1,9 +1,13 @@
 """What the approximate solvers of the general form share."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.solver import EngineT, Solver
+from pgm_ext.networks.directed import find_barren
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction, find_possible_state
@@ -26,6 +30,15 @@ class TableSolver(Solver[FactorTables, EngineT]):
         if graph.has_zeros.any() and not graph.traversal.is_forest:
             find_possible_state(graph, graph.log_values[: graph.n_states])
         return reduction
+
+    def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Drop the barren variables first, which sums them out exactly."""
+        if self.network.conditional:
+            barren = find_barren(self.graph, evidence, positions)
+            if barren.any():
+                engine, given = cast(Engine, self.engine)._without(barren, evidence)
+                return engine.solver.most_probable(positions, given)
+        return super().marginal_map(positions, evidence)
 
     def check_possible(self, evidence: Evidence) -> None:
         """Search the zeros, which needs no run of the method."""

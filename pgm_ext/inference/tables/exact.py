@@ -1,23 +1,29 @@
 """Exact inference on factor tables."""
 
-from collections.abc import Sequence
+import copy
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
+from pgm_ext.networks.directed import draw_forwards, find_barren
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _PARTS_WORTH_SEEKING = 16  # a tree that costs less than this many parts is left whole
+_FORWARD_WORK = 4000  # of setting up one variable's forward draws, measured on alarm
+_FEW_SAMPLES = 1000  # from here on, forward draws are quicker than even a small tree
 _CELLS_PER_BLOCK = 2**18
 
 
@@ -26,6 +32,7 @@ class ExactTables(Solver[FactorTables, ExactInference]):
     """A junction tree on what remains given the evidence."""
 
     exact = True
+    _ranks: IntArray | None = None  # each variable's place in an elimination order that is given
 
     def __init__(self, network: FactorTables, engine: ExactInference) -> None:
         super().__init__(network, engine)
@@ -65,21 +72,21 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         except ImpossibleEvidenceError:
             return IMPOSSIBLE
         graph = reduction.graph
-        value = self.trees.plan(graph).log_partition(graph.log_values)
+        value = self._plan(reduction, graph).log_partition(graph.log_values)
         return Score(reduction.log_constant + value, "exact")
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the most probable joint state."""
         reduction = Reduction(self.graph, evidence)
         graph = reduction.graph
-        return reduction.expand_states(self.trees.plan(graph).decode(graph.log_values))
+        return reduction.expand_states(self._plan(reduction, graph).decode(graph.log_values))
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Sum the other variables out first, and then maximise over these."""
         reduction = self.reduce_for(positions, evidence)
         graph = reduction.graph
         maximised = np.isin(np.arange(graph.n_variables), reduction.renamed[list(positions)])
-        states = self.trees.plan(graph, maximised).decode(graph.log_values)
+        states = self._plan(reduction, graph, maximised).decode(graph.log_values)
         return reduction.expand_states(states)[list(positions)].tolist()
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
@@ -88,19 +95,51 @@ class ExactTables(Solver[FactorTables, ExactInference]):
             return self.marginals(positions, evidence)[0]
         shape, reduction = self.joint_shape(positions), self.reduce_for(positions, evidence)
         graph = with_query(reduction, positions)
-        found = self.trees.plan(graph).marginals(graph.log_values, factors=True)
+        found = self._plan(reduction, graph).marginals(graph.log_values, factors=True)
         return read_query(reduction, positions, found, shape)
 
     def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
         """Return independent joint states, (n_samples, n), from the random stream `key`."""
-        reduction = Reduction(self.graph, evidence)
-        graph = reduction.graph
-        states = self.trees.plan(graph).sample(n_samples, key, graph.log_values)
-        full = np.empty((n_samples, len(self.domain)), dtype=np.intp)
-        n_rows = _CELLS_PER_BLOCK // len(self.domain) + 1  # so that the temporaries stay small
-        for first in range(0, n_samples, n_rows):
-            full[first : first + n_rows] = reduction.expand_states(states[first : first + n_rows])
-        return full
+        if self.network.conditional and n_samples < _FEW_SAMPLES:
+            reduction = Reduction(self.graph, evidence)
+            graph = reduction.graph
+            tree = self.trees.plan(graph, quick=True)
+            if tree.fits and tree.work <= _FORWARD_WORK * graph.n_variables:
+                return _expand(reduction, tree.sample(n_samples, key, graph.log_values))
+        return self.sample_by(
+            lambda graph: self.trees.plan(graph).sample(n_samples, key, graph.log_values),
+            evidence,
+            key,
+        )
+
+    def sample_by(
+        self, draw: Callable[[FactorGraph], IntArray], evidence: Evidence, key: int
+    ) -> IntArray:
+        """Have `draw` sample all that remains but the barren variables, and then draw those."""
+        reduction = self.reduce_for([], evidence)
+        states = _expand(reduction, draw(reduction.graph))
+        if self.network.conditional:
+            draw_forwards(self.network, find_barren(self.graph, evidence), states, key)
+        return states
+
+    def following(
+        self, order: Sequence[int] | None, positions: Sequence[int], evidence: Evidence
+    ) -> Self:
+        """Put the variables at `positions` last, and first any that have no bearing on them."""
+        if order is None:
+            return self
+        ranks = np.zeros(len(self.domain), dtype=np.intp)
+        ranks[list(order)] = np.arange(1, len(order) + 1)
+        ranks[list(positions)] = len(order) + 1
+        reduction = self.reduce_for(positions, evidence)
+        [remaining], components = np.nonzero(reduction.renamed >= 0), reduction.graph.components
+        bearing = np.isin(components, components[np.isin(remaining, positions)])
+        if missing := remaining[bearing & (ranks[remaining] == 0)].tolist():
+            names = reprlib.repr([self.domain.variables[i] for i in missing])
+            raise ValueError(f"elimination_order lacks {names}, which this query must eliminate.")
+        solver = copy.copy(self)
+        solver._ranks = ranks
+        return solver
 
     def reduce_for(self, positions: Sequence[int], evidence: Evidence) -> Reduction:
         """Apply the evidence, for a query about just these variables."""
@@ -110,12 +149,19 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         pruner = Pruner(self.graph, evidence, self.engine.memory_limit)
         return pruner.reduce(np.array(positions, dtype=np.intp))
 
+    def _plan(
+        self, reduction: Reduction, graph: FactorGraph, maximised: BoolArray | None = None
+    ) -> JunctionTree:
+        """Return a tree for a graph over the variables that a reduction leaves."""
+        ranks = None if self._ranks is None else self._ranks[reduction.renamed >= 0]
+        return self.trees.plan(graph, maximised, ranks=ranks)
+
     def _solve(
         self, reduction: Reduction, targets: Sequence[int], evidence: Evidence
     ) -> tuple[FloatArray, float]:
         """Return marginals over all the states, of which the targets' hold, and log Z."""
-        if not self.network.conditional or len(targets) == 1:
-            return _run(self.trees.plan(reduction.graph), reduction)
+        if not self.network.conditional or len(targets) == 1 or self._ranks is not None:
+            return _run(self._plan(reduction, reduction.graph), reduction)
         tree = self.trees.plan(reduction.graph, quick=True)
         if tree.fits and tree.work <= _PARTS_WORTH_SEEKING * part_overhead(self.graph):
             return _run(tree, reduction)
@@ -153,6 +199,16 @@ def read_query(
     states = [reduction.allowed_states(position) for position in positions]
     table[np.ix_(*states)] = values.reshape([len(kept) for kept in states]) if len(values) else 1
     return table
+
+
+def _expand(reduction: Reduction, states: IntArray) -> IntArray:
+    """Turn samples of what remains into ones of every variable, each variable's contiguous."""
+    n_variables = len(reduction.renamed)
+    full = np.empty((len(states), n_variables), dtype=np.intp, order="F")
+    n_rows = _CELLS_PER_BLOCK // n_variables + 1  # so that the temporaries stay small
+    for first in range(0, len(states), n_rows):
+        full[first : first + n_rows] = reduction.expand_states(states[first : first + n_rows])
+    return full
 
 
 def _run(tree: JunctionTree, reduction: Reduction) -> tuple[FloatArray, float]:

@@ -1,6 +1,7 @@
 """Blocked Gibbs sampling on factor tables."""
 
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.inference.tables.blocks import Blocks, block_icm
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import max_product
+from pgm_ext.networks.directed import draw_forwards, find_barren
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction, find_possible_state
@@ -173,6 +175,15 @@ class SampledTables(TableSolver[Gibbs], SamplingSolver[FactorTables]):
     ) -> Sampler:
         """Begin at `states`, unless they have become impossible, or else at a random state."""
         return self.starter(evidence)(rng, states)
+
+    def sample(self, n_rows: int, evidence: Evidence) -> IntArray:
+        """Run the chains without the barren variables, and draw those forwards afterwards."""
+        if not self.network.conditional or not (barren := find_barren(self.graph, evidence)).any():
+            return super().sample(n_rows, evidence)
+        engine, given = self.engine._without(barren, evidence)
+        states = cast(SampledTables, engine.solver).sample(n_rows, given)
+        draw_forwards(self.network, barren, states, cast(int, self.engine.seed))
+        return states
 
     def belief_shape(self) -> tuple[int, ...]:
         """Lay the marginals end to end."""

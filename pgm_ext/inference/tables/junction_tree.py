@@ -43,8 +43,8 @@ class JunctionTree:
     quick
         Take the first elimination order, however large its cliques.
     ranks, search_work
-        Each variable's place in an elimination order to use, without `maximised`. The search for
-        a better one is as long as for a tree of `search_work`.
+        Each variable's place in an elimination order to use, with any `maximised` ones last. The
+        search for a better one is as long as for a tree of `search_work`.
 
     Attributes
     ----------
@@ -82,6 +82,8 @@ class JunctionTree:
         room = memory_limit / 8 - n_fixed
         if ranks is None:
             self.elimination = find_elimination(graph, maximised, room, quick, most_work)
+        elif maximised is not None:  # checkpoints would move sums past maxima
+            self.elimination = follow_order(graph, ranks, math.inf, 0)
         else:
             self.elimination = follow_order(graph, ranks, room, search_work)
         self.work = self.elimination.work
@@ -169,7 +171,11 @@ class TreeCache:
         return other
 
     def plan(
-        self, graph: FactorGraph, maximised: BoolArray | None = None, quick: bool = False
+        self,
+        graph: FactorGraph,
+        maximised: BoolArray | None = None,
+        quick: bool = False,
+        ranks: IntArray | None = None,
     ) -> JunctionTree:
         """Return a tree for the graph's structure. It must be run with the graph's values."""
         key = (
@@ -177,6 +183,7 @@ class TreeCache:
             graph.scopes.tobytes(),
             graph.scope_offsets.tobytes(),
             b"" if maximised is None else maximised.tobytes(),
+            b"" if ranks is None else ranks.tobytes(),
             quick,
             self._most_work,
         )
@@ -188,6 +195,7 @@ class TreeCache:
                 most_work=self._most_work,
                 maximised=maximised,
                 quick=quick,
+                ranks=ranks,
             )
             trees = self._held[0] | {key: tree}
             if len(trees) > self._SIZE:

@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import softmax
 
+from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import BoolArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
@@ -99,6 +101,20 @@ class Conditioning:
         if best is None:
             raise ImpossibleEvidenceError
         return best
+
+    def sample(self, n_samples: int, key: int) -> IntArray:
+        """Draw each sample's state of the cutset by its share of Z, and the rest from its tree."""
+        rng = np.random.default_rng(key)
+        weights = [given.log_constant + tree.log_partition() for given, tree in self._trees()]
+        if max(weights, default=-math.inf) == -math.inf:
+            raise ImpossibleEvidenceError
+        counts = rng.multinomial(n_samples, softmax(weights)).tolist()
+        draws = [
+            given.expand_states(tree.sample(count, draw_key(rng)))
+            for (given, tree), count in zip(self._trees(), counts, strict=True)
+            if count
+        ]
+        return rng.permutation(np.concatenate(draws))
 
     def _trees(self) -> Iterator[tuple[Reduction, JunctionTree]]:
         states = np.full(self.graph.n_variables, FREE, dtype=np.intp)

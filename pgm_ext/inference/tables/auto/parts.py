@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import BoolArray, IntArray, Kind
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.budget import Budget, affordable_work
@@ -106,6 +105,17 @@ class PartwiseQuery:
             states[part.variables] = part.reduction.expand_states(found)
         return states
 
+    def sample(self, graph: FactorGraph, n_samples: int, key: int) -> IntArray:
+        """Return independent joint states, in a query that may not approximate."""
+        rng = np.random.default_rng(key)
+        states = np.empty((n_samples, graph.n_variables), dtype=np.intp)
+        for part, solver in self._solvers(graph, None):
+            assert not isinstance(solver, Approximation)
+            self.algorithms.add(_EXACT[type(solver)])
+            found = solver.sample(n_samples, draw_key(rng))
+            states[:, part.variables] = part.reduction.expand_states(found)
+        return states
+
     def _solvers(
         self, graph: FactorGraph, wanted: IntArray | None
     ) -> Iterator[tuple[_Part, JunctionTree | Conditioning | Approximation]]:
@@ -177,9 +187,7 @@ def _check_possible(graph: FactorGraph) -> None:
 
 def _components(graph: FactorGraph) -> Iterator[BoolArray]:
     """Flag the variables of each connected component, but of the smallest ones together."""
-    firsts = graph.scopes[graph.scope_offsets[graph.edge_factors]]
-    links = coo_array((np.ones(len(firsts)), (firsts, graph.scopes)), (graph.n_variables,) * 2)
-    n_components, labels = connected_components(links, directed=False)
+    labels = graph.components
     places = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
     groups = np.minimum(places, _MOST_PARTS - 1)[labels]
-    return (groups == group for group in range(min(n_components, _MOST_PARTS)))
+    return (groups == group for group in range(min(len(places), _MOST_PARTS)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,16 @@ class AutoTables(AutoSolver[FactorTables]):
     def methods(self) -> Sequence[Method]:
         """Return the methods, in order."""
         return [self.one_tree, self.by_parts]
+
+    def exact_samplers(self) -> Sequence[Method]:
+        """Return the same methods, kept from approximating."""
+        return [self.one_tree, partial(self.by_parts, approximate=False)]
+
+    def following(
+        self, order: Sequence[int] | None, positions: Sequence[int], evidence: Evidence
+    ) -> Solver[Any, Any]:
+        """Leave a given order to the junction tree, which refuses one beyond the limits."""
+        return self if order is None else self._exact.following(order, positions, evidence)
 
     def one_tree(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use a junction tree on all that the evidence leaves."""
@@ -130,10 +141,18 @@ class _Parts(Solver[FactorTables, AutoInference]):
         return read_query(reduction, positions, found, self.joint_shape(positions))
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
-        """Return the mode of a small joint, or else fix the variables one at a time."""
+        """Decode if all the rest is barren; else take a small joint's mode, or fix them in turn."""
+        reduction = self._exact.reduce_for(positions, evidence)
+        if len(_remaining(reduction, positions)) == reduction.graph.n_variables:
+            states = reduction.expand_states(self._parts.decode(reduction.graph))
+            return states[list(positions)].tolist()
         if math.prod(self.domain.cardinalities[list(positions)].tolist()) > _LARGEST_MAP_JOINT:
             return self._propagation().marginal_map(positions, evidence)
         return mode_of(self.joint(positions, evidence))
+
+    def sample(self, n_samples: int, evidence: Evidence, key: int) -> IntArray:
+        draw = partial(self._parts.sample, n_samples=n_samples, key=key)
+        return self._exact.sample_by(draw, evidence, key)
 
     def _propagation(self) -> Solver[Any, Any]:
         """Turn to the solver for queries that take a run for each of many conditionals."""
