@@ -43,6 +43,13 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "BayesianNetworkClassifier": Case(
+        models.BayesianNetworkClassifier,
+        (TABLE[["a", "b", "c"]].mask(np.eye(3, dtype=bool).repeat(20, axis=0)), TABLE["d"]),
+        ExpectationMaximization,
+        {"structure": "bush"},
+        None,
+    ),
     "DeformableCRF": Case(
         partial(models.DeformableCRF, n_layers=3),
         (IMAGES, REGIONS),
@@ -97,6 +104,11 @@ CASES = {
         {"n_hidden": 3},
     ),
 }
+
+# scikit-learn has a classifier check its options in `fit`, and score by accuracy.
+except_classifier = pytest.mark.parametrize(
+    "name", sorted(CASES.keys() - {"BayesianNetworkClassifier"})
+)
 
 
 def fit(model, max_iter=3):
@@ -181,6 +193,7 @@ def test_options_that_shape_the_parameters_start_them_afresh(case, model):
     assert not np.allclose(scores(fit(model)), before)
 
 
+@except_classifier
 def test_bad_options_are_refused_and_change_nothing(name, case, model):
     with pytest.raises(ValueError, match="colour"):
         model.set_params(seed=5, colour="red")
@@ -210,6 +223,7 @@ def test_a_failed_fit_leaves_the_model_as_it_was(name, case, model, is_fitted):
         assert_array_equal(scores(model), scores(fitted(name)))
 
 
+@except_classifier
 def test_score_has_a_kind_and_sums_up_score_samples(case, model):
     score, each = model.score(*case.data), scores(model)
     assert isinstance(score, float)
@@ -269,7 +283,13 @@ def test_no_other_fitted_attribute_can_be_assigned(model):
 
 
 @pytest.mark.parametrize(
-    "name", ["MarkovRandomField", "MixtureOfTrees", "RestrictedBoltzmannMachine"]
+    "name",
+    [
+        "BayesianNetworkClassifier",
+        "MarkovRandomField",
+        "MixtureOfTrees",
+        "RestrictedBoltzmannMachine",
+    ],
 )
 def test_a_model_of_tables_has_no_answers_before_a_fit(case):
     for ask in scores, draw, check_is_fitted:

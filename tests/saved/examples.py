@@ -56,6 +56,9 @@ METERS = pd.DataFrame(
     {"kettle": 3.0 * COINS[:24, 0], "main": 3.0 * COINS[:24, :2].sum(axis=1) + rng.rand(24)},
     pd.date_range("2020", periods=24, freq="min"),
 )
+MIXED = TABLE.drop(columns=[7]).assign(
+    watts=POWER["watts"].mask(np.arange(60) % 5 == 0), town=np.arange(60).clip(max=21).astype(str)
+)
 
 
 class Example(NamedTuple):
@@ -167,6 +170,11 @@ EXAMPLES = {
         lambda: models.MixtureOfTrees(2, shrinkage=1, equivalent_sample_size=1, init="random"),
         lambda model: model.fit(TABLE, EM),
         lambda model: [model.score(TABLE), model.predict_proba(TABLE.iloc[:3, :2])],
+    ),
+    "bayesian_network_classifier": Example(
+        models.BayesianNetworkClassifier,
+        lambda model: model.fit(MIXED, np.where(COINS[:, 1], "on", "off"), estimator=EM),
+        lambda model: [model.predict_proba(MIXED[:6]), model.score_samples(MIXED[:6])],
     ),
     "bayesian_tree": Example(
         lambda: structure.BayesianTree(2, edge_prior={("sky", 7): 0}),
