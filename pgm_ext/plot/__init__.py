@@ -8,6 +8,7 @@ from pgm_ext.plot.labelling import plot_labelling
 from pgm_ext.plot.marginals import plot_marginals
 from pgm_ext.plot.paths import plot_paths
 from pgm_ext.plot.surface import plot_surface
+from pgm_ext.plot.timelines import plot_timeline
 from pgm_ext.plot.traces import plot_traces
 from pgm_ext.plot.tracks import plot_track
 
@@ -23,6 +24,7 @@ __all__ = [
     "plot_positions",
     "plot_segments",
     "plot_surface",
+    "plot_timeline",
     "plot_traces",
     "plot_track",
 ]

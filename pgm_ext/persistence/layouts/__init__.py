@@ -5,8 +5,10 @@ builds from the fields that earlier releases wrote; ``tests/saved`` holds such f
 """
 
 from pgm_ext.persistence.layouts import (
+    classifier,
     cluster,
     crf,
+    dynamic_networks,
     dynamic_trees,
     factorial_hmm,
     models,
@@ -16,7 +18,17 @@ from pgm_ext.persistence.layouts import (
     values,
 )
 
-_WITH_MODELS = (cluster, crf, dynamic_trees, factorial_hmm, models, networks, structure)
+_WITH_MODELS = (
+    classifier,
+    cluster,
+    crf,
+    dynamic_networks,
+    dynamic_trees,
+    factorial_hmm,
+    models,
+    networks,
+    structure,
+)
 
 MODELS = [layout for module in _WITH_MODELS for layout in module.MODELS]
 LAYOUTS = MODELS + [layout for module in (*_WITH_MODELS, seeds, values) for layout in module.PARTS]

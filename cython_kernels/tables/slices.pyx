@@ -1,0 +1,492 @@
+# cython: auto_pickle=False
+"""One slice of a dynamic network as an arithmetic circuit, run along a sequence.
+
+A step turns the message over the last slice's interface into that over its own,
+
+    c_t α_t(i_t) = ⊕ α_{t-1}(i_{t-1}) ⊗ Π_v P(x_v | parents) λ_v(x_v),    λ_v = what is observed,
+
+by products of two tables at a time. The tables that change with t lie in one row: the incoming
+message, a table for each variable's cell, each product's result, and last c_t. The backward pass
+differentiates the circuit, which gives P(x_v | all) = λ_v ∂/∂λ_v and the counts θ ∂/∂θ. Under
+MaxSum the derivative is 1 along the best path and 0 elsewhere.
+
+`cells` is (variables, steps), with -1 where nothing is observed. inference/slices/circuit.py lays
+out the rest.
+
+Murphy, "Dynamic Bayesian networks: representation, inference and learning", 2002.
+Darwiche, "A differential approach to inference in Bayesian networks", 2003.
+"""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport INFINITY, NAN, log
+from libc.stdint cimport int32_t, uint64_t
+
+from common.buffers cimport data_of, doubles, integers
+from common.draws cimport pick, uniform
+from common.interrupt cimport count_work
+from common.semirings cimport (
+    LOG_SUM, SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, as_weight, one, plus, scalar_plus,
+    times, zero,
+)
+from common.vecmath cimport argmax, fill, normalise, out_ptr
+
+cdef extern from "<fenv.h>" nogil:
+    int FE_OVERFLOW, FE_UNDERFLOW
+    int feclearexcept(int)
+    int fetestexcept(int)
+
+cdef enum:
+    STEPS_PER_CHECK = 64  # of the range, so that little time goes on subnormal numbers
+    ENTRIES_PER_INTERRUPT = 1 << 23
+
+cdef double SMALLEST_PRODUCT = 1e-100  # of the c_t, before its logarithm is taken
+
+# A variable's cell gives λ_v or, if it has no children, the row of its CPD.
+cdef struct Lookup:
+    Py_ssize_t out
+    Py_ssize_t size
+    Py_ssize_t n_states
+    Py_ssize_t weights  # where the CPD starts, as (n_states, size); -1 for λ_v
+
+# With n_rows = 0:  out[j] = ⊕_k row[left[j, k]] ⊗ (row[right[j, k]] or weights[j, k]).
+# Otherwise:  out[n, j] = ⊕_k row[left[k, j]] ⊗ weights[n, k, j], in vector loops along j.
+cdef struct Product:
+    Py_ssize_t out
+    Py_ssize_t n_rows
+    Py_ssize_t n_terms
+    Py_ssize_t width
+    Py_ssize_t left  # where it starts among the indices
+    Py_ssize_t right  # likewise, or -1
+    Py_ssize_t weights
+
+cdef struct Plan:
+    const Lookup* lookups
+    const Product* products
+    const int32_t* indices
+    const double* weights
+    Py_ssize_t n_variables, n_products, n_in, n_out, output, probes, row_size, work
+
+cdef struct Job:  # the arguments of one call; what it does not need is NULL
+    const int32_t* cells
+    Py_ssize_t n_steps, first, stop
+    double* message
+    double* tape
+    double* row
+    double* slopes  # the derivatives by each entry of a row
+    double* spare  # two rows, and room for the terms of any sum
+    double* marginals
+    const Py_ssize_t* columns
+    Py_ssize_t n_columns
+    double* counts
+    int32_t* path
+
+
+cdef inline void look_up(
+    Ring* ring, const Plan* plan, const Lookup* lookup, Py_ssize_t state, double* row
+) noexcept nogil:
+    cdef double* out = row + lookup.out
+    cdef const double* table = plan.weights + lookup.weights
+    cdef Py_ssize_t j, k, size = lookup.size
+    if lookup.weights < 0:
+        for j in range(size):
+            out[j] = one(ring) if state < 0 or state == j else zero(ring)
+    elif state >= 0:
+        for j in range(size):
+            out[j] = table[state * size + j]
+    elif Ring is MaxSum:
+        fill(out, -INFINITY, size)
+        for k in range(lookup.n_states):
+            for j in range(size):
+                out[j] = max(out[j], table[k * size + j])
+    else:
+        fill(out, one(ring), size)
+
+
+cdef inline void accumulate(
+    Ring* ring, const double* x, const double* y, out_ptr out, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        out[j] = plus(ring, out[j], times(ring, x[j], y[j]))
+
+
+cdef inline void multiply(
+    Ring* ring, const Plan* plan, const Product* op, double* row, out_ptr gathered
+) noexcept nogil:
+    cdef const int32_t* left = plan.indices + op.left
+    cdef const int32_t* right = plan.indices + op.right
+    cdef const double* weights = plan.weights + op.weights
+    cdef double* out = row + op.out
+    cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
+    cdef double total, other
+    if op.n_rows:
+        fill(out, zero(ring), op.n_rows * width)
+        for k in range(n_terms):
+            for j in range(width):
+                gathered[j] = row[left[k * width + j]]
+            for n in range(op.n_rows):
+                accumulate(
+                    ring, gathered, weights + (n * n_terms + k) * width, out + n * width, width
+                )
+    elif n_terms == 1 and op.right >= 0:
+        for j in range(width):
+            out[j] = times(ring, row[left[j]], row[right[j]])
+    else:
+        for j in range(width):
+            total = zero(ring)
+            for e in range(j * n_terms, (j + 1) * n_terms):
+                other = row[right[e]] if op.right >= 0 else weights[e]
+                total = scalar_plus(ring, total, times(ring, row[left[e]], other))
+            out[j] = total
+
+
+cdef inline void add_to(Ring* ring, double* target, double a, double b) noexcept nogil:
+    target[0] = scalar_plus(ring, target[0], times(ring, a, b))
+
+
+cdef inline void differentiate(
+    Ring* ring, const Plan* plan, const Product* op, const double* row, const Job* job
+) noexcept nogil:
+    """Pass the slopes of a product on to its operands."""
+    cdef const int32_t* left = plan.indices + op.left
+    cdef const int32_t* right = plan.indices + op.right
+    cdef const double* weights = plan.weights + op.weights
+    cdef double* slopes = job.slopes
+    cdef double* sums = job.spare
+    cdef const double* out = slopes + op.out
+    cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
+    cdef double slope
+    if op.n_rows:
+        for k in range(n_terms):
+            fill(sums, zero(ring), width)
+            for n in range(op.n_rows):
+                accumulate(ring, out + n * width, weights + (n * n_terms + k) * width, sums, width)
+            for j in range(width):
+                add_to(ring, slopes + left[k * width + j], sums[j], one(ring))
+    elif op.right < 0:
+        for j in range(width):
+            slope = out[j]
+            for e in range(j * n_terms, (j + 1) * n_terms):
+                add_to(ring, slopes + left[e], slope, weights[e])
+    elif n_terms == 1:
+        for j in range(width):
+            add_to(ring, slopes + left[j], out[j], row[right[j]])
+            add_to(ring, slopes + right[j], out[j], row[left[j]])
+    else:
+        for j in range(width):
+            for e in range(j * n_terms, (j + 1) * n_terms):
+                add_to(ring, slopes + left[e], out[j], row[right[e]])
+                add_to(ring, slopes + right[e], out[j], row[left[e]])
+
+
+cdef inline void count(
+    Ring* ring, const Plan* plan, const Product* op, const double* row, const Job* job
+) noexcept nogil:
+    """Add each weight's posterior probability to its count."""
+    cdef const int32_t* left = plan.indices + op.left
+    cdef const double* weights = plan.weights + op.weights
+    cdef const double* out = job.slopes + op.out
+    cdef out_ptr counts = job.counts + op.weights
+    cdef double* gathered = job.spare
+    cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
+    if not op.n_rows:
+        for j in range(width):
+            for e in range(j * n_terms, (j + 1) * n_terms):
+                counts[e] += as_weight(
+                    ring, times(ring, out[j], times(ring, row[left[e]], weights[e]))
+                )
+        return
+    for k in range(n_terms):
+        for j in range(width):
+            gathered[j] = row[left[k * width + j]]
+        for n in range(op.n_rows):
+            e = (n * n_terms + k) * width
+            for j in range(width):
+                counts[e + j] += as_weight(
+                    ring, times(ring, out[n * width + j], times(ring, gathered[j], weights[e + j]))
+                )
+
+
+cdef inline void read_off(
+    Ring* ring, const Plan* plan, const Job* job, Py_ssize_t v, Py_ssize_t t
+) noexcept nogil:
+    """Write a variable's marginal, and count the entries of a childless one's CPD."""
+    cdef const Lookup* lookup = &plan.lookups[v]
+    cdef const double* slopes = job.slopes + lookup.out
+    cdef const double* table = plan.weights + lookup.weights
+    cdef Py_ssize_t j, k, size = lookup.size, state = job.cells[v * job.n_steps + t]
+    cdef double* marginal
+    cdef double total
+    if job.counts and lookup.weights >= 0:
+        for k in range(max(state, 0), lookup.n_states if state < 0 else state + 1):
+            for j in range(size):
+                job.counts[lookup.weights + k * size + j] += as_weight(
+                    ring, times(ring, slopes[j], table[k * size + j])
+                )
+    if not job.marginals or job.columns[v] < 0:
+        return
+    marginal = job.marginals + (t - job.first) * job.n_columns + job.columns[v]
+    if state >= 0:
+        for k in range(lookup.n_states):
+            marginal[k] = k == state
+    elif lookup.weights < 0:
+        for k in range(size):
+            marginal[k] = as_weight(ring, slopes[k])
+    else:
+        for k in range(lookup.n_states):
+            total = 0
+            for j in range(size):
+                total += as_weight(ring, times(ring, slopes[j], table[k * size + j]))
+            marginal[k] = total
+    if Ring is LogSum:  # large logarithms carry large rounding errors
+        normalise(marginal, lookup.n_states)
+
+
+cdef inline void divide(
+    Ring* ring, const double* x, double mass, out_ptr out, Py_ssize_t n
+) noexcept nogil:
+    cdef double inverse = 1 / mass if Ring is SumProduct else -mass
+    cdef Py_ssize_t j
+    for j in range(n):
+        out[j] = times(ring, x[j], inverse)
+
+
+cdef inline double evaluate(
+    Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, double* row
+) noexcept nogil:
+    """Fill a step's row from the message; return c_t."""
+    cdef Py_ssize_t i
+    cdef double mass = zero(ring)
+    for i in range(plan.n_in):
+        row[i] = job.message[i]
+    if plan.probes >= 0:
+        fill(row + plan.probes, one(ring), plan.lookups[0].out - plan.probes)
+    for i in range(plan.n_variables):
+        look_up(ring, plan, &plan.lookups[i], job.cells[i * job.n_steps + t], row)
+    for i in range(plan.n_products):
+        multiply(ring, plan, &plan.products[i], row, job.spare)
+    for i in range(plan.n_out):
+        mass = scalar_plus(ring, mass, row[plan.output + i])
+    row[plan.row_size - 1] = mass
+    return mass
+
+
+cdef inline void propagate(
+    Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, const double* row,
+    const double* future,
+) noexcept nogil:
+    """Work out a step's slopes and marginals from the slopes of its outgoing message."""
+    cdef Py_ssize_t i
+    fill(job.slopes, zero(ring), plan.output)
+    divide(ring, future, row[plan.row_size - 1], job.slopes + plan.output, plan.n_out)
+    for i in range(plan.n_products - 1, -1, -1):
+        differentiate(ring, plan, &plan.products[i], row, job)
+        if job.counts and plan.products[i].right < 0:
+            count(ring, plan, &plan.products[i], row, job)
+    for i in range(plan.n_variables):
+        read_off(ring, plan, job, i, t)
+
+
+cdef inline bint left_range(Ring* ring) noexcept nogil:
+    return Ring is SumProduct and fetestexcept(FE_OVERFLOW | FE_UNDERFLOW) != 0
+
+
+cdef double run_forward(Ring* ring, const Plan* plan, Job* job) except? -1 nogil:
+    """Return Σ log c_t, or NaN if out of range, or -inf with `stop` at the step whose c_t is 0."""
+    cdef double* row = job.row
+    cdef double* ones = job.spare + plan.row_size
+    cdef double mass, product = 1, result = 0
+    cdef Py_ssize_t t, j, unchecked = 0
+    fill(ones, one(ring), plan.n_out)
+    feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
+    for t in range(job.first, job.stop):
+        if job.tape:
+            row = job.tape + (t - job.first) * plan.row_size
+        mass = evaluate(ring, plan, job, t, row)
+        if mass == zero(ring):
+            job.stop = t
+            return NAN if left_range(ring) else -INFINITY
+        if Ring is not MaxSum:
+            if job.marginals or plan.probes >= 0:
+                propagate(ring, plan, job, t, row, ones)
+        if plan.probes < 0:
+            divide(ring, row + plan.output, mass, job.message, plan.n_out)
+        else:
+            for j in range(plan.probes, plan.lookups[0].out):
+                job.message[j - plan.probes] = job.slopes[j]
+        if Ring is SumProduct:
+            product *= mass
+            if product < SMALLEST_PRODUCT:
+                result, product = result + log(product), 1
+        else:
+            result += mass
+        if t % STEPS_PER_CHECK == 0 and left_range(ring):
+            return NAN
+        count_work(&unchecked, plan.work, ENTRIES_PER_INTERRUPT)
+    return NAN if left_range(ring) else result + log(product)
+
+
+cdef int run_backward(Ring* ring, const Plan* plan, const Job* job) except -1 nogil:
+    """Return whether all stayed in range. What underflows here is negligible probability."""
+    cdef const double* row
+    cdef Py_ssize_t t, j, unchecked = 0
+    feclearexcept(FE_OVERFLOW)
+    for t in range(job.stop - 1, job.first - 1, -1):
+        row = job.tape + (t - job.first) * plan.row_size
+        if Ring is MaxSum:
+            trace_back(plan, job, t, row)
+        else:
+            propagate(ring, plan, job, t, row, job.message)
+        for j in range(plan.n_in):  # the slope of an impossible state could grow without bound
+            job.message[j] = job.slopes[j] if row[j] > zero(ring) else zero(ring)
+        count_work(&unchecked, plan.work, ENTRIES_PER_INTERRUPT)
+    return Ring is not SumProduct or not fetestexcept(FE_OVERFLOW)
+
+
+cdef void trace_back(
+    const Plan* plan, const Job* job, Py_ssize_t t, const double* row
+) noexcept nogil:
+    """Follow the marked entry of the outgoing message to the best term of every product."""
+    cdef const Product* op
+    cdef const Lookup* lookup
+    cdef const int32_t* left
+    cdef double* marks = job.slopes
+    cdef double* terms = job.spare
+    cdef Py_ssize_t i, j, k, at, first, stride
+    fill(marks, -INFINITY, plan.row_size)
+    marks[plan.output + argmax(job.message, plan.n_out)] = 0
+    for i in range(plan.n_products - 1, -1, -1):
+        op = &plan.products[i]
+        at = argmax(marks + op.out, max(op.n_rows, 1) * op.width)
+        j, stride = at % op.width, op.width if op.n_rows else 1
+        first = (at - j) * op.n_terms + j if op.n_rows else j * op.n_terms
+        left = plan.indices + op.left + (j if op.n_rows else first)
+        for k in range(op.n_terms):
+            terms[k] = row[left[k * stride]] + (
+                plan.weights[op.weights + first + k * stride]
+                if op.right < 0
+                else row[plan.indices[op.right + first + k]]
+            )
+        k = argmax(terms, op.n_terms)
+        marks[left[k * stride]] = 0
+        if op.right >= 0:
+            marks[plan.indices[op.right + first + k]] = 0
+    for i in range(plan.n_variables):
+        lookup = &plan.lookups[i]
+        at = argmax(marks + lookup.out, lookup.size)
+        if job.cells[i * job.n_steps + t] >= 0:
+            at = job.cells[i * job.n_steps + t]
+        elif lookup.weights >= 0:
+            for k in range(lookup.n_states):
+                terms[k] = plan.weights[lookup.weights + k * lookup.size + at]
+            at = argmax(terms, lookup.n_states)
+        job.path[i * job.n_steps + t] = <int32_t>at
+
+
+@cython.final
+cdef class Passes:
+    """A circuit with its weights, in one semiring. It keeps no state, so threads may share it.
+
+    Each pass covers the steps from `first` to before `stop`, and updates `message` in place. A
+    `tape` has a row for each of them, and so has `marginals`, in which variable v starts at
+    ``columns[v]``, or is left out if that is -1.
+    """
+
+    cdef object owners
+    cdef Plan plan
+    cdef int ring
+    cdef Py_ssize_t n_spare
+
+    def __cinit__(self, circuit, weights, int ring):
+        self.owners, self.ring, self.n_spare = (circuit, weights), ring, circuit.n_spare
+        self.plan = Plan(
+            <Lookup*>integers(circuit.lookups),
+            <Product*>integers(circuit.products),
+            <int32_t*>data_of(circuit.indices, 4),
+            doubles(weights),
+            len(circuit.lookups),
+            len(circuit.products),
+            circuit.n_in,
+            circuit.n_out,
+            circuit.output,
+            circuit.probes,
+            circuit.row_size,
+            circuit.work,
+        )
+
+    cdef object prepare(self, Job* job, cells, first, stop, message, tape, marginals, columns):
+        """Fill in a job; return its working memory, which must outlive it."""
+        memory = np.empty(4 * self.plan.row_size + self.n_spare)
+        job.cells, job.n_steps = <int32_t*>data_of(cells, 4), cells.shape[1]
+        job.first, job.stop, job.message, job.tape = first, stop, doubles(message), doubles(tape)
+        job.row = doubles(memory)
+        job.slopes = job.row + self.plan.row_size
+        job.spare = job.slopes + self.plan.row_size
+        job.marginals, job.columns = doubles(marginals), integers(columns)
+        job.n_columns = 0 if marginals is None else marginals.shape[1]
+        job.counts, job.path = NULL, NULL
+        return memory
+
+    def forward(self, cells, first, stop, message, tape=None, marginals=None, columns=None):
+        """Return Σ log c_t and the step reached; write the tape, and the filtered marginals.
+
+        The sum is NaN if plain values left the range of a double, and -inf at an impossible step.
+        """
+        cdef Job job
+        cdef double result
+        memory = self.prepare(&job, cells, first, stop, message, tape, marginals, columns)
+        with nogil:
+            if self.ring == SUM_PRODUCT:
+                result = run_forward(<SumProduct*>NULL, &self.plan, &job)
+            elif self.ring == LOG_SUM:
+                result = run_forward(<LogSum*>NULL, &self.plan, &job)
+            else:
+                result = run_forward(<MaxSum*>NULL, &self.plan, &job)
+        return result, job.stop
+
+    def backward(self, cells, first, stop, message, tape, marginals, columns, counts, path):
+        """Write smoothed marginals and add to the weights' `counts`, or under MaxSum write `path`.
+
+        `message` holds the slopes of the forward one. Returns False if out of range.
+        """
+        cdef Job job
+        cdef bint in_range
+        memory = self.prepare(&job, cells, first, stop, message, tape, marginals, columns)
+        job.counts, job.path = doubles(counts), <int32_t*>data_of(path, 4)
+        with nogil:
+            if self.ring == SUM_PRODUCT:
+                in_range = run_backward(<SumProduct*>NULL, &self.plan, &job)
+            elif self.ring == LOG_SUM:
+                in_range = run_backward(<LogSum*>NULL, &self.plan, &job)
+            else:
+                in_range = run_backward(<MaxSum*>NULL, &self.plan, &job)
+        return in_range
+
+
+def simulate(
+    const Py_ssize_t[::1] order,
+    const Py_ssize_t[::1] sizes,
+    const Py_ssize_t[::1] parents,
+    const Py_ssize_t[::1] parent_offsets,
+    const double[::1] values,
+    const Py_ssize_t[::1] offsets,
+    int32_t[:, ::1] cells,
+    uint64_t key,
+):
+    """Fill `cells` by ancestral sampling, with the nodes and tables of `Slices`."""
+    cdef Py_ssize_t n = cells.shape[0], unchecked = 0, t, i, v, node, e, parent, at, origin
+    with nogil:
+        for t in range(cells.shape[1]):
+            origin = max(t - 1, 0)
+            for i in range(n):
+                v, at = order[i], 0
+                node = v + n * (t > 0)
+                for e in range(parent_offsets[node], parent_offsets[node + 1]):
+                    parent = parents[e]
+                    at = at * sizes[parent % n] + cells[parent % n, origin + parent // n]
+                cells[v, t] = <int32_t>pick(
+                    &values[offsets[node] + at * sizes[v]], sizes[v], uniform(key, t * n + v)
+                )
+            count_work(&unchecked, 16 * n, ENTRIES_PER_INTERRUPT)
