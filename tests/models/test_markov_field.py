@@ -221,3 +221,14 @@ def test_bad_input_is_named():
         model.score(frame.assign(a="z"))
     with pytest.raises(TooLargeError, match="table entries"):
         MarkovRandomField([range(40)]).fit(np.eye(40))
+
+
+def test_many_rows_with_gaps_get_the_answers_of_a_few():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(3, size=(600, 4)).cumsum(axis=1) // 2, columns=list("abcd"))
+    model = MarkovRandomField([("a", "b"), ("b", "c"), ("c", "d"), ("d", "a")]).fit(frame)
+    holed = frame.mask(rng.random(frame.shape) < 0.3)
+    few = holed[:40]
+    assert model.predict(holed)[:40].equals(model.predict(few))
+    assert np.allclose(model.predict_proba(holed)[:40], model.predict_proba(few))
+    assert np.allclose(model.score_samples(holed)[:40], model.score_samples(few))

@@ -271,9 +271,12 @@ class MarkovRandomField(Model[FieldParameters], DiscreteMarkovNetwork):
     ) -> FloatArray:
         """Return the log-likelihood of each row's observed cells, with the options of `score`.
 
-        Each distinct incomplete row needs a sum of its own, whereas `score` sums many at once.
+        On a field too wide for one junction tree, each distinct incomplete row needs a sum of its
+        own, whereas `score` sums many at once.
         """
         graph, _, codes = self._read(data, self.latents)
+        if n_sweeps is None and (whole := sums.whole_table(graph, codes, n_jobs)):
+            return whole.engine.score_samples(whole.frame).to_numpy(copy=True)
         rng = np.random.default_rng(self.seed)
         clamped, worst = sums.clamped_log_partitions(graph, codes, rng, n_jobs)
         free = self.log_partition(n_sweeps=n_sweeps, n_jobs=n_jobs)

@@ -1,17 +1,18 @@
 """Normalising and sampling a network, and filling in rows: exactly where that is affordable."""
 
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from pgm_ext._kernels import learning_fields
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ApproximationWarning
-from pgm_ext.inference import AutoInference, Gibbs
+from pgm_ext.inference import AutoInference, ExactInference, Gibbs
 from pgm_ext.inference.sampling import SamplingSolver
 from pgm_ext.learning.annealing import (
     LogPartition,
@@ -28,9 +29,27 @@ from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
 
 _MOST_WORK = 2e9  # clique entries in one exact run
+_MOST_SHARED_WORK = 1e6  # in a tree that all rows share; beyond it, each row's gaps are far fewer
+_FEWEST_ROWS = 200  # with gaps, that repay compiling such a tree; measured on a 6×6 grid
 
 Cells: TypeAlias = tuple[IntArray, IntArray, IntArray | FloatArray]
 """Some missing cells: their rows, their variables, and their states or marginals."""
+
+
+class WholeTable(NamedTuple):
+    """Rows as a frame of state numbers, and the engine that answers them all on one tree."""
+
+    engine: ExactInference
+    frame: pd.DataFrame
+
+
+def whole_table(graph: FactorGraph, codes: IntArray, n_jobs: int | None) -> WholeTable | None:
+    """Return the engines' path for many rows with gaps, unless the field is too wide for it."""
+    network, gaps = Network(graph), codes < 0
+    if gaps.any(axis=1).sum() < _FEWEST_ROWS or not network.is_affordable(_MOST_SHARED_WORK):
+        return None
+    engine = ExactInference(network.tables(graph.log_values), n_jobs=n_jobs)
+    return WholeTable(engine, pd.DataFrame(np.where(gaps, np.nan, codes)))
 
 
 def log_partition(
@@ -119,11 +138,25 @@ def infer_gaps(
     *,
     decode: bool,
 ) -> list[Cells]:
-    """Return, in parts, the missing cells' most probable states, or their marginals."""
+    """Return, in parts, the missing cells' most probable states, or their marginals.
+
+    A wide field, or an engine of the user's choice, solves stacks of many rows' gaps.
+    """
+    if engine is None and (whole := whole_table(graph, codes, n_jobs)):
+        return _infer_whole(whole, codes < 0, decode)
     groups = split_items(graph, codes, incomplete_rows(codes), np.ones(len(codes)), held=False)
     work = partial(_infer_stack, graph, codes, engine or AutoInference, decode)
     parts = parallel_map(work, [items for items, _ in groups], n_jobs, "Rows")
     return [piece for part in parts for piece in part]
+
+
+def _infer_whole(whole: WholeTable, gaps: BoolArray, decode: bool) -> list[Cells]:
+    ask = whole.engine.predict if decode else whole.engine.predict_proba
+    found, cells = ask(whole.frame), list[Cells]()
+    for variable in np.flatnonzero(gaps.any(axis=0)).tolist():
+        rows = np.flatnonzero(gaps[:, variable])
+        cells.append((rows, np.full(len(rows), variable), found[variable].to_numpy()[rows]))
+    return cells
 
 
 def _infer_stack(
