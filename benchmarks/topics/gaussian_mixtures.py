@@ -159,7 +159,7 @@ def run():
     yield Table(
         "Parallel strips",
         "Of 20 draws of strips at any angle, those that a default fit recovers.",
-        ["Strips", "pgm_ext", "From plain k-means only", "scikit-learn"],
+        ["Strips", "pgm_ext", "Without the metric", "scikit-learn"],
         [parallel_strips(n_strips) for n_strips in (2, 3, 5)],
     )
     yield Table(

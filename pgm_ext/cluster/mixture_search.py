@@ -14,7 +14,7 @@ from pgm_ext.cluster.gaussians import per_count
 from pgm_ext.cluster.lbg import lloyd
 from pgm_ext.cluster.metric import within_cluster_whitener
 from pgm_ext.cluster.regrouping import regroup
-from pgm_ext.cluster.shrinkage import PLAIN_COUNT, Shrinkage
+from pgm_ext.cluster.shrinkage import PLAIN_COUNT, Shrinkage, is_scarce
 from pgm_ext.cluster.updates import LEAST_COUNT, MaximumLikelihoodTask, Mixture
 from pgm_ext.learning.em import ExpectationMaximization, Fit, add_statistics
 
@@ -85,15 +85,17 @@ class Start:
             plain = self._k_means(cold, sample, rng)
         if self.n_components == 1:
             return plain
-        judge = task
-        if task.kind == "exact" and task.shrinkage is None:
-            # A component on too few points for its covariance has a likelihood that means nothing.
-            prior = Shrinkage.uniform(PLAIN_COUNT, self.n_components, self.variances)
-            judge = MaximumLikelihoodTask(task.model, task.start, prior)
 
         @cache
         def objective(rough: Mixture) -> float:
-            first = judge.update(rough.means, rough.choices.moments(sample, full=task.full)[0])
+            moments, judge = rough.choices.moments(sample, full=task.full)[0], task
+            scarce = is_scarce(moments.counts, task.model)
+            # A component on too few points for its covariance has a likelihood that means nothing.
+            if scarce.any() and task.kind == "exact" and task.shrinkage is None:
+                prior = Shrinkage.uniform(0.0, self.n_components, self.variances)
+                prior = replace(prior, counts=PLAIN_COUNT * scarce)
+                judge = MaximumLikelihoodTask(task.model, task.start, prior)
+            first = judge.update(rough.means, moments)
             return float(SHORT_EM.run_from(judge, [sample], first).trace[-1]) / len(sample)
 
         def improved(rough: Mixture, coordinates: FloatArray) -> Mixture:

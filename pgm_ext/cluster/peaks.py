@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.neighbors import NearestNeighbors
 
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -112,7 +112,7 @@ def _clear_groups(points: FloatArray) -> tuple[IntArray, float]:
     A few points are too few for a peak of counts, but a gap still shows: the lengths in their
     minimum spanning tree jump (Zahn 1971). Lone points join the nearest group.
     """
-    merges = linkage(points, "single")
+    merges = linkage(pdist(points), "single")
     lengths = merges[:, 2].clip(1e-200)
     jumps = lengths[1:] / lengths[:-1]
     least = max(LEAST_JUMP, 1 + (JUMP_ON_A_LINE - 1) / points.shape[1])
