@@ -6,8 +6,8 @@ first time that one is chosen it is *expanded*, by scoring all that have a paren
 the choice is always a local optimum of adding and dropping parents, and the lists grow only where
 the search goes. A family that scores no better than a known subset is left out.
 
-A move takes one column to its best place. A perturbation takes a few adjacent columns to random
-places; moves follow near whatever changed, and the outcome is undone if it is worse.
+A move takes one column to its best place. A perturbation takes a column and one of its parents to
+random places. Moves follow near whatever changed, and the outcome is undone if it is worse.
 
 Teyssier and Koller, "Ordering-based search: a simple and effective algorithm for learning Bayesian
 networks", 2005.
@@ -30,7 +30,9 @@ from trees.cells cimport log_rise, split_cells
 
 include "family_scores.pxi"
 
-cdef double ROUNDING = 1e-10  # of a score, for each row
+# Nats a row: scores this close are equal, and a gain must be well clear of that.
+cdef double ROUNDING = 1e-10, LEAST_GAIN = 1e-7
+cdef Py_ssize_t PAIR_TRIALS = 8  # in as many perturbations as there are columns
 
 
 cdef struct Family:
@@ -68,10 +70,8 @@ cdef class OrderSearch:
     cdef int32_t[::1] base, trial
     cdef double[::1] extended, totals
     cdef Py_ssize_t n, max_parents, n_queued, n_unchecked
-    cdef readonly Py_ssize_t n_expanded
-    cdef double tolerance
+    cdef double tolerance, least_gain
     cdef uint64_t key, counter
-    cdef public Py_ssize_t kick, probe
 
     def __init__(
         self, FamilyScores scores, required, allowed, Py_ssize_t max_parents, start, order,
@@ -80,8 +80,8 @@ cdef class OrderSearch:
         cdef Py_ssize_t v, i, size, n = scores.n
         self.scores, self.required, self.allowed = scores, required, allowed
         self.n, self.max_parents, self.key = n, max_parents, key
-        self.kick, self.probe = 2, 4
         self.tolerance = ROUNDING * max(scores.mass, 1.0)
+        self.least_gain = LEAST_GAIN * max(scores.mass, 1.0)
         self.columns = <Column*>checked(calloc(n, sizeof(Column)))
         self.ceilings = np.full((n, n), -INFINITY)
         self.order, self.places = np.array(order, np.intp), np.argsort(order)
@@ -181,7 +181,6 @@ cdef class OrderSearch:
         cdef Py_ssize_t i, u
         if size >= self.max_parents:
             return 0
-        self.n_expanded += 1
         self.scores.extend(v, &self.base[0], size, &self.extended[0])
         for i in range(size):
             self.extended[self.base[i]] = -INFINITY
@@ -337,22 +336,27 @@ cdef class OrderSearch:
             v, self.queue[i] = self.queue[i], self.queue[self.n_queued]
             self.weigh_places(v)
             best = largest(&self.totals[0], self.n)
-            gains = best > self.totals[self.places[v]] + 1000 * self.tolerance
+            gains = best > self.totals[self.places[v]] + self.least_gain
             self.move(v, self.draw_place(best - self.tolerance), gains)
             self.queued[v] = False
         return 0
 
-    cdef int perturb(self) except -1 nogil:
-        """Take the members of a random family to random places that the required edges allow."""
-        cdef Py_ssize_t i, u, v = self.draw(self.n)
+    cdef int scatter(self, Py_ssize_t v) except -1 nogil:
+        """Take v to a random place among those that the required edges allow."""
+        self.weigh_places(v)
+        return self.move(v, self.draw_place(-INFINITY), True)
+
+    cdef int perturb(self, Py_ssize_t v) except -1 nogil:
+        """Scatter v and one of its parents, and descend from there."""
         cdef Family family = self.columns[v].families[self.chosen[v]]
-        if self.probe and self.draw(self.probe) == 0:
-            self.try_a_pair(v)
-        for i in range(-1, min(family.size, self.kick)):
-            u = v if i < 0 else self.columns[v].members[family.start + i]
-            self.weigh_places(u)
-            self.move(u, self.draw_place(-INFINITY), True)
-        return 0
+        self.queued[v] = True  # keeps v out of the queue, or its first move would take it back
+        self.scatter(v)
+        if family.size:
+            self.scatter(self.columns[v].members[family.start + self.draw(family.size)])
+        self.descend()
+        self.queued[v] = False
+        self.enqueue(v)
+        return self.descend()
 
     cdef int try_a_pair(self, Py_ssize_t v) except -1 nogil:
         """Grow v's family by a random parent and then by any: two may help where neither does."""
@@ -367,31 +371,36 @@ cdef class OrderSearch:
         if self.allowed[v, u] and self.scores.fits(v, &self.base[0], size + 1):
             self.grow(v, size + 1, family.score)
             self.choose(v)
+            self.enqueue(v)
         return 0
 
-    def run(self, Py_ssize_t n_perturbations):
-        """Search, and return each column's parents in the best network found."""
-        cdef Py_ssize_t _, i, v
+    def run(self, Py_ssize_t patience):
+        """Return each column's parents, once `patience` perturbations in a row gain nothing."""
+        cdef Py_ssize_t i, v, n_failures = 0
         cdef Py_ssize_t[::1] places = self.places.copy()
-        cdef double best
+        cdef double before, start
         cdef Family family
         with nogil:
             for v in range(self.n):
                 self.choose(v)
                 self.enqueue(v)
             self.descend()
-            for _ in range(n_perturbations):
-                best = self.total_score()
+            while n_failures < patience:
+                before = self.total_score()
+                if self.draw(self.n) < PAIR_TRIALS:
+                    self.try_a_pair(self.draw(self.n))
+                    self.descend()
+                start = self.total_score()
                 for v in range(self.n):
                     places[v], self.changed[v] = self.places[v], False
-                self.perturb()
-                self.descend()
-                if self.total_score() < best - self.tolerance:
+                self.perturb(self.draw(self.n))
+                if self.total_score() < start - self.tolerance:
                     for v in range(self.n):
                         self.places[v], self.order[places[v]] = places[v], v
                     for v in range(self.n):
                         if self.changed[v]:
                             self.choose(v)
+                n_failures = 0 if self.total_score() > before + self.least_gain else n_failures + 1
         result = []
         for v in range(self.n):
             family = self.columns[v].families[self.chosen[v]]

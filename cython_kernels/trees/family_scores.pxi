@@ -18,9 +18,14 @@ cdef enum:
     BIC, BDEU, K2
 
 cdef enum:
-    LANES = 64  # the bytes of a one-hot row that are added at a time
+    COPIES = 4  # of each counter, taken in turn, so that an increment need not wait for the last
     MOST_IN_A_BYTE = 255
     WORK_BETWEEN_CHECKS = 50_000_000
+
+cdef extern from *:
+    const uint64_t LOW_BITS "0x0101010101010101ULL"  # of each byte
+
+cdef uint64_t[8] SHIFTS = [0, 1, 2, 3, 4, 5, 6, 7]  # in an array, for the compiler to vectorise
 
 
 @cython.final
@@ -29,7 +34,7 @@ cdef class FamilyScores:
     """Scores of families on one complete table, with scratch space for one thread.
 
     `columns` is (n_columns, n_rows). A row counts `unit` times its entry in `weights`, if there are
-    any. With `one_hot`, which needs `weights` to be None, the table is held at a byte a state.
+    any. With `one_hot`, which needs `weights` to be None, the table is held at a bit a state.
     No family that is scored may have over `most_entries` entries in its CPD.
     """
 
@@ -37,7 +42,7 @@ cdef class FamilyScores:
     cdef const Py_ssize_t[::1] cardinalities
     cdef const double[::1] weights
     cdef Py_ssize_t[::1] offsets  # of each column's states
-    cdef uint8_t[:, ::1] hot  # [row, state]
+    cdef uint64_t[:, ::1] hot  # [s // 64, row]; state s is bit (s // 8) % 8 of byte s % 8
     cdef int32_t[:, ::1] states  # [row, column], if `hot` is not used
     cdef int32_t[:, ::1] cells
     cdef int32_t[::1] zeros, ranked
@@ -52,7 +57,7 @@ cdef class FamilyScores:
         self, columns, cardinalities, weights, double unit, bint one_hot, int kind,
         double sample_size, Py_ssize_t most_entries,
     ):
-        cdef Py_ssize_t row, u
+        cdef Py_ssize_t row, u, s
         self.columns, self.cardinalities, self.weights = columns, cardinalities, weights
         self.n, self.n_rows = columns.shape
         self.weighted, self.unit, self.one_hot = weights is not None, unit, one_hot
@@ -61,20 +66,21 @@ cdef class FamilyScores:
         self.penalty = log(max(self.mass, 2.0)) / 2 if kind == BIC else 0
         offsets = np.concatenate([[0], np.cumsum(cardinalities)])
         self.offsets, self.n_states = offsets, offsets[self.n]
-        width = (self.n_states + LANES - 1) // LANES * LANES
-        self.counts, self.margins, self.sums = np.zeros((3, width))
+        n_words = (self.n_states + 63) // 64
+        self.counts, self.margins, self.sums = np.zeros((3, 64 * n_words))
         self.cells = np.empty((2, self.n_rows), np.int32)
         self.ranked = np.empty(self.n_rows, np.int32)
-        self.zeros = np.zeros(min(most_entries, self.n_rows * cardinalities.max()), np.int32)
-        self.table = np.zeros(self.zeros.shape[0])
+        n_cells = min(most_entries, self.n_rows * cardinalities.max())
+        self.zeros = np.zeros(COPIES * n_cells, np.int32)
+        self.table = np.zeros(COPIES * n_cells)
         if not one_hot:
             self.states = np.add(columns.T, offsets[: self.n], dtype=np.int32, order="C")
             return
-        memory = np.zeros(self.n_rows * width + LANES, np.uint8)
-        self.hot = memory[-memory.ctypes.data % LANES :][: self.n_rows * width].reshape(-1, width)
-        for row in range(self.n_rows):
-            for u in range(self.n):
-                self.hot[row, self.offsets[u] + self.columns[u, row]] = 1
+        self.hot = np.zeros((n_words, self.n_rows), np.uint64)
+        for u in range(self.n):
+            for row in range(self.n_rows):
+                s = self.offsets[u] + self.columns[u, row]
+                (<uint8_t*>&self.hot[s >> 6, row])[s & 7] |= 1 << (s >> 3 & 7)
 
     cdef double n_configurations(self, const int32_t* parents, Py_ssize_t size) noexcept nogil:
         cdef Py_ssize_t i
@@ -89,7 +95,7 @@ cdef class FamilyScores:
     cdef Py_ssize_t locate(
         self, Py_ssize_t v, const int32_t* parents, Py_ssize_t size
     ) noexcept nogil:
-        """Put each row's cell j r + k in `cells[0]`, and return the number of values of j."""
+        """Put each row's counter, for the cell j r + k, in `cells[0]`; return the range of j."""
         cdef Py_ssize_t i, row, n_cells = 1, n_rows = self.n_rows
         cdef int32_t* cells = &self.cells[size % 2, 0]
         cdef int32_t r = self.cardinalities[v]
@@ -102,7 +108,7 @@ cdef class FamilyScores:
             )
             cells = &self.cells[(size - i - 1) % 2, 0]
         for row in range(n_rows):
-            cells[row] = cells[row] * r + column[row]
+            cells[row] = (cells[row] * r + column[row]) * COPIES + (<int32_t>row & (COPIES - 1))
         return n_cells
 
     cdef void tally(self, const int32_t* rows, Py_ssize_t n_rows) noexcept nogil:
@@ -110,8 +116,10 @@ cdef class FamilyScores:
         cdef Py_ssize_t i, u, block, lane, width = self.counts.shape[0]
         cdef double* counts = &self.counts[0]
         cdef const int32_t* states
-        cdef const uint8_t* hot
-        cdef uint8_t[LANES] small
+        cdef const uint64_t* hot
+        cdef uint64_t word
+        cdef uint64_t[8] words  # 64 counters of a byte each
+        cdef uint8_t[64] small
         cdef double weight, unit = self.unit
         fill(counts, 0, width)
         if not self.one_hot:
@@ -121,16 +129,18 @@ cdef class FamilyScores:
                 for u in range(self.n):
                     counts[states[u]] += weight
             return
-        cdef const uint8_t* first = &self.hot[0, 0]
         while n_rows > 0:
-            for block in range(width // LANES):
-                memset(small, 0, LANES)
+            for block in range(self.hot.shape[0]):
+                hot = &self.hot[block, 0]
+                for lane in range(8):
+                    words[lane] = 0
                 for i in range(min(n_rows, MOST_IN_A_BYTE)):
-                    hot = first + rows[i] * width + block * LANES
-                    for lane in range(LANES):
-                        small[lane] += hot[lane]
-                for lane in range(LANES):
-                    counts[block * LANES + lane] += unit * <int32_t>small[lane]
+                    word = hot[rows[i]]
+                    for lane in range(8):
+                        words[lane] += (word >> SHIFTS[lane]) & LOW_BITS
+                memcpy(small, words, 64)
+                for lane in range(64):
+                    counts[64 * block + lane] += unit * <int32_t>small[lane]
             rows, n_rows = rows + MOST_IN_A_BYTE, n_rows - MOST_IN_A_BYTE
 
     cdef void add_terms(self, const double* counts, double sign, double prior) noexcept nogil:
@@ -156,7 +166,7 @@ cdef class FamilyScores:
         self, Py_ssize_t v, const int32_t* parents, Py_ssize_t size, double* scores
     ) except -1 nogil:
         """Set scores[u] for v with these parents and u; -inf if that CPD would be too large."""
-        cdef Py_ssize_t j, cell, row, u, begin = 0, r = self.cardinalities[v]
+        cdef Py_ssize_t j, cell, row, u, end, begin = 0, r = self.cardinalities[v]
         cdef Py_ssize_t n_parent_cells = self.locate(v, parents, size), n_states = self.n_states
         cdef double q = self.n_configurations(parents, size), wider
         cdef double row_prior = self.sample_size / q if self.kind == BDEU else r
@@ -165,7 +175,7 @@ cdef class FamilyScores:
         cdef const int32_t* cells = &self.cells[0, 0]
         for row in range(self.n_rows):  # a counting sort
             ends[cells[row]] += 1
-        for cell in range(n_parent_cells * r):
+        for cell in range(n_parent_cells * r * COPIES):
             ends[cell], begin = begin, begin + ends[cell]
         for row in range(self.n_rows):
             cell = cells[row]
@@ -174,17 +184,18 @@ cdef class FamilyScores:
         fill(&self.sums[0], 0, n_states)
         begin = 0
         for j in range(n_parent_cells):
-            if ends[j * r + r - 1] == begin:
+            if ends[(j + 1) * r * COPIES - 1] == begin:
                 continue
             fill(&self.margins[0], 0, n_states)
             for cell in range(j * r, j * r + r):
-                if ends[cell] > begin:
-                    self.tally(ranked + begin, ends[cell] - begin)
+                end = ends[(cell + 1) * COPIES - 1]
+                if end > begin:
+                    self.tally(ranked + begin, end - begin)
                     self.add_terms(&self.counts[0], 1, row_prior / r)
                     axpy(1, &self.counts[0], &self.margins[0], n_states)
-                    begin = ends[cell]
+                    begin = end
             self.add_terms(&self.margins[0], -1, row_prior)
-        memset(ends, 0, n_parent_cells * r * sizeof(int32_t))
+        memset(ends, 0, n_parent_cells * r * COPIES * sizeof(int32_t))
         for u in range(self.n):
             wider = q * self.cardinalities[u]
             scores[u] = total(&self.sums[self.offsets[u]], self.cardinalities[u])
@@ -202,20 +213,22 @@ cdef class FamilyScores:
         """The score of v with these parents."""
         cdef Py_ssize_t j, cell, row, r = self.cardinalities[v]
         cdef Py_ssize_t n_parent_cells = self.locate(v, parents, size)
-        cdef double q = self.n_configurations(parents, size), margin
+        cdef double q = self.n_configurations(parents, size), count, margin
         cdef double row_prior = self.sample_size / q if self.kind == BDEU else r
         cdef double result = -self.penalty * q * (r - 1)
         cdef const int32_t* cells = &self.cells[0, 0]
         cdef double* table = &self.table[0]
+        cdef const double* weights = &self.weights[0] if self.weighted else NULL
         for row in range(self.n_rows):
-            table[cells[row]] += self.weights[row] if self.weighted else 1
+            table[cells[row]] += weights[row] if weights else 1
         for j in range(n_parent_cells):
             margin = 0
             for cell in range(j * r, j * r + r):
-                result += self.term(self.unit * table[cell], row_prior / r)
-                margin += table[cell]
-                table[cell] = 0
-            result -= self.term(self.unit * margin, row_prior)
+                count = self.unit * total(table + cell * COPIES, COPIES)
+                result += self.term(count, row_prior / r)
+                margin += count
+            result -= self.term(margin, row_prior)
+        fill(table, 0, n_parent_cells * r * COPIES)
         return result
 
     def family(self, Py_ssize_t child, parents):

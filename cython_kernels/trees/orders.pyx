@@ -8,9 +8,12 @@ A Gibbs move redraws one node's place from p^β. As v passes u, Z_u gains or los
 that hold v, and Z_v those that hold u. So all n places cost 2k passes over one node's families, for
 k parents. Orders at neighbouring β are exchanged in alternate even and odd pairs.
 
-Node v's families lie at starts[v]:starts[v + 1] in descending order of score, and include the empty
-set. A family is a mask: bit c stands for candidates[v, c]. A second copy of the families is grouped
-by (node, parent), so that those that hold one parent are contiguous.
+Node v's families lie at starts[v]:starts[v + 1] in descending order of score. A family is a mask:
+bit c stands for candidates[v, c]. A second copy of the families is grouped by (node, parent), so
+that those that hold one parent are contiguous.
+
+The parents that all of v's families share are required, and are a family themselves. They precede v
+in every order that is given, and no move changes that.
 
 Friedman and Koller, "Being Bayesian about network structure", 2003.
 Syed, Bouchard-Côté, Deligiannidis and Doucet, "Non-reversible parallel tempering".
@@ -20,7 +23,7 @@ import numpy as np
 
 cimport cython
 from libc.math cimport INFINITY, exp, log
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from common.draws cimport pick, uniform
 from common.interrupt cimport check_interrupt
@@ -49,7 +52,8 @@ cdef class Orders:
     cdef const Py_ssize_t[:, ::1] candidates
     cdef const uint64_t[::1] masks
     cdef const double[::1] scores
-    cdef uint64_t[:, ::1] bits  # [parent, child]
+    cdef const uint8_t[:, ::1] required  # [child, parent]
+    cdef uint64_t[:, ::1] bits  # [parent, child]; 0 if required, since no order bars that
     cdef double[::1] ratios  # of each family's probability to that of its node's best
     cdef Py_ssize_t[::1] ends  # the first family that is negligible beside each one
     cdef Py_ssize_t[::1] group_starts  # of the families of v that hold candidate c, at v * C + c
@@ -61,12 +65,14 @@ cdef class Orders:
     cdef bint maximise
     cdef uint64_t key, counter
 
-    def __init__(self, starts, candidates, masks, scores, bint maximise, uint64_t key):
+    def __init__(self, starts, candidates, masks, scores, required, bint maximise, uint64_t key):
         self.starts, self.candidates, self.masks, self.scores = starts, candidates, masks, scores
         self.n, self.maximise, self.key = len(candidates), maximise, key
         bits = np.zeros((self.n, self.n), np.uint64)
         places = np.arange(candidates.shape[1], dtype=np.uint64)
         bits[candidates, np.arange(self.n)[:, None]] = np.uint64(1) << places
+        bits[required.T] = 0
+        self.required = required.view(np.uint8)
         self.bits, self.weights = bits, np.empty(np.diff(starts).max())
         self.changed, self.chances = np.empty((2, self.n))
         ratios, ends = np.empty(len(scores)), np.empty(len(scores), np.intp)
@@ -175,7 +181,7 @@ cdef class Orders:
         self, Py_ssize_t v, double beta, Py_ssize_t* order, uint64_t* barred, double* logs
     ) noexcept nogil:
         """Redraw v's place given the order of the rest. `logs` holds each log Z_u."""
-        cdef Py_ssize_t i, u, new, old = 0
+        cdef Py_ssize_t i, u, new, old = 0, earliest = 0, latest = self.n - 1
         cdef uint64_t own = barred[v]
         cdef double others = 0, score
         while order[old] != v:
@@ -195,8 +201,12 @@ cdef class Orders:
                 score = self.toggle(v, own, self.bits[u, v], score)
                 own ^= self.bits[u, v]
             self.chances[i + 1] = beta * (score + others)
-        softmax(&self.chances[0], &self.chances[0], self.n)
-        new = pick(&self.chances[0], self.n, self.draw())
+            if self.required[v, u]:
+                earliest = i + 1
+            if self.required[u, v]:
+                latest = min(latest, i)
+        softmax(&self.chances[earliest], &self.chances[earliest], latest + 1 - earliest)
+        new = earliest + pick(&self.chances[earliest], latest + 1 - earliest, self.draw())
         for i in range(min(old, new), max(old, new)):
             u = order[i]
             logs[u] = self.changed[u]

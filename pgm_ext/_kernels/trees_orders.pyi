@@ -12,6 +12,7 @@ class Orders:
         candidates: IntArray,
         masks: NDArray[np.uint64],
         scores: FloatArray,
+        required: NDArray[np.bool_],
         maximise: bool,
         key: int,
     ) -> None: ...

@@ -1,6 +1,7 @@
 """Edit distance, search over forests, and learning how the columns of a table depend."""
 
 from pgm_ext.structure.bayesian_tree import BayesianTree
+from pgm_ext.structure.best_network import learn_network
 from pgm_ext.structure.best_tree import chow_liu
 from pgm_ext.structure.edit_distance import (
     Edit,
@@ -26,6 +27,7 @@ __all__ = [
     "SearchResult",
     "TreeMetric",
     "chow_liu",
+    "learn_network",
     "pairwise_tree_edit_distance",
     "quadratic_mutual_information",
     "search_forest",

@@ -12,6 +12,7 @@ import numpy as np
 
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.learning.dags import EdgeConstraints
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.structure.bdeu import pair_evidence, score_sets
 from pgm_ext.structure.interactions import LARGEST_SET, interacting_sets
@@ -40,10 +41,10 @@ def affordable_candidates(n_rows: int, n_columns: int, max_parents: int) -> int:
 
 
 def closest_columns(
-    schema: Schema, codes: Codes, max_parents: int, width: int, sample_size: float
+    schema: Schema, codes: Codes, constraints: EdgeConstraints, width: int, sample_size: float
 ) -> IntArray:
     """Return, in ascending order, the columns of highest Bayes factor, alone or in a family."""
-    n_rows, n = codes.shape
+    (n_rows, n), max_parents = codes.shape, min(constraints.max_parents, width)
     if width == n - 1:
         return np.arange(width) + (np.arange(width) >= np.arange(n)[:, None])
     counter = PairCounter.of(schema)
@@ -57,6 +58,8 @@ def closest_columns(
             children = sets[found, places]
             np.maximum.at(closeness, (children[:, None], sets[found]), gains[found, places, None])
     closeness[:, np.ptp(codes, axis=0) == 0] = np.finfo(float).min  # constants tell nothing
+    closeness[~constraints.optional] = np.finfo(float).min
+    closeness[constraints.required] = np.inf
     np.fill_diagonal(closeness, -np.inf)
     return np.sort(np.argsort(-closeness, axis=1, kind="stable")[:, :width], axis=1)
 

@@ -6,6 +6,7 @@ A family is a column with a set of parents. A network's score is the sum of its 
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,8 @@ from pgm_ext._utils.checks import check_memory, check_number
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.stored import check_indices, check_offsets, check_reals
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.learning.dags import EdgeConstraints
 from pgm_ext.learning.trees import bayesian_network
 from pgm_ext.structure.bdeu import score_sets
 from pgm_ext.structure.candidates import MAX_CANDIDATES, closest_columns, n_subsets
@@ -53,8 +55,8 @@ class Families:
         check_indices(masks, "masks", (n_families,), 2**width, dtype=np.uint64)
         check_offsets(starts, "starts", n, n_families)
         # The kernel scans a column's families, best first, until it meets one that an order allows.
-        if np.minimum.reduceat(masks, starts[:-1]).any():
-            raise ValueError("Every column must have the family without parents.")
+        if (np.minimum.reduceat(masks, starts[:-1]) != self._shared).any():
+            raise ValueError("Every column must have the family without optional parents.")
         if not np.isin(np.flatnonzero(np.diff(self.scores) > 0) + 1, starts).all():
             raise ValueError("Each column's families must come best first.")
 
@@ -62,6 +64,13 @@ class Families:
     def n_parents(self) -> IntArray:
         """The number of parents in each family."""
         return np.bitwise_count(self.masks).astype(np.intp)
+
+    @cached_property
+    def required(self) -> BoolArray:
+        """Flags, [child, parent], for the edges that all of a column's families have."""
+        flags = np.zeros((len(self.candidates),) * 2, bool)
+        np.put_along_axis(flags, self.candidates, self._members(self._shared), axis=1)
+        return flags
 
     def reweighted(self, log_weights: FloatArray) -> tuple["Families", IntArray]:
         """Add to each score, and drop the families given -inf; return the rest's indices too."""
@@ -73,29 +82,38 @@ class Families:
 
     def parents(self, chosen: IntArray) -> list[list[int]]:
         """Return the parents in a family of each column."""
-        pairs = zip(self.candidates, self._members(chosen), strict=True)
+        pairs = zip(self.candidates, self._members(self.masks[chosen]), strict=True)
         return [row[inside].tolist() for row, inside in pairs]
 
     def table_sizes(self, chosen: IntArray, cardinalities: IntArray) -> FloatArray:
         """Return the number of entries in the CPD of a family of each column."""
         sizes = cardinalities.astype(float)
-        products: FloatArray = sizes[self.candidates].prod(axis=1, where=self._members(chosen))
+        inside = self._members(self.masks[chosen])
+        products: FloatArray = sizes[self.candidates].prod(axis=1, where=inside)
         return sizes * products
 
-    def _members(self, chosen: IntArray) -> NDArray[np.bool_]:
+    @property
+    def _shared(self) -> NDArray[np.uint64]:
+        return np.bitwise_and.reduceat(self.masks, self.starts[:-1])
+
+    def _members(self, masks: NDArray[np.uint64]) -> BoolArray:
         places = np.arange(self.candidates.shape[1], dtype=np.uint64)
-        return (self.masks[chosen, None] >> places) & np.uint64(1) > 0
+        return (masks[:, None] >> places) & np.uint64(1) > 0
 
 
 def score_families(
-    schema: Schema, codes: Codes, max_parents: int, n_candidates: int, sample_size: float
+    schema: Schema,
+    codes: Codes,
+    constraints: EdgeConstraints,
+    n_candidates: int,
+    sample_size: float,
 ) -> Families:
-    """Score each column's sets of up to `max_parents` among its `n_candidates` closest columns."""
-    n, most = codes.shape[1], min(max_parents, n_candidates)
+    """Score each column's allowed sets of parents among its `n_candidates` closest columns."""
+    n, most = codes.shape[1], min(constraints.max_parents, n_candidates)
     n_families = n * n_subsets(n_candidates, most)
     advice = "Lower max_parents or n_candidates."
     check_memory(n_families * (80 + 24 * most), f"Scoring {n_families:,} families", advice=advice)
-    candidates = closest_columns(schema, codes, most, n_candidates, sample_size)
+    candidates = closest_columns(schema, codes, constraints, n_candidates, sample_size)
     subsets = np.array(
         [
             subset + (n_candidates,) * (most + 1 - size)
@@ -110,7 +128,7 @@ def score_families(
     wholes.sort(axis=-1)
     sets = np.array([wholes, parents]).reshape(-1, most + 1)
     whole, given = score_sets(schema, codes, sets, sample_size).reshape(2, n, -1)
-    return _pruned(candidates, subsets, whole - given)
+    return _pruned(candidates, subsets, whole - given, constraints)
 
 
 def fitted_network(
@@ -128,10 +146,17 @@ def fitted_network(
     return bayesian_network(schema, parents, tables)
 
 
-def _pruned(candidates: IntArray, subsets: IntArray, scores: FloatArray) -> Families:
-    """Tabulate (n, m) scores of m `subsets` of the candidates, less those far below a subset."""
+def _pruned(
+    candidates: IntArray, subsets: IntArray, scores: FloatArray, constraints: EdgeConstraints
+) -> Families:
+    """Tabulate (n, m) scores of m `subsets` of the candidates, less the barred and the useless."""
     bits = np.r_[np.uint64(1) << np.arange(candidates.shape[1], dtype=np.uint64), np.uint64(0)]
     masks = bits[subsets].sum(axis=1)
+    required, optional = (
+        (np.take_along_axis(flags, candidates, axis=1) * bits[:-1]).sum(axis=1, keepdims=True)
+        for flags in (constraints.required, constraints.optional)
+    )
+    scores = np.where(masks & ~optional == required, scores, -np.inf)
     useful = scores > _best_of_subsets(scores, masks, bits[subsets]) - PRUNING_NATS
     columns, kept = np.nonzero(useful)
     ranks = np.lexsort((-scores[useful], columns))

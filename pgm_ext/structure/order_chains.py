@@ -1,6 +1,6 @@
 """Tempered Markov chains over orders, and the best network that their orders lead to.
 
-The moves are in the kernel `dependency_orders`. This module tunes the temperatures, keeps the cost
+The moves are in the kernel `trees_orders`. This module tunes the temperatures, keeps the cost
 of a sweep bounded, and holds the running means from which the standard errors come.
 
 References
@@ -19,6 +19,7 @@ import numpy as np
 from pgm_ext._kernels.trees_orders import Orders
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.learning.dags.constraints import random_order
 from pgm_ext.structure.families import Families
 
 FAMILIES_PER_COLUMN = 1000
@@ -35,7 +36,7 @@ _ANNEALING_BETAS, _ANNEALING_SWEEPS = (1.0, 2.0, 4.0, 16.0, 256.0), 10
 def order_kernel(families: Families, rng: np.random.Generator, maximise: bool = False) -> Orders:
     """Return the compiled moves on orders, with a random stream of their own."""
     arrays = families.starts, families.candidates, families.masks, families.scores
-    return Orders(*arrays, maximise, draw_key(rng))
+    return Orders(*arrays, families.required, maximise, draw_key(rng))
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,8 @@ def subsample_families(
     importance = kernel.family_probabilities(_pilot_orders(kernel, families, rng))
     sizes = np.diff(families.starts)
     importance += _DEFENSIVE_MASS / sizes.repeat(sizes)
-    importance[families.n_parents <= 1] = np.inf  # the first columns of an order have little else
+    n_optional = families.n_parents - families.required.sum(axis=1).repeat(sizes)
+    importance[n_optional <= 1] = np.inf  # the first columns of an order have little else
 
     def subsample() -> Families:
         priorities = importance / (1 - rng.random(len(importance)))
@@ -143,7 +145,7 @@ def best_families(
 def _random_start(
     families: Families, n_temperatures: int, rng: np.random.Generator
 ) -> tuple[IntArray, FloatArray]:
-    orders = np.array([rng.permutation(len(families.candidates)) for _ in range(n_temperatures)])
+    orders = np.array([random_order(families.required, rng) for _ in range(n_temperatures)])
     return orders, np.geomspace(1, _HOTTEST_BETA, n_temperatures)
 
 

@@ -1,6 +1,7 @@
 """Bayesian averaging over networks, by MCMC over orders (Friedman and Koller, 2003)."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -23,6 +24,7 @@ from pgm_ext._utils.stored import (
 )
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import ApproximationWarning
+from pgm_ext.learning.dags.constraints import EdgeConstraints, Edges
 from pgm_ext.learning.pair_counts import PairCounter
 from pgm_ext.structure.bdeu import empirical_sample_size, is_sparse
 from pgm_ext.structure.candidates import MAX_CANDIDATES, affordable_candidates
@@ -82,6 +84,13 @@ class OrderPosterior:
         check_indices(codes, "codes", codes.shape, sizes, dtype=codes.dtype.type)
         check_number(self.sample_size, "sample_size", above=0)
         check_orders(self.orders, "orders", None, n)
+        children, parents = self.families.required.nonzero()
+        if len(children):
+            places = self.orders.argsort(axis=1)
+            if any(
+                (places[:, u] > places[:, v]).any() for u, v in zip(parents, children, strict=True)
+            ):
+                raise ValueError("orders must put every required parent before its child.")
         check_indices(self.best, "best", (n,), starts[1:], start=starts[:-1])
         for name in ("edges", "blankets", "errors"):
             check_weights(getattr(self, name), name, (n, n))
@@ -104,6 +113,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         The most parents of a column.
     equivalent_sample_size
         The mass of the BDeu prior; by default as in `BayesianTree`.
+    required, forbidden
+        The edges that every network must and must not have, as (parent, child) pairs of names.
     n_candidates
         Draw a column's parents from this many columns (at most 64), those that best predict it
         alone, or together with one or two others as in an XOR. By default all, where that is
@@ -156,6 +167,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         max_parents: int = 3,
         equivalent_sample_size: float | None = None,
         *,
+        required: Edges = (),
+        forbidden: Edges = (),
         n_candidates: int | None = None,
         n_samples: int | None = None,
         burn_in: int | None = None,
@@ -167,6 +180,8 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
     ) -> None:
         self.max_parents = max_parents
         self.equivalent_sample_size = equivalent_sample_size
+        self.required = required
+        self.forbidden = forbidden
         self.n_candidates = n_candidates
         self.n_samples = n_samples
         self.burn_in = burn_in
@@ -190,9 +205,11 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         schema, codes = encode_table(X)
         schema.require_complete(codes, "OrderMCMC")
         self._check_size(codes.shape[1], self.n_samples or _FEWEST_SWEEPS)
+        rules = EdgeConstraints.of(schema.columns, self.required, self.forbidden, self.max_parents)
         width = self._n_candidates(*codes.shape)
+        rules.check_room(width, "n_candidates")
         sample_size = self._sample_size(schema, codes)
-        families = score_families(schema, codes, self.max_parents, width, sample_size)
+        families = score_families(schema, codes, rules, width, sample_size)
         rng = np.random.default_rng(self.seed)
         chains = self._run(families, rng)
         samples = [chain.visited for chain in chains]
@@ -292,6 +309,9 @@ class OrderMCMC(StructureLearner[OrderPosterior]):
         check_count(self.n_chains, "n_chains")
         check_count(self.n_temperatures, "n_temperatures")
         check_number(self.tol, "tol", above=0)
+        for name in ("required", "forbidden"):
+            if isinstance(getattr(self, name), Iterator):
+                raise ValueError(f"{name} must be a list: one fit would use an iterator up.")
         for name, minimum in (("n_candidates", 1), ("n_samples", 2), ("burn_in", 0)):
             if getattr(self, name) is not None:
                 check_count(getattr(self, name), name, minimum=minimum)

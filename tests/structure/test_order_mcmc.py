@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from pgm_ext import TooLargeError
 from pgm_ext._utils.frames import encode_table
 from pgm_ext.errors import ApproximationWarning
+from pgm_ext.learning.dags import EdgeConstraints
 from pgm_ext.structure import OrderMCMC, order_mcmc
 from pgm_ext.structure.families import score_families
 from pgm_ext.structure.interactions import interacting_sets
@@ -47,10 +48,14 @@ def test_sampled_networks_follow_the_posterior():
     assert_allclose(seen, model.edge_probabilities_, atol=0.06)
 
 
+def unconstrained(n_columns, max_parents):
+    return EdgeConstraints.of(range(n_columns), (), (), max_parents)
+
+
 def family_scores(table, max_parents, sample_size):
     schema, codes = encode_table(table)
     n = codes.shape[1]
-    families = score_families(schema, codes, max_parents, n - 1, sample_size)
+    families = score_families(schema, codes, unconstrained(n, max_parents), n - 1, sample_size)
     return {
         (v, *families.parents(np.full(n, index))[v]): families.scores[index]
         for v in range(n)
@@ -91,7 +96,9 @@ def test_wide_tables_use_candidates():
 @pytest.mark.parametrize("stickiness", [0, 0.6])
 def test_parents_that_show_only_together_are_candidates(n_states, n_parents, noise, stickiness):
     rows, families = planted_sums(800, 40, n_states, n_parents, noise, stickiness)
-    found = score_families(*encode_table(rows), n_parents, 8, 1).candidates
+    found = score_families(
+        *encode_table(rows), unconstrained(rows.shape[1], n_parents), 8, 1
+    ).candidates
     assert all(set(parents) <= set(found[child]) for child, *parents in families)
 
 
@@ -133,7 +140,7 @@ def test_bad_options(name):
 
 def flat_families(n_rows=12, n_columns=14):
     rows = np.random.default_rng(0).integers(2, size=(n_rows, n_columns))
-    return rows, score_families(*encode_table(rows), 3, n_columns - 1, 1)
+    return rows, score_families(*encode_table(rows), unconstrained(n_columns, 3), n_columns - 1, 1)
 
 
 def test_subsampled_families_keep_their_sums():

@@ -8,10 +8,12 @@ from typing import Self, TypeAlias
 import networkx as nx
 import numpy as np
 
-from pgm_ext._utils.checks import check_count
+from pgm_ext._utils.checks import check_count, check_memory
 from pgm_ext._utils.types import BoolArray, IntArray, Variable
 
 Edges: TypeAlias = Iterable[tuple[Variable, Variable]]
+
+_BYTES_PER_PAIR = 16  # of columns, in these flags and in a search
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,25 +41,34 @@ class EdgeConstraints:
     ) -> Self:
         """Read (parent, child) pairs of column names, and refuse what no network can satisfy."""
         limit = len(columns)
+        check_memory(_BYTES_PER_PAIR * limit**2, f"The edges among {limit:,} columns")
         if max_parents is not None:
             limit = min(limit, check_count(max_parents, "max_parents", minimum=0))
         needed, barred = (
             _flags(columns, required, "required"),
             _flags(columns, forbidden, "forbidden"),
         )
-        for child, parent in np.argwhere(needed & barred):
+        if (both := needed & barred).any():
+            child, parent = np.argwhere(both)[0].tolist()
             edge = f"{columns[parent]!r} -> {columns[child]!r}"
             raise ValueError(f"The edge {edge} is both required and forbidden.")
         graph = _graph(needed)
         if not nx.is_directed_acyclic_graph(graph):
             cycle = [repr(columns[parent]) for parent, _ in nx.find_cycle(graph)]
             raise ValueError(f"The required edges form a cycle: {' -> '.join(cycle + cycle[:1])}.")
-        for child in np.flatnonzero(needed.sum(axis=1) > limit):
+        optional = ~(needed | barred | np.eye(len(columns), dtype=bool))
+        constraints = cls(needed, optional, limit, columns)
+        constraints.check_room(limit, "max_parents")
+        return constraints
+
+    def check_room(self, limit: int, option: str) -> None:
+        """Refuse an `option` that leaves some column no room for its required parents."""
+        counts = self.required.sum(axis=1)
+        if counts.max() > limit:
             raise ValueError(
-                f"Column {columns[child]!r} has {needed[child].sum()} required parents, but "
-                f"max_parents is {limit}."
+                f"Column {self.columns[counts.argmax()]!r} has {counts.max()} required parents, "
+                f"but {option} is {limit}."
             )
-        return cls(needed, ~(needed | barred | np.eye(len(columns), dtype=bool)), limit, columns)
 
     @property
     def required_parents(self) -> tuple[tuple[int, ...], ...]:

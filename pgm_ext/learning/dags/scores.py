@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgm_ext._kernels.trees_dags import FamilyScores
-from pgm_ext._utils.checks import MEMORY_LIMIT, check_choice, check_memory, check_number
+from pgm_ext._utils.checks import check_choice, check_memory, check_number
 from pgm_ext._utils.frames import Codes
 from pgm_ext._utils.types import FloatArray, IntArray
 
@@ -30,9 +30,9 @@ class Score:
     def on(self, codes: Codes, cardinalities: IntArray, weights: FloatArray) -> FamilyScores:
         """Return the scores of families on complete rows, whose weights count as repetitions."""
         n_rows, n = codes.shape
-        check_memory(n_rows * (6 * n + 12) + 11 * n**2, f"A search on {n_rows:,} × {n:,} cells")
+        check_memory(n_rows * (6 * n + 12), f"A search on {n_rows:,} × {n:,} cells")
         equal, n_states = bool(weights.min() == weights.max()), int(cardinalities.sum())
-        one_hot = equal and n_states <= min(_MOST_STATES_PER_COLUMN * n, MEMORY_LIMIT / 4 / n_rows)
+        one_hot = equal and n_states <= _MOST_STATES_PER_COLUMN * n
         return FamilyScores(
             np.ascontiguousarray(codes.T, np.int16),
             cardinalities,

@@ -24,8 +24,8 @@ from pgm_ext.learning.dags.scores import MOST_ENTRIES, Score
 
 Dag: TypeAlias = tuple[tuple[int, ...], ...]
 
-# Tuned on child, water and andes: twice as many gain little there.
-_PERTURBATIONS_PER_COLUMN, _FEWEST_PERTURBATIONS = 6, 100
+# Tuned on insurance, hailfinder and win95pts, where more gains under 50 nats in 10,000 rows.
+_PATIENCE_PER_COLUMN, _LEAST_PATIENCE = 3, 100
 _MOST_ROUNDS = 12  # of structural EM
 _NEGLIGIBLE_GAIN = 1.0  # nats of expected score, at which structural EM stops
 
@@ -79,11 +79,11 @@ class DagSearch:
     cardinalities: IntArray
     score: Score
     constraints: EdgeConstraints
-    n_perturbations: int | None = None
+    patience: int | None = None
 
     def __post_init__(self) -> None:
-        if self.n_perturbations is not None:
-            check_count(self.n_perturbations, "n_perturbations", minimum=0)
+        if self.patience is not None:
+            check_count(self.patience, "patience", minimum=0)
         for child, parents in enumerate(self.constraints.required_parents):
             size = math.prod(self.cardinalities[[child, *parents]].tolist())
             if size > MOST_ENTRIES:
@@ -109,16 +109,16 @@ class DagSearch:
 
     def _improve(self, scores: FamilyScores, start: Dag, rng: np.random.Generator) -> Dag:
         """Return a network that scores at least as high as `start`."""
-        rules, n_perturbations = self.constraints, self.n_perturbations
-        if n_perturbations is None:
-            n_perturbations = max(_PERTURBATIONS_PER_COLUMN * len(start), _FEWEST_PERTURBATIONS)
+        rules, patience = self.constraints, self.patience
+        if patience is None:
+            patience = max(_PATIENCE_PER_COLUMN * len(start), _LEAST_PATIENCE)
         edges = np.zeros_like(rules.required)
         for child, parents in enumerate(start):
             edges[child, list(parents)] = True
         order, key = random_order(edges, rng), draw_key(rng)
         required, optional = rules.required.view(np.uint8), rules.optional.view(np.uint8)
         search = OrderSearch(scores, required, optional, rules.max_parents, start, order, key)
-        return search.run(n_perturbations)
+        return search.run(patience)
 
     def _structural_em(self, codes: Codes, weights: FloatArray, rng: np.random.Generator) -> Dag:
         """Complete the rows under the network, search on those, and repeat while that gains."""
