@@ -49,6 +49,7 @@ nav:
       - random-fields.md
       - rbm.md
       - deformable-crf.md
+      - classifier.md
       - learning.md
       - learning-networks.md
   - Structure and clustering:

@@ -20,7 +20,6 @@ from pgm_ext.learning.network_counts import Rows
 from pgm_ext.learning.network_em import (
     BATCH_SIZE,
     MAX_ITER,
-    TOL,
     NetworkProblem,
     bdeu_counts,
     to_bayesian_network,
@@ -79,7 +78,7 @@ class DiscreteEM(DiscreteParameterEstimator):
         `AutoInference` row by row where the network is too wide for one junction tree.
     tol
         Stop once an iteration changes the objective by less than this many nats a row: by default
-        1e-5. 0 runs exactly `max_iter` iterations.
+        0.05 / n_rows, kept between 1e-8 and 1e-5. 0 runs exactly `max_iter` iterations.
     n_init
         The number of starts, of which the best is kept: by default 1, or 10 with latent variables.
 
@@ -182,13 +181,13 @@ class DiscreteEM(DiscreteParameterEstimator):
         rows = Rows.of(codes, as_row_weights(sample_weight, frame), frame.index)
         problem = NetworkProblem(network, rows, self._prior(network), start)
         if init == "uniform" and problem.latent.any():
-            name = domain.variables[problem.latent.argmax()]
+            name = domain.variables[int(problem.latent.argmax())]
             warn(
                 f"From uniform CPDs, EM cannot tell the states of the latent {name!r} apart.",
                 UserWarning,
             )
         fit = problem.fit(
-            self._loop(problem.n_starts),
+            self._loop(problem.default_estimator()),
             self.seed,
             batch_size=check_count(self.batch_size, "batch_size"),
             atol=self.atol or 0,
@@ -211,8 +210,8 @@ class DiscreteEM(DiscreteParameterEstimator):
             )
         return prior_counts(self.m_step_estimator, network)
 
-    def _loop(self, n_starts: int) -> ExpectationMaximization:
-        tol = TOL if self.tol is None else self.tol
+    def _loop(self, default: ExpectationMaximization) -> ExpectationMaximization:
+        tol = default.tol if self.tol is None else self.tol
         if self.atol is not None:
             if self.tol is not None:
                 raise ValueError("tol and atol each set the stopping rule; give one.")
@@ -222,7 +221,7 @@ class DiscreteEM(DiscreteParameterEstimator):
             engine=self.engine,
             max_iter=self.max_iter,
             tol=tol,
-            n_init=n_starts if self.n_init is None else self.n_init,
+            n_init=default.n_init if self.n_init is None else self.n_init,
             n_jobs=self.n_jobs,
             show_progress=self.show_progress,
         )

@@ -57,7 +57,7 @@ class Rows:
         if copies is None:
             return self
         firsts = np.unique(copies, return_index=True)[1]
-        return replace(self[firsts], weights=np.bincount(copies, self.weights))
+        return replace(self[firsts], weights=np.bincount(copies, self.weights).astype(float))
 
     def refusal(self, row: int, reason: str = "") -> ImpossibleEvidenceError:
         """Return the error for a row that the starting tables rule out."""
@@ -79,7 +79,7 @@ def count_observed(network: FactorTables, rows: Rows, allowed: BoolArray) -> Flo
             entries += rows.codes[:, variable]
             np.minimum(lowest, rows.codes[:, variable], out=lowest)
         entries[lowest == MISSING] = table.size
-        table.flat = np.bincount(entries, rows.weights, table.size + 1)[:-1]
+        table.ravel()[:] = np.bincount(entries, rows.weights, table.size + 1)[:-1]
         ruled_out = ~allowed[network.table_offsets[family] :][: table.size]
         if table.ravel()[ruled_out].any():
             row = int(np.append(ruled_out, False)[entries].argmax())

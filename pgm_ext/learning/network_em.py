@@ -47,7 +47,8 @@ Tables: TypeAlias = tuple[FloatArray, ...]
 _Batch: TypeAlias = KnownCounts | IncompleteRows
 
 # Tuned on alarm, child and asia without their hubs, where a tolerance of 1e-4 stopped on plateaus.
-MAX_ITER, TOL, _LATENT_STARTS = 1000, 1e-5, 10
+MAX_ITER, _LATENT_STARTS = 1000, 10
+_TOTAL_TOL, _TOL_RANGE = 0.05, (1e-8, 1e-5)  # nats over all the rows, and nats a row
 BATCH_SIZE = 4096  # rows enough to hide the fixed cost of a pass
 _START_COUNT = 1.0  # added to each starting count, since EM is slow to leave a near zero
 _BYTES_PER_ENTRY = 100  # of the tables, in all the arrays that a fit holds
@@ -98,8 +99,7 @@ def fit_tables(
     network = uniform_network(Domain(range(len(sizes)), sizes), parents)
     rows = Rows.of(codes, as_row_weights(weights, codes), pd.RangeIndex(len(codes)))
     problem = NetworkProblem(network, rows, bdeu_counts(network, equivalent_sample_size), start)
-    default = ExpectationMaximization(max_iter=MAX_ITER, tol=TOL, n_init=problem.n_starts)
-    return problem.fit(estimator or default, seed)
+    return problem.fit(estimator or problem.default_estimator(), seed)
 
 
 def to_factor_tables(
@@ -233,10 +233,15 @@ class NetworkProblem:
         self._incomplete = rows[np.flatnonzero(has_gaps)].merged()
         self._partial_counts = count_observed(network, self._incomplete, self._allowed)
 
-    @property
-    def n_starts(self) -> int:
-        """The default number of starts."""
-        return _LATENT_STARTS if self.latent.any() else 1
+    def default_estimator(self) -> ExpectationMaximization:
+        """Return the stopping rule and the number of starts that suit the problem."""
+        # The tolerance shrinks with the rows, as the estimates' sampling error does.
+        tol = _TOTAL_TOL / (self._whole.size + self._incomplete.weights.sum())
+        return ExpectationMaximization(
+            max_iter=MAX_ITER,
+            tol=float(np.clip(tol, *_TOL_RANGE)),
+            n_init=_LATENT_STARTS if self.latent.any() else 1,
+        )
 
     def fit(
         self,

@@ -205,5 +205,5 @@ def prior_counts(
         else:
             counts = as_floats(value, name, (len(table), table[0].size) if np.ndim(value) else ())
             check_entries(counts, counts >= 0, name, "non-negative")
-            table.flat = counts
+            table.reshape(len(table), -1)[...] = counts
     return flat

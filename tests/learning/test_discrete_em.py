@@ -303,6 +303,12 @@ def test_stopping_short_warns():
     assert (found.converged_, found.n_iter_, len(found.trace_)) == (False, 2, 2)
 
 
+def test_more_rows_get_a_more_precise_fit():
+    frame = draw()
+    weights = np.full(len(frame), 1e4)
+    assert 0 < np.diff(fit(frame, weights).trace_)[-1] < 0.05
+
+
 def test_atol_bounds_the_next_step():
     found = fit(draw(), atol=1e-3)
     assert found.converged_
