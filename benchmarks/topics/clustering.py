@@ -135,9 +135,8 @@ def run():
         "Default clusterers on planted sets",
         "Mean adjusted Rand index over three fresh draws of the `HELD_OUT` sets of "
         "`tests/cluster/planted.py`. No threshold was fitted to these sets, but other draws of "
-        "the two largest Gaussians, one in 32-D, and sets like those in 100-D and of 3 points, showed faults that were "
-        "then mended. On a single cluster, "
-        "any split scores 0.",
+        "the two largest Gaussians, one in 32-D, and sets like those in 100-D and of 3 points, "
+        "showed faults that were then mended. On a single cluster, any split scores 0.",
         ["Set", "GaussianMeanShift", "TreeClustering", "MeanShift", "HDBSCAN", "One cluster"],
         list(held_out()),
     )

@@ -93,7 +93,7 @@ class Start:
             # A component on too few points for its covariance has a likelihood that means nothing.
             if scarce.any() and task.kind == "exact" and task.shrinkage is None:
                 prior = Shrinkage.uniform(0.0, self.n_components, self.variances)
-                prior = replace(prior, counts=PLAIN_COUNT * scarce)
+                prior = replace(prior, counts=np.where(scarce, PLAIN_COUNT, 0.0))
                 judge = MaximumLikelihoodTask(task.model, task.start, prior)
             first = judge.update(rough.means, moments)
             return float(SHORT_EM.run_from(judge, [sample], first).trace[-1]) / len(sample)

@@ -18,11 +18,11 @@ FEWEST_VALIDATED = 5  # points, below which they cannot choose a prior
 
 
 class Pooled(NamedTuple):
-    """Each cluster's mean, and a prior of `count` imagined points with `variances`."""
+    """Each cluster's mean, and a prior of `n_imagined` points with `variances`."""
 
     means: FloatArray
     variances: FloatArray
-    count: float
+    n_imagined: float
     blended: FloatArray  # the variances under that prior
 
 

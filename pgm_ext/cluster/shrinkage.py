@@ -91,7 +91,7 @@ class Shrinkage:
                 counts[group] = WEAK_CORRELATIONS * max(n_points, points.shape[1]) / len(group)
                 variances[group], means[group] = pooled.blended[group], pooled.means[group]
             elif pooled:
-                counts[group] = pooled.count
+                counts[group] = pooled.n_imagined
                 variances[group], means[group] = pooled.variances[group], pooled.means[group]
         return type(self)(counts, variances, means)
 
