@@ -66,9 +66,10 @@ def agrum_smoother(model, frame):
 def smoothing():
     table = Table(
         "Smoothing 20,000 steps",
-        "Each chain has a sensor, and depends on itself and on the chain before it. Ours goes from a "
-        "frame to a frame of every variable. hmmlearn goes from an array to an array on the product "
-        "chain, by its quicker `scaling` method. pyAgrum's `KTBNInference` has the chains as targets.",
+        "Each chain has a sensor, and depends on itself and on the chain before it. Ours goes "
+        "from a frame to a frame of every variable. hmmlearn goes from an array to an array on "
+        "the product chain, by its quicker `scaling` method. pyAgrum's `KTBNInference` has the "
+        "chains as targets.",
         ["Network", "Ours", "hmmlearn", "Speed-up", "pyAgrum", "Speed-up"],
     )
     for name, model in [
@@ -139,9 +140,9 @@ def streams():
 def fits():
     table = Table(
         "Planted networks",
-        "Fitted to 3,000 steps of the sensors alone, and scored on 20,000 fresh ones. Each figure is "
-        "the shortfall from the true model in nats a step, at worst over five networks. The baseline "
-        "takes the steps and the sensors to be independent.",
+        "Fitted to 3,000 steps of the sensors alone, and scored on 20,000 fresh ones. Each figure "
+        "is the shortfall from the true model in nats a step, at worst over five networks. The "
+        "baseline takes the steps and the sensors to be independent.",
         ["Chains", "States", "Symbols", "Default", "Its time", "One start", "No prior", "Baseline"],
     )
     for shape in [(1, 4, 6), (1, 8, 12), (2, 3, 4), (3, 2, 3), (3, 3, 4)]:

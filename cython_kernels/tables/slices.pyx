@@ -41,14 +41,20 @@ cdef enum:
     STEPS_PER_CHECK = 64  # of the range, so that little time goes on subnormal numbers
     ENTRIES_PER_INTERRUPT = 1 << 23
 
-cdef double SMALLEST_PRODUCT = 1e-100  # of the c_t, before its logarithm is taken
+cdef double SMALLEST_MASS = 1e-30  # a message of plain values is normalised only below this
 
-# A variable's cell gives λ_v or, if it has no children, the row of its CPD.
+cdef enum:
+    OWN_TABLE = -1
+    SHARED_TABLE = -2
+
+# The cell of a variable without children picks a row of its CPD. That of any other gives λ_v, as a
+# table of its own or as a factor of the earlier one of a child that has no other parent.
 cdef struct Lookup:
+    Py_ssize_t variable
     Py_ssize_t out
     Py_ssize_t size
     Py_ssize_t n_states
-    Py_ssize_t weights  # where the CPD starts, as (n_states, size); -1 for λ_v
+    Py_ssize_t weights  # where the CPD starts, as (n_states, size), or which table has λ_v
 
 # With n_rows = 0:  out[j] = ⊕_k row[left[j, k]] ⊗ (row[right[j, k]] or weights[j, k]).
 # Otherwise:  out[n, j] = ⊕_k row[left[k, j]] ⊗ weights[n, k, j], in vector loops along j.
@@ -66,7 +72,7 @@ cdef struct Plan:
     const Product* products
     const int32_t* indices
     const double* weights
-    Py_ssize_t n_variables, n_products, n_in, n_out, output, probes, row_size, work
+    Py_ssize_t n_variables, n_products, n_in, n_out, output, n_probes, row_size, work
 
 cdef struct Job:  # the arguments of one call; what it does not need is NULL
     const int32_t* cells
@@ -89,9 +95,12 @@ cdef inline void look_up(
     cdef double* out = row + lookup.out
     cdef const double* table = plan.weights + lookup.weights
     cdef Py_ssize_t j, k, size = lookup.size
-    if lookup.weights < 0:
+    if lookup.weights == OWN_TABLE:
         for j in range(size):
             out[j] = one(ring) if state < 0 or state == j else zero(ring)
+    elif lookup.weights == SHARED_TABLE:
+        for j in range(size if state >= 0 else 0):
+            out[j] = out[j] if state == j else zero(ring)
     elif state >= 0:
         for j in range(size):
             out[j] = table[state * size + j]
@@ -112,6 +121,20 @@ cdef inline void accumulate(
         out[j] = plus(ring, out[j], times(ring, x[j], y[j]))
 
 
+cdef inline void weigh(
+    Ring* ring, const double* row, const int32_t* left, const double* weights, Py_ssize_t n_terms,
+    double* out, Py_ssize_t width,
+) noexcept nogil:
+    cdef Py_ssize_t j, k, e
+    cdef double total
+    for j in range(width):
+        e = j * n_terms
+        total = times(ring, row[left[e]], weights[e])
+        for k in range(1, n_terms):
+            total = scalar_plus(ring, total, times(ring, row[left[e + k]], weights[e + k]))
+        out[j] = total
+
+
 cdef inline void multiply(
     Ring* ring, const Plan* plan, const Product* op, double* row, out_ptr gathered
 ) noexcept nogil:
@@ -120,7 +143,7 @@ cdef inline void multiply(
     cdef const double* weights = plan.weights + op.weights
     cdef double* out = row + op.out
     cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
-    cdef double total, other
+    cdef double total
     if op.n_rows:
         fill(out, zero(ring), op.n_rows * width)
         for k in range(n_terms):
@@ -133,17 +156,37 @@ cdef inline void multiply(
     elif n_terms == 1 and op.right >= 0:
         for j in range(width):
             out[j] = times(ring, row[left[j]], row[right[j]])
-    else:
+    elif op.right >= 0:
         for j in range(width):
             total = zero(ring)
             for e in range(j * n_terms, (j + 1) * n_terms):
-                other = row[right[e]] if op.right >= 0 else weights[e]
-                total = scalar_plus(ring, total, times(ring, row[left[e]], other))
+                total = scalar_plus(ring, total, times(ring, row[left[e]], row[right[e]]))
             out[j] = total
+    elif n_terms == 2:  # a literal count unrolls the inner loop
+        weigh(ring, row, left, weights, 2, out, width)
+    elif n_terms == 3:
+        weigh(ring, row, left, weights, 3, out, width)
+    elif n_terms == 4:
+        weigh(ring, row, left, weights, 4, out, width)
+    else:
+        weigh(ring, row, left, weights, n_terms, out, width)
 
 
 cdef inline void add_to(Ring* ring, double* target, double a, double b) noexcept nogil:
     target[0] = scalar_plus(ring, target[0], times(ring, a, b))
+
+
+cdef inline void spread(
+    Ring* ring, double* slopes, const int32_t* left, const double* weights, Py_ssize_t n_terms,
+    const double* out, Py_ssize_t width,
+) noexcept nogil:
+    """The transpose of `weigh`."""
+    cdef Py_ssize_t j, k
+    cdef double slope
+    for j in range(width):
+        slope = out[j]
+        for k in range(n_terms):
+            add_to(ring, slopes + left[j * n_terms + k], slope, weights[j * n_terms + k])
 
 
 cdef inline void differentiate(
@@ -157,7 +200,6 @@ cdef inline void differentiate(
     cdef double* sums = job.spare
     cdef const double* out = slopes + op.out
     cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
-    cdef double slope
     if op.n_rows:
         for k in range(n_terms):
             fill(sums, zero(ring), width)
@@ -166,10 +208,14 @@ cdef inline void differentiate(
             for j in range(width):
                 add_to(ring, slopes + left[k * width + j], sums[j], one(ring))
     elif op.right < 0:
-        for j in range(width):
-            slope = out[j]
-            for e in range(j * n_terms, (j + 1) * n_terms):
-                add_to(ring, slopes + left[e], slope, weights[e])
+        if n_terms == 2:
+            spread(ring, slopes, left, weights, 2, out, width)
+        elif n_terms == 3:
+            spread(ring, slopes, left, weights, 3, out, width)
+        elif n_terms == 4:
+            spread(ring, slopes, left, weights, 4, out, width)
+        else:
+            spread(ring, slopes, left, weights, n_terms, out, width)
     elif n_terms == 1:
         for j in range(width):
             add_to(ring, slopes + left[j], out[j], row[right[j]])
@@ -210,37 +256,43 @@ cdef inline void count(
 
 
 cdef inline void read_off(
-    Ring* ring, const Plan* plan, const Job* job, Py_ssize_t v, Py_ssize_t t
+    Ring* ring, const Plan* plan, const Job* job, const Lookup* lookup, Py_ssize_t t,
+    const double* row,
 ) noexcept nogil:
     """Write a variable's marginal, and count the entries of a childless one's CPD."""
-    cdef const Lookup* lookup = &plan.lookups[v]
     cdef const double* slopes = job.slopes + lookup.out
+    cdef const double* values = row + lookup.out
     cdef const double* table = plan.weights + lookup.weights
-    cdef Py_ssize_t j, k, size = lookup.size, state = job.cells[v * job.n_steps + t]
-    cdef double* marginal
-    cdef double total
-    if job.counts and lookup.weights >= 0:
-        for k in range(max(state, 0), lookup.n_states if state < 0 else state + 1):
-            for j in range(size):
-                job.counts[lookup.weights + k * size + j] += as_weight(
-                    ring, times(ring, slopes[j], table[k * size + j])
-                )
-    if not job.marginals or job.columns[v] < 0:
-        return
-    marginal = job.marginals + (t - job.first) * job.n_columns + job.columns[v]
+    cdef Py_ssize_t j, k, size = lookup.size, state = job.cells[lookup.variable * job.n_steps + t]
+    cdef double* marginal = NULL
+    cdef double total, share
+    if job.marginals and job.columns[lookup.variable] >= 0:
+        marginal = job.marginals + (t - job.first) * job.n_columns + job.columns[lookup.variable]
     if state >= 0:
-        for k in range(lookup.n_states):
-            marginal[k] = k == state
-    elif lookup.weights < 0:
-        for k in range(size):
-            marginal[k] = as_weight(ring, slopes[k])
-    else:
+        if marginal:
+            marginal[state] = 1
+        if job.counts and lookup.weights >= 0:
+            for j in range(size):
+                job.counts[lookup.weights + state * size + j] += as_weight(
+                    ring, times(ring, slopes[j], values[j])
+                )
+        return
+    if lookup.weights >= 0:
         for k in range(lookup.n_states):
             total = 0
             for j in range(size):
-                total += as_weight(ring, times(ring, slopes[j], table[k * size + j]))
-            marginal[k] = total
-    if Ring is LogSum:  # large logarithms carry large rounding errors
+                share = as_weight(
+                    ring, times(ring, times(ring, slopes[j], values[j]), table[k * size + j])
+                )
+                total += share
+                if job.counts:
+                    job.counts[lookup.weights + k * size + j] += share
+            if marginal:
+                marginal[k] = total
+    elif marginal:
+        for k in range(size):
+            marginal[k] = as_weight(ring, times(ring, slopes[k], values[k]))
+    if Ring is LogSum and marginal:  # large logarithms carry large rounding errors
         normalise(marginal, lookup.n_states)
 
 
@@ -256,37 +308,37 @@ cdef inline void divide(
 cdef inline double evaluate(
     Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, double* row
 ) noexcept nogil:
-    """Fill a step's row from the message; return c_t."""
+    """Fill a step's row from the message; return the mass of the outgoing one."""
+    cdef const Lookup* lookup
     cdef Py_ssize_t i
     cdef double mass = zero(ring)
     for i in range(plan.n_in):
         row[i] = job.message[i]
-    if plan.probes >= 0:
-        fill(row + plan.probes, one(ring), plan.lookups[0].out - plan.probes)
+    fill(row + plan.n_in, one(ring), plan.n_probes)
     for i in range(plan.n_variables):
-        look_up(ring, plan, &plan.lookups[i], job.cells[i * job.n_steps + t], row)
+        lookup = &plan.lookups[i]
+        look_up(ring, plan, lookup, job.cells[lookup.variable * job.n_steps + t], row)
     for i in range(plan.n_products):
         multiply(ring, plan, &plan.products[i], row, job.spare)
     for i in range(plan.n_out):
         mass = scalar_plus(ring, mass, row[plan.output + i])
-    row[plan.row_size - 1] = mass
     return mass
 
 
 cdef inline void propagate(
     Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, const double* row,
-    const double* future,
+    const double* future, double scale,
 ) noexcept nogil:
     """Work out a step's slopes and marginals from the slopes of its outgoing message."""
     cdef Py_ssize_t i
     fill(job.slopes, zero(ring), plan.output)
-    divide(ring, future, row[plan.row_size - 1], job.slopes + plan.output, plan.n_out)
+    divide(ring, future, scale, job.slopes + plan.output, plan.n_out)
     for i in range(plan.n_products - 1, -1, -1):
         differentiate(ring, plan, &plan.products[i], row, job)
         if job.counts and plan.products[i].right < 0:
             count(ring, plan, &plan.products[i], row, job)
     for i in range(plan.n_variables):
-        read_off(ring, plan, job, i, t)
+        read_off(ring, plan, job, &plan.lookups[i], t, row)
 
 
 cdef inline bint left_range(Ring* ring) noexcept nogil:
@@ -297,7 +349,7 @@ cdef double run_forward(Ring* ring, const Plan* plan, Job* job) except? -1 nogil
     """Return Σ log c_t, or NaN if out of range, or -inf with `stop` at the step whose c_t is 0."""
     cdef double* row = job.row
     cdef double* ones = job.spare + plan.row_size
-    cdef double mass, product = 1, result = 0
+    cdef double mass, result = 0
     cdef Py_ssize_t t, j, unchecked = 0
     fill(ones, one(ring), plan.n_out)
     feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
@@ -309,23 +361,22 @@ cdef double run_forward(Ring* ring, const Plan* plan, Job* job) except? -1 nogil
             job.stop = t
             return NAN if left_range(ring) else -INFINITY
         if Ring is not MaxSum:
-            if job.marginals or plan.probes >= 0:
-                propagate(ring, plan, job, t, row, ones)
-        if plan.probes < 0:
+            if job.marginals or plan.n_probes:
+                propagate(ring, plan, job, t, row, ones, mass)
+        # Dividing at every step would double the time for which the next one waits.
+        if Ring is SumProduct and mass > SMALLEST_MASS and t + 1 < job.stop and not plan.n_probes:
+            mass = 1
+        else:
+            result += log(mass) if Ring is SumProduct else mass
+        row[plan.row_size - 1] = mass
+        if not plan.n_probes:
             divide(ring, row + plan.output, mass, job.message, plan.n_out)
-        else:
-            for j in range(plan.probes, plan.lookups[0].out):
-                job.message[j - plan.probes] = job.slopes[j]
-        if Ring is SumProduct:
-            product *= mass
-            if product < SMALLEST_PRODUCT:
-                result, product = result + log(product), 1
-        else:
-            result += mass
+        for j in range(plan.n_probes):
+            job.message[j] = job.slopes[plan.n_in + j]
         if t % STEPS_PER_CHECK == 0 and left_range(ring):
             return NAN
         count_work(&unchecked, plan.work, ENTRIES_PER_INTERRUPT)
-    return NAN if left_range(ring) else result + log(product)
+    return NAN if left_range(ring) else result
 
 
 cdef int run_backward(Ring* ring, const Plan* plan, const Job* job) except -1 nogil:
@@ -338,7 +389,7 @@ cdef int run_backward(Ring* ring, const Plan* plan, const Job* job) except -1 no
         if Ring is MaxSum:
             trace_back(plan, job, t, row)
         else:
-            propagate(ring, plan, job, t, row, job.message)
+            propagate(ring, plan, job, t, row, job.message, row[plan.row_size - 1])
         for j in range(plan.n_in):  # the slope of an impossible state could grow without bound
             job.message[j] = job.slopes[j] if row[j] > zero(ring) else zero(ring)
         count_work(&unchecked, plan.work, ENTRIES_PER_INTERRUPT)
@@ -375,14 +426,14 @@ cdef void trace_back(
             marks[plan.indices[op.right + first + k]] = 0
     for i in range(plan.n_variables):
         lookup = &plan.lookups[i]
-        at = argmax(marks + lookup.out, lookup.size)
-        if job.cells[i * job.n_steps + t] >= 0:
-            at = job.cells[i * job.n_steps + t]
+        at, j = argmax(marks + lookup.out, lookup.size), lookup.variable * job.n_steps + t
+        if job.cells[j] >= 0:
+            at = job.cells[j]
         elif lookup.weights >= 0:
             for k in range(lookup.n_states):
                 terms[k] = plan.weights[lookup.weights + k * lookup.size + at]
             at = argmax(terms, lookup.n_states)
-        job.path[i * job.n_steps + t] = <int32_t>at
+        job.path[j] = <int32_t>at
 
 
 @cython.final
@@ -391,7 +442,7 @@ cdef class Passes:
 
     Each pass covers the steps from `first` to before `stop`, and updates `message` in place. A
     `tape` has a row for each of them, and so has `marginals`, in which variable v starts at
-    ``columns[v]``, or is left out if that is -1.
+    ``columns[v]``, or is left out if that is -1. It must hold zeros.
     """
 
     cdef object owners
@@ -411,7 +462,7 @@ cdef class Passes:
             circuit.n_in,
             circuit.n_out,
             circuit.output,
-            circuit.probes,
+            circuit.n_probes,
             circuit.row_size,
             circuit.work,
         )

@@ -19,6 +19,11 @@ from pgm_ext.models import DynamicNetwork
 from tests.oracles.dynamic import Enumeration, build, coupled_chains, random_network
 
 SEEDS = st.integers(0, 2**32)
+APPROXIMATE = [
+    *(inference.AutoInference, inference.CCCP, inference.GeneralizedBeliefPropagation),
+    *(inference.Gibbs, inference.LoopyBeliefPropagation, inference.MeanField),
+    *(inference.StructuredMeanField, inference.TreeReweightedBeliefPropagation),
+]
 QUICK = settings(max_examples=60, deadline=None, derandomize=True)
 
 
@@ -116,9 +121,8 @@ def test_impossible_evidence_names_its_first_step(seed):
     if not all(possible):
         by_engine = partial(model.smooth, engine=inference.ExactInference)
         for ask in model.smooth, model.filter, model.decode, model.fit, by_engine:
-            if ask != model.fit or len(plain.cpds) == 4:
-                with pytest.raises(ImpossibleEvidenceError, match=f"step {possible.index(False)}"):
-                    ask(frame)
+            with pytest.raises(ImpossibleEvidenceError, match=f"step {possible.index(False)}"):
+                ask(frame)
 
 
 @pytest.mark.kernel
@@ -213,8 +217,9 @@ def test_projection_onto_clusters_is_boyen_and_kollers():
         cpd = plain.get_cpds(node)
         return cpd.values, [int(v[0][1]) + 3 * v[1] for v in cpd.variables]
 
+    operands = []
     for t, row in frame.iterrows():
-        time, operands = min(t, 1), [] if t == 0 else operands  # noqa: F821
+        time = min(t, 1)
         for i in range(3):
             sensor = plain.get_cpds((f"y{i}", 0)).values[row[f"y{i}"]]
             operands += [*table((f"x{i}", time)), sensor, [i + 3 * time]]
@@ -253,17 +258,18 @@ def test_a_wide_interface_is_exact_where_observed_chains_cut_it(wide):
     model, truth = wide
     assert model.smooth(truth.drop(columns=["x3", "x4", "x9"])).attrs["kind"] == "exact"
     assert model.score(truth).kind == "exact"
+    frame = truth.drop(columns=["x3", "x4", "x9"])
+    found = model.filter(frame)
+    assert found.attrs["kind"] == "exact"
+    assert_allclose(found.iloc[-1], model.smooth(frame).iloc[-1], atol=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "engine",
-    ["AutoInference", "CCCP", "GeneralizedBeliefPropagation", "Gibbs", "LoopyBeliefPropagation", "MeanField", "StructuredMeanField", "TreeReweightedBeliefPropagation"],
-)
+@pytest.mark.parametrize("engine", APPROXIMATE)
 def test_every_engine_runs_on_given(engine):
     model = coupled_chains(np.random.default_rng(1), 2, 2, 3, DynamicNetwork)
     frame = model.sample(8, 0)[["y0", "y1"]]
-    found = model.smooth(frame, engine=getattr(inference, engine))
+    found = model.smooth(frame, engine=engine)
     assert abs(found - model.smooth(frame)).mean(axis=None) < 0.06
 
 

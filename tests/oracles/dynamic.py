@@ -9,7 +9,7 @@ from pgmpy.models import DynamicBayesianNetwork
 
 
 def build(states, within, across, draw, cls=DynamicBayesianNetwork):
-    """Return a network whose CPDs are ``draw(node, parents, shape)``, with the node's axis first."""
+    """Return a network whose CPDs are ``draw(node, parents, shape)``, the node's axis first."""
     model = cls()
     model.add_nodes_from(states)
     model.add_edges_from([((u, 0), (v, 0)) for u, v in within])
@@ -39,7 +39,7 @@ def random_network(rng, n_variables, zeros=0.2, most_states=3, cls=DynamicBayesi
 
 
 def coupled_chains(rng, n_chains, n_states, n_symbols, cls=DynamicBayesianNetwork, ring=False):
-    """Sticky chains x0, x1, ... that each depend on the one before, with a sensor y0, y1, ... each."""
+    """Sticky chains x0, x1, ..., each with a sensor y0, y1, ... and led by the chain before."""
     states = {f"x{i}": range(n_states) for i in range(n_chains)}
     states |= {f"y{i}": range(n_symbols) for i in range(n_chains)}
     within = [(f"x{i}", f"y{i}") for i in range(n_chains)]

@@ -23,6 +23,7 @@ MOST_WORK = 2**23
 """The most terms in a step. A circuit of this size takes some 200 MB, and 20 ms a step."""
 
 _SHORTEST_RUN = 8  # below this, looking up each entry beats a vector loop
+_OWN_TABLE, _SHARED_TABLE = -1, -2  # as in the kernel
 
 
 class Circuit(NamedTuple):
@@ -34,8 +35,8 @@ class Circuit(NamedTuple):
         Where each weight lies among the values of `Slices`.
     n_in, n_out, output
         The sizes of the incoming message and of the last product, and where that starts in a row.
-    probes
-        Where the tables of ones start whose slopes are the clusters' marginals; -1 if exact.
+    n_probes
+        The size of the tables of ones, after the message, whose slopes are the clusters' marginals.
     row_size, n_spare, work
         The entries of a row, the most terms in one sum, and the terms of a whole step.
     """
@@ -47,7 +48,7 @@ class Circuit(NamedTuple):
     n_in: int
     n_out: int
     output: int
-    probes: int
+    n_probes: int
     row_size: int
     n_spare: int
     work: int
@@ -87,20 +88,11 @@ class _Compiler:
 
         incoming = (clusters or (graph.interface,)) if later else ((),)
         self.tables = [self._allot(scope) for scope in incoming]
-        self.n_in, self.probes = self.row_size, self.row_size if clusters else -1
+        self.n_in = self.row_size
         self.tables += [self._allot(tuple(v + shift for v in scope)) for scope in clusters or ()]
+        self.n_probes = self.row_size - self.n_in
         self.kept = () if clusters else tuple(v + shift for v in graph.interface)
-        with_children = set(graph.interface).union(*graph.parents[:n])
-        for v, size in enumerate(graph.sizes):
-            cpd = _Table(graph.family(v + shift), int(graph.offsets[v + shift]), True)
-            if v in with_children:
-                cell, weights = self._allot((v + shift,)), -1
-                self.tables += [cell, cpd]
-            else:
-                cell = self._allot(cpd.scope[:-1])
-                weights = self._store(cpd, (v + shift, *cell.scope))
-                self.tables.append(cell)
-            self.lookups.append((cell.start, self._size(cell.scope), size, weights))
+        self._add_cpds(graph, shift)
         self.uses = Counter(v for table in self.tables for v in table.scope) + Counter(self.kept)
 
     def run(self) -> Circuit:
@@ -120,11 +112,29 @@ class _Compiler:
             self.n_in,
             self._size(self.kept),
             result.start,
-            self.probes,
+            self.n_probes,
             self.row_size + 1,
             max(*self.sizes, int(products[:, 2].max())),
             self.work,
         )
+
+    def _add_cpds(self, graph: SliceGraph, shift: int) -> None:
+        """Add the tables of a slice, with a lookup for each variable: the childless ones first."""
+        n, hosts = len(graph.sizes), dict[Scope, _Table]()
+        with_children = set(graph.interface).union(*graph.parents[:n])
+        for v in sorted(range(n), key=with_children.__contains__):
+            cpd = _Table(graph.family(v + shift), int(graph.offsets[v + shift]), True)
+            if v not in with_children:
+                cell = hosts[cpd.scope[:-1]] = self._allot(cpd.scope[:-1])
+                weights = self._store(cpd, (v + shift, *cell.scope))
+                self.tables.append(cell)
+            elif (v + shift,) in hosts:
+                cell, weights = hosts[v + shift,], _SHARED_TABLE
+                self.tables.append(cpd)
+            else:
+                cell, weights = self._allot((v + shift,)), _OWN_TABLE
+                self.tables += [cell, cpd]
+            self.lookups.append((v, cell.start, self._size(cell.scope), graph.sizes[v], weights))
 
     def _order(self) -> list[int]:
         scopes = [scope for scope in (self.kept, *(t.scope for t in self.tables)) if scope]

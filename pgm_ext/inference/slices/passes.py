@@ -38,7 +38,7 @@ class ImpossibleStepError(ImpossibleEvidenceError):
 class Targets(NamedTuple):
     """Where marginals go: variable v starts at ``columns[v]``, or is left out if that is -1."""
 
-    marginals: FloatArray  # a row for each of the sequence's last steps
+    marginals: FloatArray  # zeros, with a row for each step
     columns: IntArray
 
 

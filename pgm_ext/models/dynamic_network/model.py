@@ -13,7 +13,6 @@ import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DynamicBayesianNetwork
 from pgmpy.models.DynamicBayesianNetwork import DynamicNode
-from pgmpy.utils.compat_fns import to_numpy
 from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, check_number
@@ -193,7 +192,7 @@ class DynamicNetwork(Model[DynamicParameters], DynamicBayesianNetwork):
         frames
             The sequences. A variable without a column is hidden.
         estimator
-            By default, EM goes on from the best of 24 short runs. One that is given makes its
+            By default, EM goes on from the best of up to 24 short runs. One that is given makes its
             `n_init` starts.
         """
         check_em(estimator)
@@ -346,7 +345,7 @@ class DynamicNetwork(Model[DynamicParameters], DynamicBayesianNetwork):
         return self.parameters_
 
     def _fingerprint(self) -> object:
-        tables = [(cpd.variables.copy(), to_numpy(cpd.values).tobytes()) for cpd in self.cpds]
+        tables = [(cpd.variables.copy(), np.asarray(cpd.values).tobytes()) for cpd in self.cpds]
         names = [list(map(tuple, cpd.state_names.values())) for cpd in self.cpds]
         return [(node, *parents) for node, parents in self._pred.items()], tables, names
 
@@ -421,7 +420,7 @@ class DynamicNetwork(Model[DynamicParameters], DynamicBayesianNetwork):
         clusters: ClusterNames,
         n_jobs: int | None,
     ) -> Results:
-        chosen = queries.choose_clusters(self._fitted(), clusters)
+        chosen = queries.read_clusters(self._fitted(), clusters)
         work = partial(
             queries.filtered, n_ahead=n_ahead, variables=_listed(variables), clusters=chosen
         )

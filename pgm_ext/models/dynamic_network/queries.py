@@ -1,6 +1,6 @@
 """The queries on one sequence: exact where the interface is narrow, and else approximate."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -32,29 +32,47 @@ def slice_passes(slices: Slices, clusters: Clusters | None = None) -> SlicePasse
     return None if circuits is None else SlicePasses(circuits, slices.values)
 
 
-def choose_clusters(slices: Slices, clusters: ClusterNames) -> Clusters | None:
-    """Return the parts of the interface onto which filtering projects, or None if it is exact."""
-    interface, parts = slices.graph.interface, []
-    if clusters is None and compile_slices(slices.graph, None):
+def read_clusters(slices: Slices, clusters: ClusterNames) -> Clusters | None:
+    """Return the parts into which clusters cut the interface; a variable in none is alone."""
+    if clusters is None:
         return None
+    interface, parts = slices.graph.interface, []
     left = {name: place for place, name in enumerate(slices.names)}
-    for cluster in clusters or ():
+    for cluster in clusters:
         if isinstance(cluster, str) or not isinstance(cluster, Iterable):
             raise TypeError('clusters must be lists of variables, such as [["a", "b"], ["c"]].')
         try:
             parts.append(tuple(sorted({left.pop(name) for name in cluster} & set(interface))))
         except KeyError as error:
             raise ValueError(f"In clusters, {error} comes twice or is no variable.") from None
-    found = (*filter(None, parts), *((v,) for v in left.values() if v in interface))
-    chosen = found if len(found) > 1 else None
-    if not compile_slices(slices.graph, chosen):
-        raise TooLargeError(
-            "A slice is too densely linked to be filtered, even with its interface in these "
-            "clusters. Choose smaller ones, or run an engine on given(frame)."
-        )
+    return (*filter(None, parts), *((v,) for v in left.values() if v in interface))
+
+
+def plan_filter(
+    slices: Slices, clusters: Clusters | None, observed: Collection[int] = ()
+) -> tuple[Clusters | None, Kind]:
+    """Return the parts onto which filtering projects, or None for no projection, and its kind.
+
+    Projection loses nothing of the variables that are `observed` at every step.
+    """
+    graph, asked = slices.graph, clusters is not None
     if clusters is None:
+        if compile_slices(graph, None):
+            return None, "exact"
+        alone = tuple((v,) for v in graph.interface if v in observed)
+        rest = tuple(v for v in graph.interface if v not in observed)
+        if alone and compile_slices(graph, lossless := (*alone, rest) if rest else alone):
+            return lossless, "exact"
+        clusters = tuple((v,) for v in graph.interface)
+    chosen = clusters if len(clusters) > 1 else None
+    if not compile_slices(graph, chosen):
+        raise TooLargeError(
+            "A slice is too densely linked to be filtered with its interface in these clusters. "
+            "Choose smaller ones if there are any, or run an engine on given(frame)."
+        )
+    if not asked:
         _warn_wide("filtering projects it onto single variables")
-    return chosen
+    return chosen, "estimate" if chosen else "exact"
 
 
 def filtered(
@@ -65,10 +83,12 @@ def filtered(
     clusters: Clusters | None,
 ) -> pd.DataFrame:
     """Return each row's marginals given the rows so far, or else those of `n_ahead` more steps."""
-    passes, cells = slice_passes(slices, clusters), sequence.cells
+    cells = sequence.cells
+    complete = np.flatnonzero(cells.min(axis=1) >= 0).tolist() if n_ahead <= 1 else []
+    clusters, kind = plan_filter(slices, clusters, set(complete))
+    passes = slice_passes(slices, clusters)
     assert passes is not None
     targets, labels = _targets(slices, n_ahead or cells.shape[1], variables)
-    kind: Kind = "estimate" if clusters else "exact"
     with _naming_the_step(slices, sequence):
         belief = passes.advance(passes.origin, cells, None if n_ahead else targets)
     if not n_ahead:
@@ -169,7 +189,7 @@ def _targets(slices: Slices, n_steps: int, variables: Variables) -> tuple[Target
     columns, labels = lay_out(slices, variables)
     what = f"The marginals of {n_steps:,} steps"
     check_memory(8 * n_steps * len(labels), what, advice="Ask for fewer variables.")
-    return Targets(np.empty((n_steps, len(labels))), columns), labels
+    return Targets(np.zeros((n_steps, len(labels))), columns), labels
 
 
 def _spread(network: UnrolledNetwork, beliefs: FloatArray, targets: Targets) -> None:

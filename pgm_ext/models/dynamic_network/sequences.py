@@ -1,6 +1,7 @@
 """From frames to state indices by step, and from results by step back to frames."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,12 +52,12 @@ class Observed(NamedTuple):
     def next_labels(self, n_steps: int) -> pd.Index:
         """Continue the index; labels that are neither times nor integers give way to steps."""
         index, ahead = self.index, range(1, n_steps + 1)
-        if len(index) and index.dtype.kind in "iu" and index.is_monotonic_increasing:
+        if index.dtype.kind in "iu" and index.is_monotonic_increasing:
             strides = np.unique(np.diff(index))
             stride = max(int(strides[0]), 1) if len(strides) == 1 else 1
             start = int(index[-1]) + stride
             return pd.RangeIndex(start, start + stride * n_steps, stride, name=index.name)
-        if not len(index) or read_stamps(index, self.name) is None:
+        if read_stamps(index, self.name) is None:
             return pd.RangeIndex(len(index), len(index) + n_steps)
         last, unit = index.max(), self._offset()
         # A plain DateOffset counts on the calendar, and must be taken from one origin.
@@ -169,9 +170,15 @@ def lay_out(slices: Slices, variables: Iterable[Variable] | None) -> tuple[IntAr
     names = list(slices.names if variables is None else dict.fromkeys(variables))
     if not names or not places.keys() >= set(names):
         raise ValueError(f"variables must be some of {list(places)}; got {names}.")
-    chosen = [places[name] for name in names]
-    sizes, columns = [slices.graph.sizes[v] for v in chosen], np.full(len(places), -1, np.intp)
-    columns[chosen] = offsets_of(sizes)[:-1]
+    columns, labels = _layout(slices, tuple(places[name] for name in names))
+    return columns, labels.view()
+
+
+@lru_cache(maxsize=4)  # the labels take as long as smoothing a thousand steps
+def _layout(slices: Slices, chosen: tuple[int, ...]) -> tuple[IntArray, pd.MultiIndex]:
+    names, sizes = [slices.names[v] for v in chosen], [slices.graph.sizes[v] for v in chosen]
+    columns = np.full(len(slices.names), -1, np.intp)
+    columns[list(chosen)] = offsets_of(sizes)[:-1]
     states: dict[State, int] = {}
     codes = [states.setdefault(state, len(states)) for v in chosen for state in slices.states[v]]
     labels = pd.MultiIndex(

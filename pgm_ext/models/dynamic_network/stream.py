@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.frames import MISSING
-from pgm_ext._utils.types import Kind, State, Variable
+from pgm_ext._utils.types import State, Variable
 from pgm_ext.inference.results import Score
 from pgm_ext.inference.slices.passes import SlicePasses, Targets
 from pgm_ext.inference.tables.rows.cells import Column
 from pgm_ext.models.dynamic_network.queries import (
     ClusterNames,
     Variables,
-    choose_clusters,
+    plan_filter,
+    read_clusters,
     slice_passes,
 )
 from pgm_ext.models.dynamic_network.sequences import lay_out
@@ -34,7 +35,8 @@ class NetworkStream:
     """
 
     def __init__(self, slices: Slices, variables: Variables, clusters: ClusterNames) -> None:
-        self._slices, self._clusters = slices, choose_clusters(slices, clusters)
+        self._slices = slices
+        self._clusters, self.kind = plan_filter(slices, read_clusters(slices, clusters))
         self._columns, self._labels = lay_out(slices, variables)
         self._codes = {
             name: (place, {state: code for code, state in enumerate(states)})
@@ -42,7 +44,6 @@ class NetworkStream:
         }
         self._empty = np.full((len(slices.names), 1), MISSING, np.int32)
         self._belief = self._passes.origin
-        self.kind: Kind = "estimate" if self._clusters else "exact"
 
     @property
     def n_steps(self) -> int:
@@ -62,7 +63,7 @@ class NetworkStream:
         """
         if not isinstance(row, dict):
             row = _as_dictionary(row)
-        cells, marginals = self._empty.copy(), np.empty((1, len(self._labels)))
+        cells, marginals = self._empty.copy(), np.zeros((1, len(self._labels)))
         for name, cell in row.items():
             try:
                 place, codes = self._codes[name]

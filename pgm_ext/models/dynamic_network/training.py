@@ -1,5 +1,6 @@
 """EM for a dynamic network, with the CPDs tied over time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import FloatArray, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.inference.slices.chains import wide_engine
+from pgm_ext.inference.slices.circuit import compile_slices
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit, add_expectations
 from pgm_ext.models.dynamic_network.parameters import DynamicParameters
@@ -31,10 +33,12 @@ Resumed: TypeAlias = tuple[WarmStart | None, ...]
 _HIDDEN_STATES = 2  # of a variable that nothing describes
 _BATCH_STEPS = 20_000
 _ENTRY_BYTES = 200  # of the CPDs, with their counts, indices and rival starts
-# The default search, tuned on the planted networks of the benchmark under other seeds: each round
-# runs so many starts for so many iterations, on at most so many steps.
+# The default search: each round runs so many starts for so many iterations, on about so many steps.
+# The benchmark's planted networks hold it against a single start.
 _ROUNDS, _TRIAL_STEPS = ((24, 15), (8, 40), (3, 150)), 5000
-_TOL, _FLOOR = 1e-5, 1e-3
+_TRIAL_WORK = 2e7  # terms in an iteration, about 25 ms; beyond that there are fewer starts
+_TOL = 1e-5
+_FLOOR = 1e-3  # the weight of uniform CPDs in the start that the search returns
 _GIVEN_MARGIN = 1e-3  # nats a step by which a random start must beat that from the given CPDs
 
 
@@ -187,13 +191,16 @@ def _search(
     task: TiedCounts, sequences: Sequence[Observed], rng: np.random.Generator
 ) -> DynamicParameters:
     """Return the best of many random starts, of which each round keeps the most promising."""
-    n_pieces = -(-task.n_steps // _TRIAL_STEPS)
+    n_pieces = math.ceil(task.n_steps / _TRIAL_STEPS)
     chosen = [sequences[i].cells for i in rng.permutation(len(sequences))[::n_pieces]]
     trial = [[cells[:, :_TRIAL_STEPS].copy() for cells in chosen]]
-    starts = [task.initial(trial, rng) for _ in range(_ROUNDS[0][0])]
+    circuits = compile_slices(task.flat.graph, None)
+    assert circuits is not None
+    share = min(_TRIAL_WORK / (circuits[1].work * task.size(trial[0])), 1)
+    starts = [task.initial(trial, rng) for _ in range(math.ceil(share * _ROUNDS[0][0]))]
     for n_starts, max_iter in _ROUNDS:
         runner = ExpectationMaximization(max_iter=max_iter, tol=_TOL)
-        fits = _run_each(runner, task, trial, starts[:n_starts])
+        fits = _run_each(runner, task, trial, starts[: math.ceil(share * n_starts)])
         starts = [fit.parameters for fit in sorted(fits, key=lambda fit: -fit.trace[-1])]
     # What the trial's steps never show must stay possible for the others.
     return replace(starts[0], values=(1 - _FLOOR) * starts[0].values + _FLOOR * task.flat.values)
