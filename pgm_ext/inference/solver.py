@@ -193,7 +193,7 @@ class Solver(ABC, Generic[FormT, EngineT]):
     def most_probable(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Return what `marginal_map` would, but decode jointly if there is nothing to sum out."""
         if len(positions) == np.count_nonzero(evidence.states == FREE):
-            return self.decode(evidence)[list(positions)].tolist()
+            return self.decode(evidence).take(positions).tolist()
         return self.marginal_map(positions, evidence)
 
     def following(

@@ -10,7 +10,7 @@ import pandas as pd
 from pgm_ext._kernels import tables_structure
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import BoolArray, IntArray, State
-from pgm_ext.networks.evidence import FREE, Evidence, check_unique
+from pgm_ext.networks.evidence import FREE, KEYED, Evidence, check_unique
 from pgm_ext.networks.forms import Form
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.tables import FactorTables
@@ -20,7 +20,7 @@ InterventionLike: TypeAlias = Mapping[Any, State] | pd.Series | None
 
 def parse_intervention(network: Form, do: InterventionLike, evidence: Evidence) -> IntArray:
     """Validate a user's `do`; return the state that it gives each variable, or `FREE`."""
-    if not isinstance(do, Mapping | pd.Series):
+    if not isinstance(do, KEYED):
         raise TypeError(
             f"do must be a dictionary from variables to states, not {type(do).__name__}."
         )
@@ -74,7 +74,8 @@ def find_barren(
     that maximises over them may not.
     """
     needed = evidence.states != FREE
-    needed[list(evidence.log_likelihoods)] = True
+    for position in evidence.log_likelihoods:
+        needed[position] = True
     needed[np.asarray(targets, dtype=np.intp)] = True
     tables_structure.flag_ancestors(graph, needed)
     return ~needed

@@ -107,12 +107,17 @@ class Domain:
             factor.no_to_name[variable] = dict(enumerate(states))
         return factor
 
+    @cached_property
+    def _state_arrays(self) -> list[pd.api.extensions.ExtensionArray]:
+        return [pd.Series(list(names)).array for names in self.state_names or ()]
+
     def frame(self, states: IntArray) -> pd.DataFrame:
         """Return rows of state indices as a frame of state names, with a column per variable."""
-        frame = pd.DataFrame(states)
-        if self.state_names is not None:
-            named = (pd.Series(list(names)).array for names in self.state_names)
-            frame = pd.DataFrame({i: names[states[:, i]] for i, names in enumerate(named)})
+        if self.state_names is None:
+            frame = pd.DataFrame(states)
+        else:
+            columns = {i: names.take(states[:, i]) for i, names in enumerate(self._state_arrays)}
+            frame = pd.DataFrame(columns)
         frame.columns = pd.Index(list(self.variables), tupleize_cols=False)
         return frame
 

@@ -21,7 +21,7 @@ _ArrayEvidence: TypeAlias = NDArray[np.generic] | Sequence[object]
 EvidenceLike: TypeAlias = Mapping[Any, State] | pd.Series | _ArrayEvidence | None
 VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor | pd.Series] | None
 
-_KEYED = (dict, Mapping, pd.Series)  # the quickest test first
+KEYED = (dict, Mapping, pd.Series)  # the quickest test first
 
 FREE = -1
 """The entry of `Evidence.states` for a variable that is not observed."""
@@ -49,7 +49,7 @@ class Evidence:
         """Validate and translate the evidence that a user passes to an engine."""
         states = np.empty(len(domain), dtype=np.intp)
         states.fill(FREE)
-        if isinstance(evidence, _KEYED):
+        if isinstance(evidence, KEYED):
             check_unique(evidence, "evidence")
             for variable, state in evidence.items():
                 position = domain.index(variable)

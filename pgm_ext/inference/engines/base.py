@@ -223,7 +223,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         engine, known = self._with(options)._given(evidence, virtual_evidence, do)
         # Sorted, because pgmpy passes a set, and ties must not break by its order.
         named = [] if variables is None else sorted(self._locate(variables, known, do))
-        positions, solver = named or np.flatnonzero(known.states == FREE).tolist(), engine.solver
+        positions, solver = named or (known.states == FREE).nonzero()[0].tolist(), engine.solver
         if elimination_order is not None:
             order = self._order_of(elimination_order, named, known)
             solver = engine._following(order, named, known)

@@ -1,6 +1,5 @@
 """Pruning of Bayesian networks: a variable with no observed or queried descendant sums to 1."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +41,7 @@ class Pruner:
     def reduce(self, targets: IntArray) -> Reduction:
         """Apply the evidence to what the targets need. The other variables count as in state 0."""
         needed = self.needed(targets)
-        evidence = replace(self.evidence, states=np.where(needed, self.evidence.states, 0))
+        evidence = Evidence(self.evidence.states * needed, self.evidence.log_likelihoods)
         return Reduction(self.graph.select(needed[self._children]), evidence)
 
     def split(self, targets: IntArray) -> list[IntArray]:

@@ -23,7 +23,7 @@ from pgm_ext.networks.tables import FactorTables
 
 _PARTS_WORTH_SEEKING = 16  # a tree that costs less than this many parts is left whole
 _FORWARD_WORK = 4000  # of setting up one variable's forward draws, measured on alarm
-_FEW_SAMPLES = 1000  # from here on, forward draws are quicker than even a small tree
+_FEW_SAMPLES = 4000  # from here on, forward draws are quicker than even a small tree
 _CELLS_PER_BLOCK = 2**18
 
 
