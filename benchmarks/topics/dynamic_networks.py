@@ -11,7 +11,7 @@ from pyagrum import ktbn
 from benchmarks.harness import Table, duration, megabytes, peak_memory, race, speedup, timed
 from pgm_ext.learning import ExpectationMaximization
 from pgm_ext.models import DynamicNetwork
-from tests.oracles.dynamic import coupled_chains, product_chain
+from tests.oracles.dynamic import build, coupled_chains, product_chain
 
 N_STEPS = 20_000
 
@@ -137,32 +137,60 @@ def streams():
     return table
 
 
+def sparse_network(sizes, within, across, seed):
+    """Return a network whose distributions are each mostly on a few random states."""
+    rng, drawn = np.random.default_rng(seed), {}
+
+    def draw(node, parents, shape):
+        key = node if node[0].startswith("x") else node[0]  # a sensor is the same in both slices
+        return drawn.setdefault(key, rng.gamma(0.3, size=shape) + 1e-3)
+
+    states = {name: range(size) for name, size in sizes.items()}
+    edges = ([edge.split(">") for edge in listed.split()] for listed in (within, across))
+    return build(states, *edges, draw, DynamicNetwork)
+
+
+PLANTED = {
+    "One sticky chain of 8 states": partial(planted, 1, 8, 12),
+    "Three sticky chains of 3 states": partial(planted, 3, 3, 4),
+    "One sparse chain of 6 states": partial(sparse_network, {"x": 6, "y": 8}, "x>y", "x>x"),
+    "Two sparse chains, coupled both ways": partial(
+        sparse_network, {"x": 3, "x2": 3, "y": 5, "y2": 5}, "x>y x2>y2", "x>x x2>x2 x>x2 x2>x"
+    ),
+    "Two sparse chains, linked within a slice": partial(
+        sparse_network,
+        {"x": 3, "x2": 3, "y": 4, "y2": 4, "y3": 3},
+        "x>x2 x2>y x2>y2 x>y3",
+        "x>x x2>x2",
+    ),
+}
+
+
 def fits():
     table = Table(
         "Planted networks",
         "Fitted to 3,000 steps of the sensors alone, and scored on 20,000 fresh ones. Each figure "
-        "is the shortfall from the true model in nats a step, at worst over five networks. The "
+        "is the shortfall from the true model in nats a step, at worst over ten networks. The "
         "baseline takes the steps and the sensors to be independent.",
-        ["Chains", "States", "Symbols", "Default", "Its time", "One start", "No prior", "Baseline"],
+        ["Network", "Default", "Its time", "One start", "No prior", "Baseline"],
     )
-    for shape in [(1, 4, 6), (1, 8, 12), (2, 3, 4), (3, 2, 3), (3, 3, 4)]:
+    one_start = ExpectationMaximization(tol=1e-5, max_iter=5000, show_progress=False)
+    for name, plant in PLANTED.items():
         shortfalls, times = [], []
-        for seed in range(100, 105):
-            truth = planted(*shape, seed)
+        for seed in range(100, 110):
+            truth = plant(seed)
             train, test = readings(truth, 3000, 1), readings(truth, N_STEPS, 2)
-            states = {f"x{i}": shape[1] for i in range(shape[0])}
+            states = dict(zip(truth.parameters_.names, truth.parameters_.states, strict=True))
             new = partial(DynamicNetwork, truth.edges, n_states=states)
             model, seconds = timed(partial(new().fit, train))
-            single = new().fit(train, ExpectationMaximization(tol=1e-5, max_iter=2000))
-            scores = [
-                m.score(test) for m in (model, single, new(equivalent_sample_size=0).fit(train))
-            ]
-            frequencies = (test[y].map(train[y].value_counts(normalize=True)) for y in test)
-            scores.append(sum(np.log(column).sum() for column in frequencies))
+            rivals = new().fit(train, one_start), new(equivalent_sample_size=0).fit(train)
+            baseline = DynamicNetwork(n_states={y: states[y] for y in train})
+            baseline.add_nodes_from(train)
+            scores = [each.score(test) for each in (model, *rivals, baseline.fit(train))]
             shortfalls.append((truth.score(test) - np.array(scores)) / N_STEPS)
             times.append(seconds)
         default, *others = (f"{worst:.3f}" for worst in np.max(shortfalls, axis=0))
-        table.add(*shape, default, duration(np.mean(times)), *others)
+        table.add(name, default, duration(np.mean(times)), *others)
     return table
 
 

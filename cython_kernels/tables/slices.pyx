@@ -30,7 +30,7 @@ from common.semirings cimport (
     LOG_SUM, SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, as_weight, one, plus, scalar_plus,
     times, zero,
 )
-from common.vecmath cimport argmax, fill, normalise, out_ptr
+from common.vecmath cimport argmax, axpy, dot, fill, normalise, out_ptr
 
 cdef extern from "<fenv.h>" nogil:
     int FE_OVERFLOW, FE_UNDERFLOW
@@ -57,7 +57,8 @@ cdef struct Lookup:
     Py_ssize_t weights  # where the CPD starts, as (n_states, size), or which table has λ_v
 
 # With n_rows = 0:  out[j] = ⊕_k row[left[j, k]] ⊗ (row[right[j, k]] or weights[j, k]).
-# Otherwise:  out[n, j] = ⊕_k row[left[k, j]] ⊗ weights[n, k, j], in vector loops along j.
+# Otherwise:  out[n, j] = ⊕_k row[left[k, j]] ⊗ weights[n, k, j], in vector loops along j, or along k if
+# there is one j.
 cdef struct Product:
     Py_ssize_t out
     Py_ssize_t n_rows
@@ -144,7 +145,12 @@ cdef inline void multiply(
     cdef double* out = row + op.out
     cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
     cdef double total
-    if op.n_rows:
+    if Ring is SumProduct and op.n_rows and width == 1:
+        for k in range(n_terms):
+            gathered[k] = row[left[k]]
+        for n in range(op.n_rows):
+            out[n] = dot(gathered, weights + n * n_terms, n_terms)
+    elif op.n_rows:
         fill(out, zero(ring), op.n_rows * width)
         for k in range(n_terms):
             for j in range(width):
@@ -200,7 +206,13 @@ cdef inline void differentiate(
     cdef double* sums = job.spare
     cdef const double* out = slopes + op.out
     cdef Py_ssize_t n, j, k, e, width = op.width, n_terms = op.n_terms
-    if op.n_rows:
+    if Ring is SumProduct and op.n_rows and width == 1:
+        fill(sums, 0, n_terms)
+        for n in range(op.n_rows):
+            axpy(out[n], weights + n * n_terms, sums, n_terms)
+        for k in range(n_terms):
+            slopes[left[k]] += sums[k]
+    elif op.n_rows:
         for k in range(n_terms):
             fill(sums, zero(ring), width)
             for n in range(op.n_rows):

@@ -18,6 +18,7 @@ from pgm_ext.inference.engines.variational import (
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
+from pgm_ext.inference.slices import wide  # noqa: F401
 from pgm_ext.inference.solver import Expectations, Solver, WarmStart
 from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.inference.tables import auto, regions  # noqa: F401

@@ -93,8 +93,9 @@ def test_given_has_the_likelihood_and_the_posterior(seed):
 @given(SEEDS, st.sampled_from([passes.Ring.SUM_PRODUCT, passes.Ring.LOG_SUM]))
 def test_larger_slices_with_checkpoints_agree_with_a_junction_tree(seed, ring):
     rng = np.random.default_rng(seed)
-    model = DynamicNetwork.from_pgmpy(random_network(rng, 6, most_states=4))
-    frame = model.sample(14, seed).mask(rng.random((14, 6)) < 0.7)
+    n_variables, most_states = (6, 4) if rng.random() < 0.6 else (2, 20)
+    model = DynamicNetwork.from_pgmpy(random_network(rng, n_variables, most_states=most_states))
+    frame = model.sample(14, seed).mask(rng.random((14, n_variables)) < 0.7)
     network, exact = model.given(frame), inference.ExactInference
     expected = exact(network).expect()
     with pytest.MonkeyPatch.context() as patch:

@@ -11,6 +11,7 @@ from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext.inference.budget import SAMPLE_BYTES
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
+from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import DirectSampler
 from pgm_ext.networks.directed import InterventionLike
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
@@ -73,6 +74,7 @@ class AutoInference(Engine):
         if self.time_limit is not None:
             check_number(self.time_limit, "time_limit", above=0)
 
+    @over_time
     def sample(
         self,
         n_samples: int = 1,

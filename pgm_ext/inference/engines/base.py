@@ -22,6 +22,7 @@ from pgm_ext.inference.engines.elimination import (
 )
 from pgm_ext.inference.engines.frames import FrameQueries
 from pgm_ext.inference.results import Posterior, Score
+from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart, form_statistics
 from pgm_ext.networks.directed import InterventionLike, mutilate, parse_intervention
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
@@ -108,6 +109,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         """The model's variables, in the order of a posterior's marginals."""
         return self.network.domain.variables
 
+    @over_time
     def infer(
         self,
         evidence: EvidenceLike = None,
@@ -141,6 +143,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         with showing_progress(show_progress):
             return engine.solver.infer(known)
 
+    @over_time
     def decode(
         self,
         evidence: EvidenceLike = None,
@@ -161,6 +164,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         return states[: domain.n_laid_out].reshape(domain.shape)
 
     @order_may_come_fourth
+    @over_time
     def query(
         self,
         variables: Iterable[Variable],
@@ -202,6 +206,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         }
 
     @order_may_come_fourth
+    @over_time
     def map_query(
         self,
         variables: Iterable[Variable] | None = None,
@@ -234,6 +239,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
             for position, state in zip(positions, states, strict=True)
         }
 
+    @over_time
     def log_partition(
         self,
         evidence: EvidenceLike = None,

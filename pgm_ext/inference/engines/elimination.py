@@ -15,6 +15,7 @@ from scipy.special import softmax
 from pgm_ext._utils.progress import showing_progress, track
 from pgm_ext._utils.types import Variable
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
+from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import MOST_RUNS, Solver
 from pgm_ext.networks.directed import InterventionLike, find_barren
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike
@@ -50,6 +51,7 @@ def order_may_come_fourth(
 class EliminationQueries:
     """The part of `Engine` that lets it stand in for `VariableElimination`."""
 
+    @over_time
     def max_marginal(
         self,
         variables: Iterable[Variable] | None = None,

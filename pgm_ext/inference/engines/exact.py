@@ -10,6 +10,7 @@ from pgm_ext._utils.checks import MEMORY_LIMIT, check_count, check_memory, check
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext.inference.budget import SAMPLE_BYTES
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
+from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import DirectSampler
 from pgm_ext.networks.directed import InterventionLike
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
@@ -63,6 +64,7 @@ class ExactInference(Engine):
         super().check_options()
         check_number(self.memory_limit, "memory_limit", above=0)
 
+    @over_time
     def sample(
         self,
         n_samples: int = 1,

@@ -10,6 +10,7 @@ from pgm_ext._utils.checks import check_choice
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Variable
+from pgm_ext.inference.slices.horizon import over_time
 
 if TYPE_CHECKING:
     from pgm_ext.inference.engines.base import Engine, SamplingSeed
@@ -23,6 +24,7 @@ class FrameQueries:
     `pandas.NA` are unobserved. Results keep the frame's index, and the frame is never changed.
     """
 
+    @over_time
     def predict_proba(
         self,
         frame: pd.DataFrame,
@@ -50,6 +52,7 @@ class FrameQueries:
         with showing_progress(show_progress):
             return self._on(frame).probabilities(self._targets(variables))
 
+    @over_time
     def predict(
         self,
         frame: pd.DataFrame,
@@ -88,6 +91,7 @@ class FrameQueries:
         with showing_progress(show_progress):
             return self._on(frame).completion(self._targets(variables), key)
 
+    @over_time
     def score_samples(self, frame: pd.DataFrame, *, show_progress: bool = True) -> pd.Series:
         """Return log P(the observed cells) of each row, which is -inf for an impossible one.
 

@@ -9,6 +9,7 @@ from pgm_ext._utils.checks import check_count
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Seed
 from pgm_ext.inference.engines.base import Engine, SamplingSeed
+from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import Solver
 from pgm_ext.networks.directed import InterventionLike
 from pgm_ext.networks.evidence import EvidenceLike, VirtualEvidenceLike
@@ -84,6 +85,7 @@ class Gibbs(Engine):
             check_count(self.burn_in, "burn_in", minimum=0)
         check_count(self.n_chains, "n_chains")
 
+    @over_time
     def sample(
         self,
         n_samples: int | None = None,

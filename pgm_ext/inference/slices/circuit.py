@@ -173,7 +173,8 @@ class _Compiler:
         if self.work > self.most_work:
             raise TooLargeError
         run = tuple(v for v in out if v in left.scope)
-        if right.is_cpd and not is_last and self._size(run) >= _SHORTEST_RUN:
+        in_vectors = self._size(run or summed) >= _SHORTEST_RUN and not (run and is_last)
+        if right.is_cpd and in_vectors:
             rows = tuple(v for v in out if v not in run)
             shape = self._size(rows), self._size(summed), self._size(run)
             places = self._store(left, summed + run), -1, self._store(right, rows + summed + run)

@@ -47,7 +47,8 @@ def over_time(method: _Method) -> _Method:
         last = max((step for name in _NAMING for step in _steps(given.get(name))), default=0)
         slices = engine.network.slices
         if last * len(slices.names) >= len(engine.network.domain):
-            engine = replace(engine, model=unroll(slices, last + 1), seed=engine._source)
+            source, engine = engine._source, replace(engine, model=unroll(slices, last + 1))
+            engine._source = source
         if not by_node:
             return method(engine, *args, **kwargs)
         marginals = method(engine, *args, **kwargs, joint=False)

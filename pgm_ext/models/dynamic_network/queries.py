@@ -14,9 +14,9 @@ from pgm_ext._utils.types import FloatArray, Kind, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.results import IMPOSSIBLE, Score
-from pgm_ext.inference.slices.chains import wide_engine
 from pgm_ext.inference.slices.circuit import Clusters, compile_slices
 from pgm_ext.inference.slices.passes import ImpossibleStepError, SlicePasses, Targets
+from pgm_ext.inference.slices.wide import wide_engine
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.dynamic_network.sequences import Observed, lay_out, state_frame
 from pgm_ext.networks.slices import Slices

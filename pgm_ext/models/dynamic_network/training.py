@@ -17,8 +17,8 @@ from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import FloatArray, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
-from pgm_ext.inference.slices.chains import wide_engine
 from pgm_ext.inference.slices.circuit import compile_slices
+from pgm_ext.inference.slices.wide import wide_engine
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit, add_expectations
 from pgm_ext.models.dynamic_network.parameters import DynamicParameters
