@@ -285,6 +285,7 @@ def test_fit_refuses_bad_options_and_keeps_what_was_learned(options, message):
         (lambda model, X, y: model.predict(X[:0]), "needs rows"),
         (lambda model, X, y: model.score_samples(X, ["maybe"] * 50), "unknown class 'maybe'"),
         (lambda model, X, y: model.fit(X, y.mask(y.index == 7)), "position 7"),
+        (lambda model, X, y: model.score(X, [1] * 50), "y holds 1, but the classes"),
         (lambda model, X, y: model.fit(X, y[::-1]), "by label.*by position"),
         (lambda model, X, y: model.fit(X, y, X["cough"][::-1]), "by label.*by position"),
         (lambda model, X, y: model.fit(X, y, [-1] * 50), "non-negative"),

@@ -59,7 +59,7 @@ def read_labels(y: ArrayLike, X: TableLike, n_rows: int) -> NDArray[Any]:
     empty = pd.isna(labels) | np.ma.getmaskarray(y).ravel() if np.ma.isMA(y) else pd.isna(labels)
     if empty.any():
         raise ValueError(f"Input y contains NaN or is empty at position {empty.argmax()}.")
-    if labels.dtype.kind not in "biuU":
+    if pd.api.types.infer_dtype(labels) not in ("boolean", "integer", "string"):
         check_classification_targets(labels)
     return labels
 

@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from pgmpy.models import DiscreteBayesianNetwork
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from pgm_ext._utils.checks import check_count, check_number
@@ -161,7 +160,9 @@ class BayesianNetworkClassifier(ClassifierMixin, Model[ClassifierParameters]):
         """Return the accuracy."""
         found = self.predict(X)
         labels, weights = read_labels(y, X, len(found)), read_weights(sample_weight, X, len(found))
-        return float(accuracy_score(labels, found, sample_weight=weights))
+        if isinstance(labels[0], str) != isinstance(found[0], str):
+            raise ValueError(f"y holds {labels.item(0)!r}, but the classes are {self.classes_}.")
+        return float(np.average(labels == found, weights=weights))
 
     def score_samples(self, X: TableLike, y: ArrayLike | None = None) -> FloatArray:
         """Return the log probability of each row's filled cells, with its class if `y` is given.

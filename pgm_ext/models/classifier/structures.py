@@ -35,8 +35,8 @@ def naive(n_features: int) -> Parents:
 def tree_augmented(rows: Rows, sizes: IntArray) -> Parents:
     """Add the spanning tree of greatest n I(u; v | class), each over the n rows that show u and v.
 
-    Chance alone gives half a nat for each degree of freedom. That is taken off, lest a column with
-    many states become everybody's parent.
+    Chance alone gives half a nat for each degree of freedom among the states that a class shows.
+    That is taken off, lest a column with many states become everybody's parent.
     """
     target, n_classes, sizes = len(sizes) - 1, int(sizes[-1]), sizes[:-1]
     codes, classes = rows.codes[:, :-1], rows.codes[:, -1]
@@ -50,10 +50,12 @@ def tree_augmented(rows: Rows, sizes: IntArray) -> Parents:
     # An empty cell is counted as a first state of its own, which is then left out.
     with_gaps, counter = PairCounter(sizes + has_gaps), PairCounter(sizes)
     shown = np.flatnonzero(with_gaps.state_of >= has_gaps[with_gaps.column_of])
-    gains = -0.5 * n_classes * np.outer(sizes - 1, sizes - 1)
+    gains = np.zeros((target, target))
     for label in range(n_classes):
         own = classes == label
         counts = with_gaps.count(codes[own] + has_gaps.astype(codes.dtype), rows.weights[own])
+        freedom = np.maximum(counter.sum_states(np.sign(counts.diagonal()[shown])) - 1, 0)
+        gains -= 0.5 * np.outer(freedom, freedom)
         if has_gaps.any():
             counts = counts[np.ix_(shown, shown)] + counter.spread(_FAINT)
             totals = counter.sum_blocks(counts)
