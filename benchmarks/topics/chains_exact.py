@@ -8,8 +8,10 @@ from benchmarks.harness import Table, duration, megabytes, peak_memory, race, sp
 from pgm_ext.inference import ExactInference
 from pgm_ext.models import FactorialHMM
 from tests.oracles.chains import product_chain
+from tests.planted_chains import planted_chains
 
 # Chains, states in each, steps.
+SMALL_CASE = (1, 5, 50_000, 3)  # and outputs
 CASES = [(1, 5, 10_000), (5, 3, 2000), (3, 6, 2000), (10, 2, 200)]
 
 
@@ -79,6 +81,30 @@ def smooth_simulated(n_chains, n_states, n_steps):
     np.testing.assert_allclose(marginals.sum(axis=2), 1)
 
 
+def feed(model, readings):
+    stream = model.stream()
+    for reading in readings:
+        stream.update(reading)
+
+
+def streams():
+    table = Table(
+        "A stream's update",
+        "From an array of three outputs to a Series of filtered marginals, over 2,000 readings.",
+        ["Joint states", "Gaussian", "Poisson", "Categorical"],
+    )
+    for n_chains, n_states in (2, 3), (5, 3):
+        models = [
+            planted_chains(output, [n_states] * n_chains, 3, seed=0)
+            for output in ("gaussian", "poisson", "categorical")
+        ]
+        times = race(
+            *(partial(feed, m, m.sample(2000, seed=0).observations) for m in models), budget=1
+        )
+        table.add(n_states**n_chains, *(duration(seconds / 2000) for seconds in times))
+    return table
+
+
 def run():
     table = Table(
         "Exact smoothing of a factorial HMM",
@@ -89,14 +115,15 @@ def run():
         "dynamax's marginals; dynamax floors its probabilities at 1e-15.",
         ["Joint states", "Steps", "Outputs", "pgm_ext", "hmmlearn", "dynamax", "Ratio", "Gaps"],
     )
-    for n_chains, n_states, n_steps in CASES:
-        for n_outputs in (1, 4):
-            (ours, *theirs), gaps = compare(n_chains, n_states, n_steps, n_outputs)
-            size = f"{n_states}^{n_chains} = {n_states**n_chains:,}"
-            times = map(duration, (ours, *theirs))
-            ratio, gap = speedup(min(theirs), ours), ", ".join(f"{gap:.0e}" for gap in gaps)
-            table.add(size, f"{n_steps:,}", n_outputs, *times, ratio, gap)
+    cases = [SMALL_CASE, *((*case, n_outputs) for case in CASES for n_outputs in (1, 4))]
+    for n_chains, n_states, n_steps, n_outputs in cases:
+        (ours, *theirs), gaps = compare(n_chains, n_states, n_steps, n_outputs)
+        size = f"{n_states}^{n_chains} = {n_states**n_chains:,}"
+        times = map(duration, (ours, *theirs))
+        ratio, gap = speedup(min(theirs), ours), ", ".join(f"{gap:.0e}" for gap in gaps)
+        table.add(size, f"{n_steps:,}", n_outputs, *times, ratio, gap)
     yield table
+    yield streams()
 
     table = Table(
         "Memory of exact smoothing",

@@ -1,4 +1,4 @@
-"""Default fits of planted factorial HMMs: many chains, and few steps for the outputs."""
+"""Default fits of planted factorial HMMs: many chains, few steps, counts and categories."""
 
 import warnings
 from contextlib import nullcontext
@@ -10,7 +10,8 @@ from scipy.stats import norm
 
 from benchmarks.harness import Table, duration, timed
 from pgm_ext.models import FactorialHMM
-from pgm_ext.models.factorial_hmm.fitting import proposals, starts
+from pgm_ext.models.factorial_hmm.fitting import discrete, proposals, starts
+from tests.planted_chains import planted_chains
 
 SEEDS = range(100, 104)  # none of which the search was tuned on
 N_STEPS, MARGIN = 2000, 20
@@ -27,6 +28,13 @@ REGIMES = [
 ]
 # Outputs, steps, and the correlation between any two outputs' noise.
 WIDE_REGIMES = [(200, 150, 0), (100, 110, 0), (50, 500, 0), (200, 150, 0.9)]
+# The output, the chains and their states.
+DISCRETE_REGIMES = [
+    ("poisson", 4, 2),
+    ("poisson", 4, 3),
+    ("categorical", 4, 2),
+    ("categorical", 4, 3),
+]
 
 
 def plant(means, covariance, stay):
@@ -90,6 +98,47 @@ def few_steps():
     return table
 
 
+def held_out_gaps(output, sizes, fitted_sizes, **options):
+    gaps, times = [], []
+    for seed in SEEDS:
+        truth = planted_chains(output, sizes, 10, seed)
+        train, test = truth.sample(3000, seed=seed), truth.sample(10_000, seed=seed + 100)
+        model = FactorialHMM(fitted_sizes, output=output, **options)
+        with warnings.catch_warnings(action="ignore"):
+            times.append(timed(partial(model.fit, train.observations))[1])
+        gaps.append((truth.score(test.observations) - model.score(test.observations)) / 10_000)
+    return f"{np.mean(gaps):.3f}, {max(gaps):.3f} in {duration(np.mean(times))}"
+
+
+def discrete_outputs():
+    table = Table(
+        "Counts and categories",
+        "Nats a step by which a fit of 3,000 steps trails the planted model on fresh data: the "
+        f"mean and the worst of {len(SEEDS)} models, with 10 outputs, of four categories where "
+        "they have any. The estimation error is d / 2n, which maximum likelihood loses on average "
+        "with d free parameters. The baseline is one state.",
+        [
+            "Output",
+            "Chains",
+            "Estimation error",
+            "Default",
+            "Without moves",
+            '`init="random"`',
+            "Baseline",
+        ],
+    )
+    for output, n_chains, n_states in DISCRETE_REGIMES:
+        sizes = [n_states] * n_chains
+        gaps = partial(held_out_gaps, output, sizes)
+        error = planted_chains(output, sizes, 10, 0).parameters_.n_free("full") / 6000
+        with patch.object(discrete, "_MOST_PATIENCE", 0):
+            unmoved = gaps(sizes)
+        cells = gaps(sizes), unmoved, gaps(sizes, init="random"), gaps([1])
+        table.add(output, f"{n_chains} × {n_states}", f"{error:.3f}", *cells)
+    return table
+
+
 def run():
     yield many_chains()
     yield few_steps()
+    yield discrete_outputs()

@@ -20,6 +20,7 @@ Lawler, "A procedure for computing the K best solutions...", 1972, for the trees
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 
+from chains.counts cimport Family, add_surprises, count_offset, read_family, to_surprises
 from chains.merging cimport Merger, Successor, merge, prune, rank, weigh_edges
 from chains.pool cimport Candidate, Pool, offer, reset, thin
 from chains.successors cimport AS_EDGE, AS_NODE, NONE, Move, Node, Row, Slot, log_density, screen
@@ -38,6 +39,7 @@ cdef enum:
     WORK_PER_INTERRUPT = 1 << 20
 
 cdef double NEGLIGIBLE = 1e-18  # a posterior probability that is lost in rounding
+cdef double MOST_NODE_COST = 1e6  # an impossible joint state may have possible children
 
 
 def most_edges(Py_ssize_t width):
@@ -78,8 +80,9 @@ cdef class Trellis:
     ``ends[i]`` to ``ends[i + 1]``, each with its fraction of its target's α.
     """
 
-    cdef Py_ssize_t first, n_steps
-    cdef uint16_t[:, :, ::1] states
+    cdef readonly Py_ssize_t first
+    cdef Py_ssize_t n_steps
+    cdef readonly uint16_t[:, :, ::1] states
     cdef Py_ssize_t[::1] sizes, ends
     cdef int32_t[::1] sources, targets
     cdef double[::1] fractions
@@ -125,7 +128,7 @@ cdef class Trellis:
 cdef class Search:
     """The model and the working memory of one run.
 
-    `output` is a `WhitenedOutput`. `log_links` is (M, K + 1, K), padded with -inf, with the start
+    `output` is a `ChainOutput`. `log_links` is (M, K + 1, K), padded with -inf, with the start
     as each chain's last row. `order` lists the chains, and `spread[i]` is the variance that a move
     of a chain after ``order[i]`` may add to an output. A `guide` from `look_ahead` conditions the
     transitions on evidence. With `maximise`, a joint state keeps only its best edge.
@@ -156,6 +159,14 @@ cdef class Search:
     cdef Pool edges, frontier, survivors
     cdef Merger merger
     cdef double* scratch
+    # A discrete output is measured on a batch of joint states, which are spelled out in full.
+    cdef Family family
+    cdef object output  # owns what `family` points at
+    cdef Py_ssize_t step
+    cdef double offset  # of the step's cost
+    cdef uint16_t* spelled
+    cdef Py_ssize_t* batch  # the slots
+    cdef double* predictors  # a row of n_slots + 1 for each column, and one for the costs
 
     def __init__(
         self, output, offsets, log_links, order, spread, guide, Py_ssize_t width, bint maximise
@@ -188,6 +199,12 @@ cdef class Search:
         self.merger.targets = <int32_t*>self.allocate(n_edges * sizeof(int32_t))
         self.merger.masses = <double*>self.allocate(n_edges * sizeof(double))
         self.scratch = <double*>self.allocate((n_edges + 2 * self.n_states) * sizeof(double))
+        self.output, self.family = output, read_family(output)
+        self.spelled = <uint16_t*>self.allocate(self.n_chains * sizeof(uint16_t))
+        self.batch = <Py_ssize_t*>self.allocate(self.n_slots * sizeof(Py_ssize_t))
+        self.predictors = <double*>self.allocate(
+            (self.n_slots + 1) * (self.family.n_columns + 1) * sizeof(double)
+        )
 
     cdef lay_out_slots(self):
         cdef Py_ssize_t position, m, k, n_bytes
@@ -305,12 +322,13 @@ cdef class Search:
         """Collect the best edges out of a beam, expanding half as many nodes at each level."""
         cdef Py_ssize_t i, begin = 0, end = size, level = 0, budget = self.width
         reset(&self.edges, max(EDGES_PER_STATE * self.width, LEAST_EDGES))
+        self.step, self.offset = t, count_offset(&self.family, &self.values[t, 0])
         for i in range(size):
             self.plant(t, i, states + i * self.n_chains, log_alpha[i])
         while begin < end:
             reset(&self.frontier, max(budget, LEAST_NODES))
             for i in range(begin, end):
-                if level == 0:
+                if level == 0 and not self.family.discrete:
                     self.fill_table(i, states + i * self.n_chains)
                 self.expand(i, states)
             thin(&self.frontier, self.scratch, False)
@@ -342,7 +360,11 @@ cdef class Search:
                 rest -= means[(self.offsets[m] + row.target) * n_outputs + d]
             residual[d] = rest
         self.nodes[source] = Node(prior, variance, key, <int32_t>source, NONE, NONE)
-        prior += log_density(dot(residual, residual, n_outputs), variance)
+        if self.family.discrete:
+            self.predict(0, source, NONE, state - source * self.n_chains)
+            prior -= self.measure_counts(1)[0]
+        else:
+            prior += log_density(dot(residual, residual, n_outputs), variance)
         offer(&self.edges, prior, source, NONE, self.scratch)
 
     cdef inline void fill_table(self, Py_ssize_t source, const uint16_t* state) noexcept nogil:
@@ -371,6 +393,9 @@ cdef class Search:
         cdef double edge_slack = node.prior + self.peak - self.edges.floor
         if not self.cheapest[position] < edge_slack:
             return
+        if self.family.discrete:
+            self.expand_counts(index, states, position, edge_slack)
+            return
         cdef Py_ssize_t slot, move, first = self.first_slots[position], n_slots = self.n_slots
         cdef const double* table = self.tables + node.source * (2 + self.n_outputs) * n_slots
         cdef const double* distances = self.verdicts
@@ -394,6 +419,57 @@ cdef class Search:
                 variance += self.outlook[n_slots + slot]
                 score = prior - self.outlook[slot] - distances[slot] / (2 * variance)
                 offer(&self.frontier, score, index, move, self.scratch)
+
+    cdef void expand_counts(
+        self, Py_ssize_t index, const uint16_t* states, Py_ssize_t position, double slack
+    ) noexcept nogil:
+        """Do `expand` for a discrete output, on the children whose moves cost less than `slack`."""
+        cdef Node node = self.nodes[index]
+        cdef const uint16_t* source = states + node.source * self.n_chains
+        cdef const double* costs
+        cdef Py_ssize_t i, slot, move, n = 0
+        cdef double prior, cost
+        for slot in range(self.first_slots[position], self.first_slots[self.n_chains]):
+            move = self.move_in(slot, source)
+            if self.moves[move].cost < slack:
+                self.predict(n, index, move, states)
+                self.batch[n] = slot
+                n += 1
+        costs = self.measure_counts(n)
+        for i in range(n):
+            slot = self.batch[i]
+            move = self.move_in(slot, source)
+            prior = node.prior - self.moves[move].cost
+            offer(&self.edges, prior - costs[i], index, move, self.scratch)
+            if self.moves[move].cost + self.outlook[slot] < slack:
+                cost = min(costs[i], MOST_NODE_COST) / (1 + self.outlook[self.n_slots + slot])
+                offer(&self.frontier, prior - self.outlook[slot] - cost, index, move, self.scratch)
+
+    cdef void predict(
+        self, Py_ssize_t place, Py_ssize_t node, Py_ssize_t move, const uint16_t* states
+    ) noexcept nogil:
+        """Put a child's predictor in the batch, summed afresh so that a rate of 0 is exact."""
+        cdef const double* terms = &self.means[self.pattern[self.step], 0, 0]
+        cdef Py_ssize_t m, c
+        cdef double predictor
+        cdef Candidate child
+        child.node, child.move = node, move
+        self.spell(child, states, self.spelled)
+        for c in range(self.n_outputs):
+            predictor = 0
+            for m in range(self.n_chains):
+                predictor += terms[(self.offsets[m] + self.spelled[m]) * self.n_outputs + c]
+            self.predictors[c * (self.n_slots + 1) + place] = predictor
+
+    cdef const double* measure_counts(self, Py_ssize_t n) noexcept nogil:
+        """Return the costs of the first n predictors of the batch."""
+        cdef Py_ssize_t stride = self.n_slots + 1
+        cdef double* costs = self.predictors + self.n_outputs * stride
+        to_surprises(&self.family, self.predictors, stride, n, 0, costs)
+        add_surprises(
+            &self.family, &self.values[self.step, 0], self.predictors, stride, n, self.offset, costs
+        )
+        return costs
 
     cdef inline void branch(self, Py_ssize_t index, Candidate chosen) noexcept nogil:
         """Make the node that a candidate of the frontier describes."""

@@ -4,10 +4,13 @@
 #
 # where v(s) is 1 plus any variances that the states add. Tensors are laid out as in axes.pxd. The
 # means depend on the step's pattern of missing outputs, and are tabulated when that changes.
+# A discrete output has the cost of counts.pxd in place of the first two terms.
 
 from libc.math cimport INFINITY
+from libc.string cimport memcpy
 
 from chains.axes cimport Axis, least, outer_sum, padded
+from chains.counts cimport Family, add_surprises, count_offset, to_surprises
 from common.vecmath cimport out_ptr
 
 cdef struct Emitter:
@@ -19,6 +22,7 @@ cdef struct Emitter:
     Py_ssize_t stride
     const double* precisions  # 1 / v, or NULL if the states add no variance
     const double* log_deviations  # log v / 2
+    Family family  # if discrete, `joint_means` holds the surprises, and then the masses
 
 
 cdef inline void use_pattern(Emitter* emitter, Py_ssize_t pattern) noexcept nogil:
@@ -28,6 +32,14 @@ cdef inline void use_pattern(Emitter* emitter, Py_ssize_t pattern) noexcept nogi
     emitter.pattern = pattern
     for d in range(n_outputs):
         outer_sum(emitter.axes, emitter.n_chains, means + d, n_outputs, joint + d * emitter.stride)
+    if emitter.family.discrete:
+        joint += n_outputs * emitter.stride
+        to_surprises(
+            &emitter.family, emitter.joint_means, emitter.stride, padded(emitter.n_states), 0, joint
+        )
+        for d in range(n_outputs):
+            for s in range(emitter.n_states, padded(emitter.n_states)):
+                emitter.joint_means[d * emitter.stride + s] = 0
     for s in range(emitter.n_states, padded(emitter.n_states)):
         joint[s] = INFINITY  # so that padding is never likely
 
@@ -41,6 +53,11 @@ cdef inline void measure(
     cdef const double* means = emitter.joint_means
     if pattern != emitter.pattern:
         use_pattern(emitter, pattern)
+    if emitter.family.discrete:
+        memcpy(costs, means + emitter.n_outputs * emitter.stride, width * sizeof(double))
+        value = count_offset(&emitter.family, output)
+        add_surprises(&emitter.family, output, means, emitter.stride, width, value, costs)
+        return
     for s in range(width):
         costs[s] = 0.5 * (value - means[s]) * (value - means[s])
     for d in range(1, emitter.n_outputs):

@@ -1,7 +1,7 @@
 # cython: auto_pickle=False
 """Forward-backward and Viterbi over the joint states of M chains that share one output.
 
-With s = (s_1, ..., s_M), transitions A_m and the emission e_t(s) = N(y_t | Σ_m mean_m(s_m)),
+With s = (s_1, ..., s_M), transitions A_m and the emission e_t(s) = p(y_t | Σ_m mean_m(s_m)),
 
     α_t(s) = e_t(s) Σ_r α_(t-1)(r) Π_m A_m(r_m, s_m),
     β_(t-1)(r) = Σ_s β_t(s) e_t(s) Π_m A_m(r_m, s_m),    P(s_t = s | y) ∝ α_t(s) β_t(s).
@@ -28,6 +28,7 @@ from libc.string cimport memcpy
 from chains.axes cimport (
     TILE, Axis, greatest, least, outer_sum, padded, pull_sum, push_max, push_sum,
 )
+from chains.counts cimport read_family
 from chains.emissions cimport Emitter, measure, penalise, weigh_residuals
 from chains.log_axes cimport LogScratch, pull_posterior, push_logs
 from chains.statistics cimport Chains, add_pair_marginals, count_transitions, marginalise
@@ -76,7 +77,7 @@ cdef class Trellis:
     tables
         Each chain's transitions, in the domain that the pass works in.
     output
-        A `WhitenedOutput`.
+        A `ChainOutput`.
     penalties
         (n, N): minus the log weights of the stacked states in the first n steps, none negative.
         The first row includes the start.
@@ -96,21 +97,22 @@ cdef class Trellis:
     cdef double[:, ::1] joint_means, noise, messages, scratch, stages
     cdef bint has_variances
     cdef Emitter emitter
+    cdef object output  # owns what `emitter` points at
 
     def __init__(self, tables, output, penalties, Py_ssize_t block_length):
         self.lay_out(tables)
         self.values, self.pattern, self.means = output.values, output.pattern, output.means
         self.informative = output.observed.any(axis=1).view(np.uint8)
-        self.penalties = penalties
+        self.output, self.penalties = output, penalties
         self.n_steps = self.values.shape[0]
         self.messages = aligned_rows(block_length, self.width)
-        self.joint_means = self.zeros(self.values.shape[1])
+        self.joint_means = self.zeros(self.values.shape[1] + 1)
         self.scratch = self.zeros(N_SCRATCH)
         self.stages = self.zeros(self.n_chains)
         self.emitter = Emitter(
             self.axes, self.n_chains, self.n_stacked, self.n_states, self.values.shape[1],
             &self.means[0, 0, 0], -1, &self.joint_means[0, 0], self.joint_means.shape[1],
-            NULL, NULL,
+            NULL, NULL, read_family(output),
         )
         self.has_variances = output.variances is not None
         if self.has_variances:
@@ -213,12 +215,13 @@ cdef class Trellis:
 cdef class Smoother(Trellis):
     """A pass that adds up what the posterior over each step's joint states says."""
 
-    cdef double[:, ::1] marginals, residuals, sums
+    cdef double[:, ::1] marginals, residuals, sums, tallies
+    cdef const double[:, ::1] drivers
     cdef const Py_ssize_t[::1] columns
     cdef Chains chains
     cdef double[:, :, ::1] counts, products
     cdef double[::1] excess
-    cdef bint learning
+    cdef bint learning, tallying
     cdef Py_ssize_t summed_pattern
 
     def write_marginals(self, double[:, ::1] marginals, const Py_ssize_t[::1] columns):
@@ -238,6 +241,21 @@ cdef class Smoother(Trellis):
         self.summed_pattern = self.pattern[self.n_steps - 1]
         self.learning = True
 
+    def write_tallies(self, drivers, tallies):
+        """Have a learning pass also add drivers[t, c] times step t's posterior to tallies[c]."""
+        self.drivers, self.tallies, self.tallying = drivers, tallies, True
+
+    def record_filtered(self, Py_ssize_t first, Py_ssize_t stop):
+        """Write the marginals of the messages of the block that `forward` just went over."""
+        cdef Py_ssize_t t
+        for t in range(first, stop):
+            self.weigh_message(&self.messages[t - first, 0], &self.scratch[1, 0])
+            self.record(t, &self.scratch[1, 0])
+
+    cdef void weigh_message(self, const double* message, double* weights) noexcept nogil:
+        """Write weights in proportion to a forward message's probabilities."""
+        memcpy(weights, message, self.width * sizeof(double))
+
     @cython.final
     cdef inline void record(self, Py_ssize_t t, double* posterior) noexcept nogil:
         """Take in the posterior of step t, and destroy it. The last step comes first."""
@@ -250,6 +268,9 @@ cdef class Smoother(Trellis):
             normalise(row + self.columns[m], self.axes[m].size)
 
     cdef void record_statistics(self, Py_ssize_t t, const double* posterior) noexcept nogil:
+        cdef Py_ssize_t c
+        for c in range(self.drivers.shape[1] if self.tallying else 0):
+            axpy(self.drivers[t, c], posterior, &self.tallies[c, 0], self.n_states)
         if self.pattern[t] != self.summed_pattern:
             self.record_products()
             self.summed_pattern = self.pattern[t]
@@ -495,6 +516,27 @@ cdef class LogPass(Smoother):
                     for m in reversed(range(self.n_chains)):
                         self.retreat(m, &self.stages[m - 1, 0] if m else alpha, posterior)
                 self.count_step()
+
+    def step(self, Py_ssize_t t, double[::1] message):
+        """Move a log `message` that sums to 1 over step t alone, and write its marginals.
+
+        Return the step's part of log Z. If that is -inf, `message` is as it was.
+        """
+        cdef double* current = &self.messages[0, 0]
+        cdef double log_total, log_mass = self.emit(t, current)
+        cdef Py_ssize_t s
+        if t and log_mass > -INFINITY:
+            log_mass += self.absorb(&message[0], current)
+        if not log_mass > -INFINITY:
+            return -INFINITY
+        log_total = softmax(current, &self.scratch[1, 0], self.n_states)
+        for s in range(self.width):
+            message[s] = current[s] - log_total
+        self.record(t, &self.scratch[1, 0])
+        return log_mass + log_total
+
+    cdef void weigh_message(self, const double* message, double* weights) noexcept nogil:
+        softmax(message, weights, self.n_states)
 
     cdef double absorb(self, const double* previous, double* logs) noexcept nogil:
         cdef const double* predicted = self.predict(previous)

@@ -11,6 +11,8 @@ Gibbs sampling draws a path from that. Naive mean field updates single steps:
 
     q_t(k) ∝ exp(h_t(k) + Σ_j q_(t-1)(j) log A(j, k) + Σ_j q_(t+1)(j) log A(k, j)).
 
+Gibbs sampling also takes the discrete outputs of counts.pxd, with -β times their cost as h.
+
 Arrays have a row per state and time innermost, so that all but the recursions vectorise. The N
 "stacked" states are those of all the chains, one after another.
 
@@ -25,11 +27,14 @@ from libc.math cimport INFINITY, fabs, log
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+from chains.counts cimport Family, read_family, to_surprises
 from chains.recursions cimport forward, forward_in_logs, smooth_chain, trace_path
 from common.columns cimport divide_columns, subtract_peaks, sum_columns
 from common.draws cimport random_bits
 from common.interrupt cimport check_interrupt
-from common.vecmath cimport axpy, dot, exp_above, fill, out_ptr, softmax, total, vlog, weigh
+from common.vecmath cimport (
+    add_products, axpy, dot, exp_above, fill, out_ptr, rescale, softmax, total, vlog, weigh,
+)
 
 # A weight below e**-300 of its step's largest is dropped, since subnormal numbers are slow. While
 # no transition is rarer than RAREST_SCALED, a state lost that way can never matter again.
@@ -37,6 +42,8 @@ cdef double LOG_NEGLIGIBLE = -300
 cdef double RAREST_SCALED = 1e-50
 # Mean field drops smaller probabilities, which would bar their neighbours' states as large ones do.
 cdef double NEGLIGIBLE = 1e-100
+# A sampler takes a rate of zero for this, so that it can leave a start that the counts rule out.
+cdef double LEAST_RATE = 1e-300
 cdef Py_ssize_t ALONE = -1
 cdef Py_ssize_t WORK_BETWEEN_INTERRUPTS = 200_000
 
@@ -392,11 +399,17 @@ cdef class Paths(Sweeper):
     cdef Py_ssize_t[:, ::1] states
     cdef const double[::1] variances, heard
     cdef Py_ssize_t width
+    cdef Family family  # if discrete, `residual` holds the counts throughout
+    cdef object output  # owns what `family` points at
+    cdef double[:, ::1] others, predictors  # (C, steps of a span)
 
     def __init__(self, layout, Py_ssize_t[:, ::1] states, Py_ssize_t width):
         super().__init__(layout, max(width, np.diff(layout.offsets).max()))
         self.states, self.width, self.variances = states, width, layout.output.variances
         self.heard = layout.heard
+        self.output, self.family = layout.output, read_family(layout.output)
+        if self.family.discrete:
+            self.others, self.predictors = np.empty((2, self.n_outputs, np.diff(self.spans).max()))
         for chain in range(self.n_chains):
             self.add_means(chain, -1)
 
@@ -433,7 +446,7 @@ cdef class Paths(Sweeper):
 
     cdef void add_means(self, Py_ssize_t chain, double sign) noexcept nogil:
         cdef Py_ssize_t d, t, state
-        if chain != ALONE:
+        if chain != ALONE and not self.family.discrete:
             for d in range(self.n_outputs):
                 for t in range(self.n_steps):
                     state = self.offsets[chain] + self.states[chain, t]
@@ -444,11 +457,43 @@ cdef class Paths(Sweeper):
         self.select(first, second)
         self.add_means(first, 1)
         self.add_means(second, 1)
-        self.measure(self.residual, -beta / 2)
+        if self.family.discrete:
+            self.measure_counts(first, second, beta)
+        else:
+            self.measure(self.residual, -beta / 2)
         if self.variances is not None:
             self.widen(first, second, beta)
         self.add_bias()
         return 0
+
+    cdef void measure_counts(self, Py_ssize_t first, Py_ssize_t second, double beta) noexcept nogil:
+        """Set `field` to -β times the costs, less their offsets."""
+        cdef Py_ssize_t span, start, length, p, chain, state, k, c, t, stride = self.others.shape[1]
+        cdef double term
+        cdef double* row
+        for span in range(self.spans.shape[0] - 1):
+            start = self.spans[span]
+            length, p = self.spans[span + 1] - start, self.pattern[start]
+            # Summed afresh, since a running sum would not come back to a rate of exactly zero.
+            for c in range(self.n_outputs):
+                fill(&self.others[c, 0], 0, length)
+                for chain in range(self.n_chains):
+                    if chain != first and chain != second:
+                        for t in range(length):
+                            state = self.offsets[chain] + self.states[chain, start + t]
+                            self.others[c, t] += self.means[p, state, c]
+            for k in range(self.n):
+                for c in range(self.n_outputs):
+                    term = self.means[p, self.first_state[k], c]
+                    if second != ALONE:
+                        term += self.means[p, self.second_state[k], c]
+                    for t in range(length):
+                        self.predictors[c, t] = self.others[c, t] + term
+                row = &self.field[k, start]
+                to_surprises(&self.family, &self.predictors[0, 0], stride, length, LEAST_RATE, row)
+                for c in range(self.n_outputs):
+                    add_products(1, &self.residual[c, start], &self.predictors[c, 0], row, length)
+                rescale(row, -beta, length)
 
     cdef void widen(self, Py_ssize_t first, Py_ssize_t second, double beta) noexcept nogil:
         """Allow in `field` for the variances that the states add."""

@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.networks.chains import WhitenedOutput
+from pgm_ext.networks.chains import ChainOutput
 
 def most_edges(width: int) -> int: ...
 def most_nodes(width: int, n_chains: int) -> int: ...
@@ -12,6 +12,10 @@ def look_ahead(log_links: FloatArray, guide: FloatArray) -> float: ...
 @disjoint_base
 class Trellis:
     def __init__(self, first: int, n_steps: int, width: int, n_chains: int) -> None: ...
+    @property
+    def states(self) -> NDArray[np.uint16]: ...
+    @property
+    def first(self) -> int: ...
     def smooth(
         self, last: FloatArray, marginals: FloatArray, counts: FloatArray | None
     ) -> FloatArray: ...
@@ -20,7 +24,7 @@ class Trellis:
 class Search:
     def __init__(
         self,
-        output: WhitenedOutput,
+        output: ChainOutput,
         offsets: IntArray,
         log_links: FloatArray,
         order: IntArray,

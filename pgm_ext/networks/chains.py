@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,24 +12,34 @@ from scipy.linalg import lapack
 
 from pgm_ext._utils.numerics import offsets_of, safe_log
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.networks.chain_outputs import Categorical, DiscreteOutput, Poisson
 from pgm_ext.networks.domain import Coordinates, Domain
 from pgm_ext.networks.lazy import ArrayNetwork
+
+OutputName: TypeAlias = Literal["gaussian", "poisson", "categorical"]
+
+_CHUNK_ENTRIES = 2**20  # of the predictors that are held at once
 
 
 @dataclass(frozen=True, eq=False)
 class ChainParameters:
-    """The validated parameters of M Markov chains whose means add up in a Gaussian output.
+    """The validated parameters of M Markov chains whose terms add up in one output.
 
     Attributes
     ----------
     names
         The name of each chain.
     start, transitions, means
-        Per chain: (K,), (K, K) as [from, to], and (K, D).
+        Per chain: (K,), (K, K) as [from, to], and (K, D). For a Poisson output the means are rates.
+        For a categorical one they are logits, with a column for each category of each output.
     covariance
-        (D, D), positive definite.
+        (D, D), positive definite; empty unless the output is Gaussian.
     state_variances
         Per chain, the (K,) variances that its states add to the output. Only for D = 1.
+    output
+        The family of the output's distribution.
+    n_categories
+        Those of each categorical output.
     """
 
     names: tuple[Hashable, ...]
@@ -38,6 +48,34 @@ class ChainParameters:
     means: tuple[FloatArray, ...]
     covariance: FloatArray
     state_variances: tuple[FloatArray, ...] | None = None
+    output: OutputName = field(default="gaussian", kw_only=True)
+    n_categories: tuple[int, ...] | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def family(self) -> DiscreteOutput | None:
+        """The output's distribution, unless that is Gaussian."""
+        if self.n_categories is not None:
+            return Categorical(self.n_categories)
+        return Poisson(self.means[0].shape[1]) if self.output == "poisson" else None
+
+    @property
+    def n_outputs(self) -> int:
+        """D, the number of values observed at each step."""
+        return len(self.n_categories) if self.n_categories else int(self.means[0].shape[1])
+
+    @property
+    def has_shared_noise(self) -> bool:
+        """Whether the output is the chains' sum plus noise that is the same in every state."""
+        return self.family is None and self.state_variances is None
+
+    def centres(self) -> FloatArray:
+        """Return the (M, C) averages of each chain's terms."""
+        sums = np.add.reduceat(np.concatenate(self.means), self.offsets[:-1])
+        return np.asarray(sums / self.sizes[:, None])
+
+    def joint_means(self) -> FloatArray:
+        """Return the (S, C) sums of the chains' terms, for the joint states in row-major order."""
+        return reduce(lambda a, b: (a[:, None] + b).reshape(-1, b.shape[1]), self.means)
 
     @cached_property
     def sizes(self) -> IntArray:
@@ -55,13 +93,15 @@ class ChainParameters:
         return math.prod(self.sizes.tolist())
 
 
-class WhitenedOutput(NamedTuple):
-    """The output, centred and scaled so that its noise is standard normal.
+class ChainOutput(NamedTuple):
+    """The output as the kernels read it; a Gaussian one is whitened to standard normal noise.
 
     Steps that miss the same cells share a pattern, of which there are P. Missing cells are zero in
     `values` and `means`. With r = values[t] - Σ means[pattern[t], state] and v = 1 + Σ
     variances[state], summed over the chains' stacked states, a step's log density is
     ``log_scale[pattern[t]] - (|r|² / v + log v) / 2``, and 0 where nothing was observed.
+
+    With a discrete `family`, `values` are its counts and `means` its terms, in C columns each.
     """
 
     values: FloatArray  # (T, D)
@@ -70,13 +110,25 @@ class WhitenedOutput(NamedTuple):
     means: FloatArray  # (P, N, D)
     log_scale: FloatArray  # (P,)
     variances: FloatArray | None  # (N,)
+    family: DiscreteOutput | None = None
+
+    def seen(self) -> BoolArray:
+        """Return (T, C): which columns were observed."""
+        observed = self.observed if self.family is None else self.family.by_column(self.observed)
+        return observed[self.pattern]
+
+    def drivers(self) -> FloatArray:
+        """Return the (T, C) drivers of a discrete family's response."""
+        assert self.family is not None
+        return self.family.drivers(self.values, self.seen())
 
 
 class ChainStatistics(NamedTuple):
     """The posterior expectations that learning needs, over the N stacked states.
 
-    With x_t the stacked one-hot states, and r and v as in `WhitenedOutput`, the last two are there
-    only for a model with state variances. Steps with nothing observed add nothing to them.
+    With x_t the stacked one-hot states, and r and v as in `ChainOutput`, `residuals` and `excess`
+    are there only for a model with state variances, and `responses` only for a `DiscreteOutput`.
+    Steps with nothing observed add nothing to those.
     """
 
     marginals: FloatArray  # (T, N): E[x_t]
@@ -84,13 +136,14 @@ class ChainStatistics(NamedTuple):
     products: FloatArray  # (P, N, N): Σ E[x_t x_tᵀ] over the steps of each pattern
     residuals: FloatArray | None = None  # (T, N): E[x_t r / v]
     excess: FloatArray | None = None  # (N,): Σ_t E[x_t (r² / v² - 1 / v)]
+    responses: FloatArray | None = None  # (N, C): Σ_t E[x_t g_t]
 
 
 class CoupledChains(ArrayNetwork):
     """The Markov network over a factorial HMM's hidden states, given its output.
 
     Its variables are ``(chain, step)``, and its partition function is the output's likelihood. Its
-    weight is Π_t N(y_t | Σ_m means_m[x_mt], covariance) Π_m P_m(x_mt | x_m,t-1), as in Ghahramani
+    weight is Π_t p(y_t | Σ_m means_m[x_mt]) Π_m P_m(x_mt | x_m,t-1), as in Ghahramani
     and Jordan (1997). Its arrays are trusted; `FactorialHMM.given` validates them.
 
     Parameters
@@ -115,21 +168,25 @@ class CoupledChains(ArrayNetwork):
         self.index = index
 
     @cached_property
-    def output(self) -> WhitenedOutput:
+    def output(self) -> ChainOutput:
         """The output in the form that kernels read."""
         parameters = self.parameters
         present = ~np.isnan(self.observations)
         observed, pattern = _patterns(present)
+        stacked = np.concatenate(parameters.means)
+        if family := parameters.family:
+            counts, log_scale = family.encode(self.observations), np.zeros(len(observed))
+            terms = np.ascontiguousarray(stacked * family.by_column(observed)[:, None])
+            return ChainOutput(counts, pattern, observed, terms, log_scale, None, family)
 
         # Centring first keeps the precision of data that lie far from the origin.
-        stacked = np.concatenate(parameters.means)
-        centres = np.add.reduceat(stacked, parameters.offsets[:-1]) / parameters.sizes[:, None]
+        centres = parameters.centres()
         stacked = stacked - np.repeat(centres, parameters.sizes, axis=0)
         values = np.subtract(self.observations, centres.sum(axis=0), order="C")
         if not observed.all():
             values[~present] = 0
 
-        whiteners, log_scale = _whiteners(parameters.covariance, observed)
+        whiteners, log_scale = whitening(parameters.covariance, observed)
         if len(observed) == 1:
             values = values * whiteners[0] if values.shape[1] == 1 else values @ whiteners[0]
         else:
@@ -141,15 +198,25 @@ class CoupledChains(ArrayNetwork):
         variances = None
         if parameters.state_variances is not None:
             variances = np.concatenate(parameters.state_variances) / parameters.covariance[0, 0]
-        return WhitenedOutput(values, pattern, observed, stacked @ whiteners, log_scale, variances)
+        return ChainOutput(values, pattern, observed, stacked @ whiteners, log_scale, variances)
 
     @cached_property
     def log_constant(self) -> float:
         """The part of the output's log density that no state changes."""
         output = self.output
+        if output.family is not None:
+            return output.family.log_saturated(output.values)
         if len(output.log_scale) == 1:
             return len(output.pattern) * float(output.log_scale[0])
         return float(np.bincount(output.pattern) @ output.log_scale)
+
+    def standard_means(self) -> FloatArray:
+        """Return the (P, N, C) terms of the states, in about the units of the output's noise."""
+        output = self.output
+        if output.family is None:
+            return output.means
+        centre = self.parameters.centres().sum(axis=0)
+        return output.means / output.family.deviations(centre)
 
     def factor_scopes(self) -> list[IntArray]:
         """Return one factor per step over all chains, then each chain's transitions."""
@@ -168,6 +235,12 @@ class CoupledChains(ArrayNetwork):
         emissions = np.zeros((n_steps, *parameters.sizes))
         for p in np.flatnonzero(output.observed.any(axis=1)):
             steps = output.pattern == p
+            if output.family is not None:
+                sums = np.column_stack([joint_sum(terms).ravel() for terms in output.means[p].T])
+                for part in chunks(np.flatnonzero(steps), sums.size):
+                    logs = output.family.log_likelihood(output.values[part, None], sums)
+                    emissions[part] = logs.reshape(-1, *parameters.sizes)
+                continue
             distance = sum(
                 np.subtract.outer(values, joint_sum(means)) ** 2
                 for values, means in zip(output.values[steps].T, output.means[p].T, strict=True)
@@ -176,6 +249,12 @@ class CoupledChains(ArrayNetwork):
         emissions[0] += joint_sum(safe_log(np.concatenate(parameters.start)))
         links = [safe_log(table) for table in parameters.transitions]
         return [emissions, *(np.broadcast_to(t, (n_steps - 1, *t.shape)) for t in links)]
+
+
+def chunks(rows: IntArray, row_size: int) -> list[IntArray]:
+    """Cut up some rows, each of which makes `row_size` entries, to bound the memory in use."""
+    length = max(_CHUNK_ENTRIES // row_size, 1)
+    return np.split(rows, range(length, len(rows), length))
 
 
 def _patterns(present: BoolArray) -> tuple[BoolArray, IntArray]:
@@ -188,7 +267,7 @@ def _patterns(present: BoolArray) -> tuple[BoolArray, IntArray]:
     return present[firsts], pattern
 
 
-def _whiteners(covariance: FloatArray, observed: BoolArray) -> tuple[FloatArray, FloatArray]:
+def whitening(covariance: FloatArray, observed: BoolArray) -> tuple[FloatArray, FloatArray]:
     """Return, per pattern, the (D, D) matrix that whitens a row, and the log density's constant."""
     if observed.all():  # the usual case, in which NumPy's wrappers would take most of the time
         root, failed = lapack.dpotrf(covariance)

@@ -63,7 +63,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
         """Use forward-backward without the chains that are observed at every step."""
         network, evidence = self.network, query.evidence
         [hidden] = np.nonzero((evidence.states.reshape(self.domain.shape) == FREE).any(axis=0))
-        if not 0 < len(hidden) < self.domain.shape[1] or network.parameters.state_variances:
+        if not 0 < len(hidden) < self.domain.shape[1] or not network.parameters.has_shared_noise:
             return Declined.UNSUITED
         solver = HiddenChains(network, self._exact.engine, evidence, hidden)
         if not affords_forward_backward(solver.part, self._allowed(query, budget).work):
@@ -197,7 +197,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
 
     @cached_property
     def _size(self) -> int:
-        return self.network.observations.size * int(self.network.parameters.offsets[-1])
+        return self.network.output.values.size * int(self.network.parameters.offsets[-1])
 
     @cached_property
     def _beam(self) -> Solver[Any, Any]:
@@ -206,7 +206,7 @@ class AutoChains(ArrayPolicy[CoupledChains]):
 
     @cached_property
     def _mean_field(self) -> SweepSolver[Any, Any] | None:
-        if self.network.parameters.state_variances is not None:
+        if not self.network.parameters.has_shared_noise:
             return None
         max_iter = min(
             StructuredMeanField.max_iter, max(_LEAST_SWEEPS, _SWEEP_BUDGET // self._size)

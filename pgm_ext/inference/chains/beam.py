@@ -15,6 +15,7 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.chains.layout import summed_responses
 from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
@@ -22,6 +23,7 @@ from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 from pgm_ext.networks.evidence import Evidence
 
+_NEGLIGIBLE = 1e-18  # a posterior probability that is lost in rounding
 _KEPT_BYTES = 2**29  # of trellis; the steps before those are run again from checkpoints
 
 
@@ -65,7 +67,7 @@ class PrunedBeam(Solver[CoupledChains, BeamSearch]):
     def __init__(self, network: CoupledChains, engine: BeamSearch) -> None:
         super().__init__(network, engine)
         parameters, width = network.parameters, engine.width
-        n_steps, n_outputs = network.observations.shape
+        n_steps, n_outputs = len(network.observations), parameters.means[0].shape[1]
         n_chains, n_states = len(parameters.sizes), int(parameters.sizes.max())
         self.shape = (n_steps, n_chains, n_states)
 
@@ -121,7 +123,7 @@ class _Run:
     ) -> None:
         self.solver, self.network = solver, solver.network
         output, offsets = self.network.output, self.network.parameters.offsets
-        self.log_partition = float(output.log_scale[output.pattern].sum())
+        self.log_partition = self.network.log_constant
         guide = None
         if evidence:
             guide = evidence.log_weights(solver.domain).reshape(solver.shape)
@@ -157,7 +159,12 @@ class _Run:
         residuals = excess = None
         if output.variances is not None:
             residuals, excess = np.zeros((n_steps, n_stacked)), np.zeros(n_stacked)
+        responses = None
+        if output.family is not None:
+            responses, drivers = np.zeros(output.means.shape[1:]), output.drivers()
         for trellis, weights in self._smooth(marginals, counts):
+            if responses is not None:
+                responses += self._responses(trellis, weights, drivers)
             self.search.accumulate(trellis, weights, products, residuals, excess)
         return ChainStatistics(
             np.ascontiguousarray(marginals[:, np.arange(n_states) < sizes[:, None]]),
@@ -165,7 +172,18 @@ class _Run:
             products + np.tril(products, -1).transpose(0, 2, 1),
             residuals,
             excess,
+            responses,
         )
+
+    def _responses(
+        self, trellis: chains_beam.Trellis, weights: FloatArray, drivers: FloatArray
+    ) -> FloatArray:
+        """Return a smoothed stretch's part of `ChainStatistics.responses`."""
+        parameters = self.network.parameters
+        steps, ranks = np.nonzero(weights[1:] > _NEGLIGIBLE)
+        stacked = np.asarray(trellis.states)[steps + 1, ranks] + parameters.offsets[:-1]
+        weighted = drivers[trellis.first + steps] * weights[steps + 1, ranks, None]
+        return summed_responses(parameters, stacked, weighted)
 
     def _filter(self) -> FloatArray:
         """Run forwards, a stretch at a time; return the last beam's log weights."""
@@ -175,7 +193,7 @@ class _Run:
             checkpoint = (first, min(stretch, n_steps - first), states, log_weights)
             trellis, states, log_weights, log_factor = self.search.advance(*checkpoint)
             if not len(states):
-                raise ImpossibleEvidenceError("The output's log density underflows to -inf.")
+                raise ImpossibleEvidenceError("The output's log density is -inf all over the beam.")
             self.checkpoints.append(checkpoint)
             self.trellises.append(trellis)
             self.log_partition += log_factor
@@ -197,7 +215,7 @@ class _Run:
 
 def _order_chains(network: CoupledChains) -> tuple[IntArray, FloatArray]:
     """Return the chains, loudest first, and the variance of the loudest move after each."""
-    means, starts = network.output.means, network.parameters.offsets[:-1]
+    means, starts = network.standard_means(), network.parameters.offsets[:-1]
     ranges = np.maximum.reduceat(means, starts, axis=1) - np.minimum.reduceat(means, starts, axis=1)
     loudness = (ranges**2).mean(axis=2).max(axis=0)
     order = np.argsort(-loudness, kind="stable")

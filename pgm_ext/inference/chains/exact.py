@@ -112,8 +112,25 @@ class _Sums:
         if output.variances is not None:
             self._residuals, self._excess = np.zeros_like(self.marginals), np.zeros(n_stacked)
         kernel.write_statistics(self._counts, self._products, self._residuals, self._excess)
+        self._parameters = network.parameters
+        if output.family is not None:
+            self._tallies = np.zeros((output.values.shape[1], network.parameters.n_joint_states))
+            kernel.write_tallies(output.drivers(), self._tallies)
+
+    def _responses(self) -> FloatArray | None:
+        """Work out a discrete output's response in each joint state, and sum it by chain."""
+        if (family := self._parameters.family) is None:
+            return None
+        rest, parts = family.response(self._tallies.T, self._parameters.joint_means()), []
+        for size in self._sizes:
+            tensor = rest.reshape(size, -1, rest.shape[1])
+            parts.append(tensor.sum(axis=1))
+            rest = tensor.sum(axis=0)
+        return np.concatenate(parts)
 
     def statistics(self) -> ChainStatistics:
         products = np.maximum(self._products, self._products.transpose(0, 2, 1))  # one is zero
         counts = tuple(table[:k, :k] for table, k in zip(self._counts, self._sizes, strict=True))
-        return ChainStatistics(self.marginals, counts, products, self._residuals, self._excess)
+        return ChainStatistics(
+            self.marginals, counts, products, self._residuals, self._excess, self._responses()
+        )

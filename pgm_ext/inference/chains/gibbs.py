@@ -5,7 +5,8 @@ import numpy as np
 from pgm_ext._kernels import chains_sweeps
 from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal, summed_responses
 from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
@@ -42,11 +43,18 @@ class _PathSampler(Sampler):
 
     def log_weight(self) -> float:
         layout, stacked = self._layout, self._stacked()
-        variance = self._variance(stacked)
-        misfit = (self._kernel.residuals() ** 2 / variance).sum() + np.log(variance).sum()
         bias = layout.bias[stacked, np.arange(stacked.shape[1])].sum()
         links = safe_log(layout.links[stacked[:, :-1], stacked[:, 1:]]).sum()
-        return float(layout.log_scale - misfit / 2 + bias + links)
+        return float(self._log_likelihood(stacked) + bias + links)
+
+    def _log_likelihood(self, stacked: IntArray) -> float:
+        output = self._layout.output
+        if output.family is not None:
+            predictors = np.sum([output.means[output.pattern, path] for path in stacked], axis=0)
+            return float(output.family.log_likelihood(output.values, predictors).sum())
+        variance = self._variance(stacked)
+        misfit = (self._kernel.residuals() ** 2 / variance).sum() + np.log(variance).sum()
+        return float(self._layout.log_scale - misfit / 2)
 
     def statistics(self) -> FloatArray:
         # Counts, not conditionals: an M-step needs moments that come from one distribution.
@@ -58,6 +66,8 @@ class _PathSampler(Sampler):
             variance = self._variance(stacked)
             scaled = self._kernel.residuals()[0] / variance
             parts += [one_hot * scaled, one_hot @ (scaled**2 - layout.heard / variance)]
+        if layout.output.family is not None:
+            parts.append(summed_responses(layout.parameters, stacked.T, layout.output.drivers()))
         return np.concatenate(parts, axis=None)
 
     def _stacked(self) -> IntArray:
@@ -83,6 +93,10 @@ class SampledChains(SamplingSolver[CoupledChains]):
     ) -> Sampler:
         """Begin at `states`, or else at a draw that heeds the evidence but not the output."""
         layout, shape = ChainLayout(self.network, evidence), self.domain.shape
+        if self.network.parameters.output == "poisson":
+            silent = ~np.concatenate(self.network.parameters.means).any(axis=0)
+            if layout.output.values[:, silent].any():
+                raise ImpossibleEvidenceError("There is a count where every rate is zero.")
         if states is not None:
             return _PathSampler(layout, states.reshape(shape).T.copy(), rng)
         sampler = _PathSampler(layout, np.zeros(shape[::-1], dtype=np.intp), rng)
@@ -107,5 +121,7 @@ class SampledChains(SamplingSolver[CoupledChains]):
         )
         if not rest.size:
             return result
+        if self.network.parameters.family is not None:
+            return result._replace(responses=rest.reshape(n_states, -1))
         residuals = rest[:-n_states].reshape(n_states, n_steps).T.copy()
         return result._replace(residuals=residuals, excess=rest[-n_states:])

@@ -35,7 +35,7 @@ def select_chains(
 class HiddenChains(Solver[CoupledChains, ExactInference]):
     """Forward-backward on the `hidden` chains, for one set of evidence that fixes all the others.
 
-    The model must have no state variances, with which the noise would change from step to step.
+    The model must have shared Gaussian noise, so that known chains can be taken off the output.
     """
 
     exact = True

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.sparse import csr_array
 
 from pgm_ext._utils.numerics import safe_log
-from pgm_ext._utils.types import FloatArray
-from pgm_ext.networks.chains import CoupledChains
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.networks.chains import ChainParameters, CoupledChains
 from pgm_ext.networks.evidence import Evidence
 
 _LONGEST_SPAN = 1024  # steps; a span's rows stay in the first-level cache
@@ -36,12 +37,13 @@ class ChainLayout:
     def __init__(self, network: CoupledChains, evidence: Evidence) -> None:
         parameters = network.parameters
         n_steps, n_chains = network.domain.shape
+        self.parameters = parameters
         self.output = output = network.output
         self.offsets = parameters.offsets
         self.rows = [slice(*bounds) for bounds in pairwise(self.offsets.tolist())]
         self.links = np.ascontiguousarray(block_diag(*parameters.transitions))
         self.heard = output.observed.max(axis=1)[output.pattern].astype(float)
-        self.log_scale = float(output.log_scale[output.pattern].sum())
+        self.log_scale = network.log_constant
         self._real = np.arange(parameters.sizes.max()) < parameters.sizes[:, None]
 
         self.bias = np.zeros((self.offsets[-1], n_steps))
@@ -84,10 +86,22 @@ class ChainLayout:
         return products
 
 
+def summed_responses(
+    parameters: ChainParameters, stacked: IntArray, drivers: FloatArray
+) -> FloatArray:
+    """Return Σ x g of a discrete output, over n joint states, given as (n, M) stacked states."""
+    assert parameters.family is not None
+    rows = np.arange(0, stacked.size + 1, stacked.shape[1])
+    shape = len(stacked), int(parameters.offsets[-1])
+    one_hot = csr_array((np.ones(stacked.size), stacked.ravel(), rows), shape)
+    predictors = one_hot @ np.concatenate(parameters.means)
+    return np.asarray(one_hot.T @ parameters.family.response(drivers, predictors))
+
+
 def noise_to_signal(network: CoupledChains) -> float:
     """Return the variance of the noise over that of the chains' sum, at most 1."""
     output, sizes = network.output, network.parameters.sizes
-    means = output.means.swapaxes(0, 1)
+    means = network.standard_means().swapaxes(0, 1)
     spread = sum(chain.var(axis=0) for chain in np.split(means, sizes.cumsum()[:-1]))
     signal = np.sum(spread, axis=1) / np.maximum(output.observed.sum(axis=1), 1)
     return 1 / max(float(signal.max()), 1)

@@ -21,6 +21,7 @@ KernelT = TypeVar("KernelT", bound=ScaledPass | LogPass | ViterbiPass)
 _KEPT_BYTES = 2**25  # a sequence whose messages take no more is not checkpointed
 _CACHED_BYTES = 2**19  # a block of this size stays in the processor's cache
 _WORKING_TENSORS = 14  # besides one per chain and one per output
+_TENSORS_PER_COUNT = 6  # for each column of a discrete output, with its statistics
 _ADVICE = "Raise memory_limit, or use AutoInference, which approximates."
 
 
@@ -38,8 +39,9 @@ def _leanest_length(network: CoupledChains) -> int:
 
 
 def _pass_bytes(network: CoupledChains, block_length: int, *, checkpoints: bool = True) -> int:
-    n_steps, n_outputs = network.observations.shape
-    n_tensors = 2 * block_length + len(network.parameters.names) + n_outputs + _WORKING_TENSORS
+    parameters, n_steps = network.parameters, len(network.observations)
+    n_columns = parameters.means[0].shape[1] * (_TENSORS_PER_COUNT if parameters.family else 1)
+    n_tensors = 2 * block_length + len(parameters.names) + n_columns + _WORKING_TENSORS
     return _tensor_bytes(network) * (n_tensors + checkpoints * (n_steps // block_length))
 
 

@@ -1,6 +1,7 @@
 """What the evidence leaves of coupled chains: at each step, a table over the chains still free."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.array_policy import Remainder
 from pgm_ext.inference.solver import form_statistics
-from pgm_ext.networks.chains import ChainStatistics, CoupledChains
+from pgm_ext.networks.chains import ChainStatistics, CoupledChains, chunks
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.tables import FactorTables
 
@@ -76,7 +77,7 @@ class FreeChains:
         return groups
 
     def _residuals(self, group: _Group, column: int) -> FloatArray:
-        """Return one output's (n, S) residuals r, as in `WhitenedOutput`."""
+        """Return one output's (n, S) residuals r, as in `ChainOutput`."""
         output = self.network.output
         means = output.means[group.pattern, :, column]
         return np.subtract.outer(
@@ -90,10 +91,32 @@ class FreeChains:
             return np.ones(())
         return np.add.outer(1 + group.known @ added, group.free @ added)
 
+    def _predictors(self, group: _Group) -> Iterator[tuple[IntArray, FloatArray]]:
+        """Yield some rows of the group at a time, and a discrete output's (n, S, C) predictors."""
+        terms = self.network.output.means[group.pattern]
+        free = group.free @ terms
+        for rows in chunks(np.arange(len(group.steps)), free.size):
+            yield rows, (group.known[rows] @ terms)[:, None] + free
+
+    def _responses(self, groups: list[_Group], joints: list[FloatArray]) -> FloatArray:
+        output = self.network.output
+        assert output.family is not None
+        responses, drivers = np.zeros(output.means.shape[1:]), output.drivers()
+        for group, joint in zip(groups, joints, strict=False):
+            for rows, predictors in self._predictors(group):
+                weighted = joint[rows, :, None] * drivers[group.steps[rows], None]
+                terms = output.family.response(weighted, predictors)
+                responses += group.free.T @ terms.sum(axis=0)
+                responses += group.known[rows].T @ terms.sum(axis=1)
+        return responses
+
     def _log_densities(self, group: _Group) -> FloatArray:
         output = self.network.output
         if not output.observed[group.pattern].any():
             return np.zeros((len(group.steps), group.free.shape[0]))
+        if family := output.family:
+            counts, parts = output.values[group.steps, None], self._predictors(group)
+            return np.vstack([family.log_likelihood(counts[rows], sums) for rows, sums in parts])
         distance = sum(self._residuals(group, d) ** 2 for d in range(output.values.shape[1]))
         variances = self._variances(group)
         return np.asarray(
@@ -122,6 +145,9 @@ class FreeChains:
                 excess += _by_state(group, joint * (scaled**2 - 1 / variances)).sum(axis=0)
         links = tables[len(groups) + 1 :: 2]
         counts = tuple(link.sum(axis=0).reshape(k, k) for link, k in zip(links, sizes, strict=True))
+        if output.family is not None:
+            responses = self._responses(groups, tables)
+            return ChainStatistics(marginals, counts, products, responses=responses)
         if output.variances is None:
             return ChainStatistics(marginals, counts, products)
         return ChainStatistics(marginals, counts, products, residuals, excess)

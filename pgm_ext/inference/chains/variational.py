@@ -105,10 +105,12 @@ class _ChainSolver(SweepSolver[CoupledChains, MeanFieldEngine]):
 
     def __init__(self, network: CoupledChains, engine: MeanFieldEngine) -> None:
         super().__init__(network, engine)
-        if network.parameters.state_variances is not None:
+        if not network.parameters.has_shared_noise:
+            output = network.parameters.output
+            culprit = "state_variances" if output == "gaussian" else f"a {output} output"
             raise ValueError(
-                f"{self.method} needs noise that is the same in every state, but this model has "
-                "state_variances. Use ExactInference, BeamSearch, Gibbs or AutoInference."
+                f"{self.method} needs Gaussian noise that is the same in every state, but this "
+                f"model has {culprit}. Use ExactInference, BeamSearch, Gibbs or AutoInference."
             )
         self.damping = engine.damping or 0.0
 

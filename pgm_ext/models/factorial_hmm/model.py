@@ -1,11 +1,11 @@
 """The factorial hidden Markov model."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeVar, get_args
 
 import networkx as nx
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
 
-from pgm_ext._utils.checks import check_count, check_memory, read_only
+from pgm_ext._utils.checks import check_choice, check_count, check_memory, read_only
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
@@ -29,8 +29,8 @@ from pgm_ext.learning.em import (
     weakest_kind,
 )
 from pgm_ext.models.base import Model
-from pgm_ext.models.factorial_hmm import export, queries
-from pgm_ext.models.factorial_hmm.fitting.starts import fit_afresh, refine
+from pgm_ext.models.factorial_hmm import export, forecasts, queries
+from pgm_ext.models.factorial_hmm.fitting.starts import Design, Init, fit_afresh, refine
 from pgm_ext.models.factorial_hmm.observations import (
     Observations,
     SequenceLike,
@@ -39,15 +39,19 @@ from pgm_ext.models.factorial_hmm.observations import (
     split_sequences,
 )
 from pgm_ext.models.factorial_hmm.parameters import (
+    CovarianceType,
     FactorialParameters,
     PerChain,
+    check_categories,
+    check_covariance_type,
     check_names,
-    check_one_output,
+    check_output,
     check_parameters,
 )
 from pgm_ext.models.factorial_hmm.sampling import Sample, draw_sample
 from pgm_ext.models.factorial_hmm.sources.learning import Frames, StateCounts, learn_sources
-from pgm_ext.networks.chains import CoupledChains
+from pgm_ext.models.factorial_hmm.stream import FactorialStream
+from pgm_ext.networks.chains import CoupledChains, OutputName
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ReadOnlyGraph
 
@@ -57,11 +61,12 @@ _MOST_CHAINS = 100_000
 
 
 class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNetwork):
-    """Independent Markov chains whose means add up in one Gaussian output.
+    """Independent Markov chains whose means add up in one output.
 
     At step t, chain m is in state s_tm, and y_t ~ N(Σ_m mean_m(s_tm), covariance) (Ghahramani and
-    Jordan, 1997). As a pgmpy network it holds the two slices of the hidden chains, read-only; the
-    output is continuous, and so has no node.
+    Jordan, 1997). The sum may instead be the rate of a count, or the logits of a category. As a
+    pgmpy network the model holds the two slices of the hidden chains, read-only; the output has no
+    node.
 
     Wherever a method takes `y`, a sequence is a (T,) or (T, D) array, list, series or frame, with
     NaN or a mask on missing cells. Several sequences go in a list. Rows with a time index are read
@@ -73,8 +78,19 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         The number of states of each chain.
     names
         The name of each chain; by default "chain_0", "chain_1", ...
+    output
+        "gaussian"; "poisson", for counts, where the chains' rates add; or "categorical", for
+        categories numbered from 0, where their logits add.
+    covariance_type
+        That of a Gaussian output: "full", "diag" or "spherical".
+    n_categories
+        Those of a categorical output: one number, or one for each output. By default, `fit` takes
+        one more than the highest that each shows.
     state_variances
         Whether `fit` gives each state a variance, which it adds to the output's. Only for D = 1.
+    init
+        How `fit` starts: "search" runs a local search, with an engine of its own choice. "random"
+        draws the means, so that equal seeds give any two estimators equal starts.
     seed
         The source of the starting points of `fit`.
 
@@ -82,7 +98,8 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
     ----------
     parameters_
         `start`, `transitions`, `means`, `covariance` and `state_variances`, as in
-        `from_parameters`. Those of a model with the same chains can be assigned.
+        `from_parameters`, with the means as a row per state and the covariance as a matrix. Those
+        of a model with the same chains and output can be assigned.
     trace_, n_iter_
         The objective after each EM iteration of the best start, and their number.
     converged_
@@ -101,14 +118,18 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
     """
 
     _editable_copy = "to_dynamic_network"
-    _fit_options = ("state_variances", "seed")
+    _fit_options = ("state_variances", "init", "seed")
 
     def __init__(
         self,
         n_states: int | Iterable[int] = (2, 2),
         *,
         names: Iterable[Hashable] | None = None,
+        output: OutputName = "gaussian",
+        covariance_type: CovarianceType = "full",
+        n_categories: int | Iterable[int] | None = None,
         state_variances: bool = False,
+        init: Init = "search",
         seed: Seed = 0,
     ) -> None:
         sizes = list(
@@ -123,6 +144,10 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         self.n_states = tuple(check_count(k, f"n_states[{m}]") for m, k in enumerate(sizes))
         check_memory(8 * sum(k * k for k in self.n_states), "The transition tables of n_states")
         self.names = check_names(names, len(sizes))
+        check_output(output, covariance_type, state_variances, n_categories)
+        check_choice(init, "init", get_args(Init))
+        self.output, self.covariance_type, self.init = output, covariance_type, init
+        self.n_categories = check_categories(n_categories)
         self.state_variances = bool(state_variances)
         self.seed = seed
         # pgmpy's constructors are skipped: they would assign the CPDs and edit the graph.
@@ -135,10 +160,13 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         start: PerChain,
         transitions: PerChain,
         means: PerChain,
-        covariance: ArrayLike,
+        covariance: ArrayLike | None = None,
         state_variances: PerChain | None = None,
         *,
         names: Iterable[Hashable] | None = None,
+        output: OutputName = "gaussian",
+        covariance_type: CovarianceType = "full",
+        n_categories: int | Iterable[int] | None = None,
         seed: Seed = 0,
     ) -> Self:
         """Return the model with the given parameters.
@@ -146,16 +174,30 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         Parameters
         ----------
         start, transitions, means
-            A list each, with an array per chain: (K,), (K, K) as [from, to], and (K, D).
+            A list each, with an array per chain: (K,), (K, K) as [from, to], and (K, D). For
+            D = 1, a chain's means may be (K,). A Poisson output's means are rates. A categorical
+            one's are logits: (K, L) for one output of L categories, (K, D, L) for several, or with
+            `n_categories` the outputs' logits side by side.
         covariance
-            (D, D). For D = 1, it may be a number and each chain's means (K,).
+            For a Gaussian output only: (D, D), which sets D, or a number for D = 1. It may also be
+            the (D,) variances if "diag", and one variance for any D if "spherical".
         state_variances
             For D = 1: per chain, the (K,) variances that its states add to the output's.
-        names, seed
+        names, output, covariance_type, n_categories, seed
             As in the constructor.
         """
-        parameters = check_parameters(start, transitions, means, covariance, state_variances, names)
-        return cls._holding(parameters, seed)
+        parameters = check_parameters(
+            start,
+            transitions,
+            means,
+            covariance,
+            state_variances,
+            names,
+            output,
+            covariance_type,
+            n_categories,
+        )
+        return cls._holding(parameters, seed, covariance_type)
 
     @classmethod
     def from_sources(
@@ -188,10 +230,15 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         return cls._holding(learn_sources(frames, n_states, total, seed), seed)
 
     @classmethod
-    def _holding(cls, parameters: FactorialParameters, seed: Seed) -> Self:
+    def _holding(
+        cls, parameters: FactorialParameters, seed: Seed, covariance_type: CovarianceType = "full"
+    ) -> Self:
         model = cls(
             parameters.sizes.tolist(),
             names=parameters.names,
+            output=parameters.output,
+            covariance_type=covariance_type,
+            n_categories=parameters.n_categories,
             state_variances=parameters.state_variances is not None,
             seed=seed,
         )
@@ -221,13 +268,13 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         check_em(estimator)
         if not warm_start:
             sequences, _ = split_sequences(y, 1 if self.state_variances else None)
-            chains = self.names, self.n_states, self.state_variances
-            return self.adopt(fit_afresh(sequences, estimator, *chains, self.seed))
+            design = Design._make(getattr(self, option) for option in Design._fields)
+            return self.adopt(fit_afresh(sequences, estimator, design, self.seed))
         old = self._fitted()
         if self.state_variances and old.state_variances is None:
             raise ValueError("state_variances is set, but warm_start finds none to start from.")
         sequences, _ = split_sequences(y, old.n_outputs)
-        return self.adopt(refine(sequences, estimator, old))
+        return self.adopt(refine(sequences, estimator, old, self.covariance_type))
 
     def given(self, y: SequenceLike) -> CoupledChains:
         """Return the Markov network over the variables ``(chain, step)``, given one sequence.
@@ -258,6 +305,76 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         scores, _ = self._each(queries.score, self._fitted(), y, engine, n_jobs)
         return np.array(scores, dtype=float)
 
+    def bic(
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> float:
+        """Return the Bayesian information criterion, -2 log p(y) + d log n; lower is better.
+
+        d counts the free parameters, and n the steps at which anything was observed. The options
+        are those of `score`; where that is a lower bound, this is an upper one.
+        """
+        y = list(y) if isinstance(y, Iterator) else y
+        n_steps = sum(int((~np.isnan(s.values)).any(axis=1).sum()) for s in self._read(y)[0])
+        if not n_steps:
+            raise ValueError("y has no observed value.")
+        penalty = self.parameters_.n_free(self.covariance_type) * math.log(n_steps)
+        return penalty - 2 * float(self.score(y, engine=engine, n_jobs=n_jobs))
+
+    def smooth(
+        self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> pd.DataFrame | list[pd.DataFrame]:
+        """Return each step's marginals given the whole sequence, in (chain, state) columns.
+
+        This is `predict_proba`, as a frame whatever `y` is.
+        """
+        frames, several = self._each(queries.smoothed, self._for_engine(engine), y, engine, n_jobs)
+        return frames if several else frames[0]
+
+    def filter(
+        self, y: SequencesLike, *, n_jobs: int | None = None
+    ) -> pd.DataFrame | list[pd.DataFrame]:
+        """Return each step's marginals given the steps up to it, in (chain, state) columns.
+
+        They are exact. A classifier plays no part, as it looks ahead.
+        """
+        frames, several = self._each(queries.filtered, self._fitted(), y, None, n_jobs)
+        return frames if several else frames[0]
+
+    def forecast(
+        self,
+        y: SequencesLike,
+        n_steps: int,
+        of: Literal["states", "outputs"] = "states",
+        *,
+        engine: EngineFactory | None = None,
+        n_jobs: int | None = None,
+    ) -> pd.DataFrame | list[pd.DataFrame]:
+        """Return a frame for the `n_steps` steps after `y`, whose index continues that of `y`.
+
+        Parameters
+        ----------
+        y, n_steps
+            The sequences so far, and how far to look ahead.
+        of
+            "states" gives marginals, in (chain, state) columns. "outputs" gives each output's mean,
+            or for categories their probabilities, in (output, category) columns.
+        engine, n_jobs
+            As in `smooth`. The probabilities of categories are always exact, and take no engine.
+        """
+        parameters, n_steps = self._for_engine(engine), check_count(n_steps, "n_steps")
+        check_choice(of, "of", ["states", "outputs"])
+        if of == "outputs" and self.output == "categorical" and engine is not None:
+            raise ValueError("A forecast of categories needs the joint states, so takes no engine.")
+        width = 3 * (sum(self.n_states) + parameters.means[0].shape[1])
+        check_memory(8 * n_steps * width, f"A forecast of {n_steps:,} steps")
+        work = forecasts.forecast_states if of == "states" else forecasts.forecast_outputs
+        frames, several = self._each(partial(work, n_steps=n_steps), parameters, y, engine, n_jobs)
+        return frames if several else frames[0]
+
+    def stream(self) -> FactorialStream:
+        """Return a `filter` whose ``update(reading)`` takes constant time and memory."""
+        return FactorialStream(replace(self._fitted(), classifier=None))
+
     def predict_proba(
         self, y: SequencesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
     ) -> FloatArray | pd.DataFrame | list[FloatArray | pd.DataFrame]:
@@ -286,14 +403,16 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
     ) -> pd.DataFrame | list[pd.DataFrame]:
         """Split a total among the chains: a frame with a column for each, and the index of `y`.
 
-        An entry is the posterior mean of the chain's contribution. With state variances it includes
-        its part of the residual, and a source that was never negative is clipped at 0. A list of
-        sequences gives a list of frames. The options are those of `score`.
+        An entry is the posterior mean of the chain's contribution to the mean or the rate. With
+        state variances it includes its part of the residual, and a source that was never negative
+        is clipped at 0. Several outputs give (chain, output) columns, and a list of sequences a
+        list of frames. The options are those of `score`.
 
         With a classifier from `from_sources`, an entry is the posterior median under its evidence.
         That takes no engine: one that is passed runs on `given(y)`, without the classifier.
         """
-        check_one_output(self._fitted().n_outputs, "disaggregate")
+        if self.output == "categorical":
+            raise ValueError("A category is no total to split; smooth gives the chains' states.")
         frames, several = self._each(
             queries.disaggregate, self._for_engine(engine), y, engine, n_jobs
         )
@@ -305,7 +424,7 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         The same `seed` repeats a draw; without one, each call draws afresh.
         """
         parameters, n_steps = self._fitted(), check_count(n_steps, "n_steps")
-        width = 2 * (len(self.names) + max(self.n_states)) + 3 * parameters.n_outputs
+        width = 2 * (len(self.names) + max(self.n_states)) + 3 * parameters.means[0].shape[1]
         check_memory(8 * n_steps * width, f"A sample of {n_steps:,} steps")
         return draw_sample(parameters, n_steps, self.generator(seed))
 
@@ -377,6 +496,18 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
                 f"parameters_ must have the model's names and n_states, {self.names} and "
                 f"{self.n_states}, not {names} and {sizes}."
             )
+        if checked.output != self.output:
+            raise ValueError(
+                f"parameters_ must have a {self.output} output, not a {checked.output}."
+            )
+        wanted, found = self.n_categories, checked.n_categories
+        if (
+            found
+            and wanted
+            and found != ((wanted,) * len(found) if isinstance(wanted, int) else wanted)
+        ):
+            raise ValueError(f"parameters_ must have n_categories {wanted}, not {found}.")
+        check_covariance_type(checked.covariance, self.covariance_type)
         return checked
 
     def _for_engine(self, engine: EngineFactory | None) -> FactorialParameters:
@@ -397,7 +528,12 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         known = self._fitted()
         sequences, several = split_sequences(y, known.n_outputs)
         read = read_sequences(
-            sequences, known.n_outputs, known.columns, known.step, known.transitions
+            sequences,
+            known.n_outputs,
+            known.columns,
+            known.step,
+            known.transitions,
+            lambda _: known.family,
         )
         return read, several
 

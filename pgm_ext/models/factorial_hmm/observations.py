@@ -1,6 +1,6 @@
 """From the many ways to hold a time series to (T, D) arrays."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from pgm_ext.models.factorial_hmm.timeline import (
     read_stamps,
     shorten,
 )
+from pgm_ext.networks.chain_outputs import DiscreteOutput
 
 SequenceLike: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
 """One sequence: (T,) or (T, D), with NaN or a mask on missing cells."""
@@ -106,17 +107,21 @@ def read_sequences(
     columns: Sequence[Hashable] | None,
     step: Step | None = None,
     transitions: Sequence[FloatArray] | None = None,
+    family: Callable[[int], DiscreteOutput | None] = lambda _: None,
 ) -> list[Observations]:
     """Validate and copy sequences, which must have the same outputs.
 
     Time indexes are read in units of `step`, which by default they suggest themselves. Under known
-    `transitions`, a gap loses the steps that make no difference.
+    `transitions`, a gap loses the steps that make no difference. `family` gives any discrete
+    output that the cells must suit, from their number of columns.
     """
     read, stamps = [], []
     for sequence, name in zip(sequences, _names(sequences), strict=True):
         read.append(_read(sequence, name, n_outputs, columns))
         stamps.append(read_stamps(read[-1].labels, name))
         n_outputs = read[0].values.shape[1]
+        if output := family(n_outputs):
+            output.check(read[-1].values, name, columns or column_names([sequence]))
     step = step or infer_step([s for s in stamps if s])
     if step is None or not any(stamps):
         return read

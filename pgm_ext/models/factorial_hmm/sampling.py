@@ -21,12 +21,14 @@ def draw_sample(parameters: ChainParameters, n_steps: int, rng: np.random.Genera
         _draw_path(start, transitions, rng.random(n_steps))
         for start, transitions in zip(parameters.start, parameters.transitions, strict=True)
     ]
+    signal = np.asarray(sum(w[path] for w, path in zip(parameters.means, paths, strict=True)))
+    if parameters.family is not None:
+        return Sample(parameters.family.draw(signal, rng), np.column_stack(paths))
     covariance = parameters.covariance
     noise = rng.standard_normal((n_steps, len(covariance))) @ np.linalg.cholesky(covariance).T
     if parameters.state_variances is not None:
         added = sum(v[path] for v, path in zip(parameters.state_variances, paths, strict=True))
         noise[:, 0] *= np.sqrt(1 + added / covariance[0, 0])
-    signal = sum(means[path] for means, path in zip(parameters.means, paths, strict=True))
     return Sample(signal + noise, np.column_stack(paths))
 
 

@@ -1,5 +1,7 @@
 """Factorial HMMs."""
 
+from functools import partial
+
 from pgm_ext.models import FactorialHMM
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.sources.classifier import Forest, WindowClassifier
@@ -19,11 +21,17 @@ PARTS = [
         FactorialParameters,
         attributes(
             "names start transitions means covariance state_variances columns non_negative step "
-            "open_levels classifier"
+            "open_levels classifier output n_categories"
         ),
         # Format 1 ends at `non_negative`, and the rest keep their defaults.
         lambda **fields: FactorialParameters(**fields).checked(),
     ),
 ]
 
-MODELS = [model("factorial_hmm", FactorialHMM, "n_states names state_variances seed")]
+# Format 1 lacks these options, and its models have their defaults.
+_LATER = {"output": "gaussian", "covariance_type": "full", "n_categories": None, "init": "search"}
+_MODEL = model(
+    "factorial_hmm", FactorialHMM, f"n_states names state_variances seed {' '.join(_LATER)}"
+)
+
+MODELS = [Layout(_MODEL.tag, FactorialHMM, _MODEL.describe, partial(_MODEL.build, **_LATER))]

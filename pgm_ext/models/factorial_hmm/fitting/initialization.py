@@ -17,9 +17,16 @@ from pgm_ext.inference.budget import forward_backward_work, work_within
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit
 from pgm_ext.learning.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, join
+from pgm_ext.models.factorial_hmm.fitting.discrete import search_discrete
 from pgm_ext.models.factorial_hmm.fitting.proposals import Proposer, fill, stacked_marginals
-from pgm_ext.models.factorial_hmm.fitting.training import Training, variance_floors
-from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
+from pgm_ext.models.factorial_hmm.fitting.training import (
+    Training,
+    by_chain,
+    floor_covariance,
+    variance_floors,
+)
+from pgm_ext.models.factorial_hmm.parameters import CovarianceType, FactorialParameters
+from pgm_ext.networks.chain_outputs import Categorical, Poisson
 from pgm_ext.networks.chains import CoupledChains
 
 # These were tuned on planted models of four to eight chains.
@@ -36,6 +43,39 @@ _TRIAL_SWEEPS = 4  # of mean field
 _FEW_LEVELS = 4  # joint states that k-means alone recovers; at 8 it misses some planted models
 
 
+_RANDOM_STAY = 0.5  # the weight that a random start's transitions put on staying, beyond chance
+
+
+class RandomTraining(Training):
+    """An EM task that starts from random terms around `origin`, and so needs no inference."""
+
+    def initial(
+        self, batches: Sequence[Sequences], rng: np.random.Generator
+    ) -> FactorialParameters:
+        """Draw terms whose sum varies as much as the data do, or a discrete mean about e-fold."""
+        origin, n_chains = self.origin, len(self.origin.names)
+        terms = np.concatenate(origin.means)
+        noise, covariance = rng.standard_normal(terms.shape) / np.sqrt(n_chains), origin.covariance
+        if origin.family is None:
+            covariance = floor_covariance(covariance, self.floors, self.covariance_type)
+            terms = terms + noise * np.sqrt(origin.covariance.diagonal())
+        else:
+            terms = terms * np.exp(noise) if origin.output == "poisson" else terms + noise
+        variances = None
+        if origin.state_variances is not None:  # EM cannot move a variance away from zero
+            covariance = covariance / (n_chains + 1)
+            variances = tuple(np.full(k, covariance[0, 0]) for k in origin.sizes)
+        return replace(
+            origin,
+            transitions=tuple(
+                _RANDOM_STAY * np.eye(k) + (1 - _RANDOM_STAY) / k for k in origin.sizes
+            ),
+            means=by_chain(terms, origin),
+            covariance=covariance,
+            state_variances=variances,
+        )
+
+
 class SearchedTraining(Training):
     """An EM task that takes only the structure from `origin`, and searches for a start."""
 
@@ -46,9 +86,13 @@ class SearchedTraining(Training):
         origin = self.origin
         n_steps = int(np.clip(_STEPS_PER_CHAIN * len(origin.names), _FEWEST_STEPS, _MOST_STEPS))
         excerpt = _excerpt(batches, n_steps, rng)
+        if origin.family is not None:
+            task = Training(origin, self.floors)
+            found = search_discrete(task, excerpt, _trial_engine(origin, excerpt), rng)
+            return loosened(found, len(excerpt))
         n_components = max(int(origin.offsets[-1]), len(excerpt) // STEPS_PER_OUTPUT)
         if not is_scarce(excerpt) or n_components >= origin.n_outputs:
-            return _search(origin, self.floors, excerpt, rng)
+            return _search(origin, self.floors, excerpt, rng, self.covariance_type)
 
         # Many outputs would make trials slow, and let any paths fit. The chains' sum spans fewer
         # than N directions, so the search runs on the leading principal components.
@@ -74,12 +118,17 @@ class SearchedTraining(Training):
 
 
 def _search(
-    origin: FactorialParameters, floors: FloatArray, values: FloatArray, rng: np.random.Generator
+    origin: FactorialParameters,
+    floors: FloatArray,
+    values: FloatArray,
+    rng: np.random.Generator,
+    covariance_type: CovarianceType = "full",
 ) -> FactorialParameters:
     """Try moves from the best model so far, until several in a row have gained next to nothing."""
     engine = _trial_engine(origin, values)
     estimator = ExpectationMaximization(engine=engine, max_iter=_TRIAL_ITERATIONS, tol=_TRIAL_TOL)
-    task = Training(origin, floors, choose_prior(values, floors))
+    prior = choose_prior(values, floors) if covariance_type == "full" else None
+    task = Training(origin, floors, prior, covariance_type)
     trial = partial(estimator.run_from, task, [join([values])])
     proposer = Proposer(origin, floors, values, engine, rng)
 
@@ -128,7 +177,8 @@ def _trial_engine(parameters: FactorialParameters, values: FloatArray) -> Engine
         _EXACT_TRIAL_SECONDS
     ):
         return ExactInference
-    if parameters.n_outputs == 1:  # where mean field cannot tell the chains apart
+    # On one output, mean field cannot tell the chains apart.
+    if parameters.n_outputs == 1 or parameters.family is not None:
         return partial(BeamSearch, width=_TRIAL_WIDTH)
     return partial(
         StructuredMeanField, max_iter=_TRIAL_SWEEPS, tol=0, annealing=False, beam_width=_TRIAL_WIDTH
@@ -147,6 +197,22 @@ def flat_parameters(
         tuple(np.tile(centre * (m == 0), (k, 1)) for m, k in enumerate(sizes)),
         np.diag(np.nanvar(values, axis=0)),
         tuple(np.zeros(k) for k in sizes) if state_variances else None,
+    )
+
+
+def flat_discrete(
+    structure: FactorialParameters, values: FloatArray, n_categories: tuple[int, ...] | None
+) -> FactorialParameters:
+    """Give the chains of `flat_parameters` a categorical output, or else a Poisson one."""
+    family = Poisson(values.shape[1]) if n_categories is None else Categorical(n_categories)
+    means = family.encode(values).sum(axis=0) / family.by_column(~np.isnan(values)).sum(axis=0)
+    terms = family.terms(means, len(structure.names))
+    return replace(
+        structure,
+        means=tuple(np.tile(terms, (k, 1)) for k in structure.sizes),
+        covariance=np.empty((0, 0)),
+        output="poisson" if n_categories is None else "categorical",
+        n_categories=n_categories,
     )
 
 

@@ -123,11 +123,10 @@ class Proposer:
         found, jump_noise = self._read_jumps(residuals, chains if from_jumps else [], guesses)
         for m in sorted(chains, key=lambda m: m not in found):
             size = len(means[m])
-            levels, path = found.get(m) or self._cluster(residuals, size)
+            levels, path = found.get(m) or cluster(residuals, size, self.rng)
             residuals = residuals - levels[path]
             means[m] = levels * self.scale
-            stay = np.sum(np.diff(path) == 0) / len(path) * (1 if m in found else _CLUSTER_STAY)
-            transitions[m] = (1 - stay) / size + stay * np.eye(size)
+            transitions[m] = sticky(path, size, 1 if m in found else _CLUSTER_STAY)
         noise = np.mean(residuals**2, axis=0) if jump_noise is None else jump_noise
         noise = np.maximum(noise * self.scale**2, self.floors)
         variances = None
@@ -184,19 +183,26 @@ class Proposer:
         """Return the log-likelihood of a few steps."""
         return self.engine(CoupledChains(parameters, self.values[:_SCREENED_STEPS])).log_partition()
 
-    def _cluster(self, points: FloatArray, size: int) -> Chain:
-        """Return the centres and labels of k-means, seeded as in k-means++."""
-        centres = points[self.rng.integers(len(points), size=1)]
-        weights = np.full(len(points), np.inf)
-        for _ in range(size - 1):
-            distances = ((points - centres[-1]) ** 2).sum(axis=1) + np.finfo(float).tiny
-            weights = np.minimum(weights, distances)
-            centres = np.vstack([centres, self.rng.choice(points, p=weights / weights.sum())])
-        for _ in range(_LLOYD_ITERATIONS):
-            members = np.arange(size)[:, None] == _nearest(points, centres)
-            counts = members.sum(axis=1, keepdims=True)
-            centres = np.where(counts > 0, members @ points / np.maximum(counts, 1), centres)
-        return Chain(centres, _nearest(points, centres))
+
+def cluster(points: FloatArray, size: int, rng: np.random.Generator) -> Chain:
+    """Return the centres and labels of k-means, seeded as in k-means++."""
+    centres = points[rng.integers(len(points), size=1)]
+    weights = np.full(len(points), np.inf)
+    for _ in range(size - 1):
+        distances = ((points - centres[-1]) ** 2).sum(axis=1) + np.finfo(float).tiny
+        weights = np.minimum(weights, distances)
+        centres = np.vstack([centres, rng.choice(points, p=weights / weights.sum())])
+    for _ in range(_LLOYD_ITERATIONS):
+        members = np.arange(size)[:, None] == _nearest(points, centres)
+        counts = members.sum(axis=1, keepdims=True)
+        centres = np.where(counts > 0, members @ points / np.maximum(counts, 1), centres)
+    return Chain(centres, _nearest(points, centres))
+
+
+def sticky(path: IntArray, size: int, trust: float = _CLUSTER_STAY) -> FloatArray:
+    """Return transitions that stay about as often as a path does, and otherwise go anywhere."""
+    stay = np.sum(np.diff(path) == 0) / len(path) * trust
+    return np.asarray((1 - stay) / size + stay * np.eye(size))
 
 
 def stacked_marginals(

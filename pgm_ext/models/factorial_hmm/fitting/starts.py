@@ -1,7 +1,8 @@
 """From a user's sequences to fitted parameters."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -13,7 +14,9 @@ from pgm_ext.learning.em import ExpectationMaximization, Fit
 from pgm_ext.learning.shrinkage import CovariancePrior, choose_prior, is_scarce
 from pgm_ext.models.factorial_hmm.fitting.batches import group, joinable_steps
 from pgm_ext.models.factorial_hmm.fitting.initialization import (
+    RandomTraining,
     SearchedTraining,
+    flat_discrete,
     flat_parameters,
     loosened,
     rough_marginals,
@@ -25,9 +28,16 @@ from pgm_ext.models.factorial_hmm.observations import (
     common_step,
     read_sequences,
 )
-from pgm_ext.models.factorial_hmm.parameters import FactorialParameters, check_one_output
+from pgm_ext.models.factorial_hmm.parameters import (
+    CovarianceType,
+    FactorialParameters,
+    check_one_output,
+)
 from pgm_ext.models.factorial_hmm.timeline import Step
-from pgm_ext.networks.chains import CoupledChains
+from pgm_ext.networks.chain_outputs import Categorical, DiscreteOutput, Poisson
+from pgm_ext.networks.chains import CoupledChains, OutputName
+
+Init: TypeAlias = Literal["search", "random"]
 
 _STARTS_PER_ROUND, _MOST_ROUNDS = 3, 3
 # How far the best start may lead the second: in nats, and further in nats per observed cell. Tuned
@@ -38,30 +48,67 @@ _N_MATRICES, _MATRICES_PER_PATTERN = 9, 3
 _LARGEST_VALUE = 1e140  # the squares of values, and their sums, must stay finite
 
 
+_MOST_CATEGORIES = 10**6  # of an output, where the data must tell their number
+
+
+class Design(NamedTuple):
+    """The options of a `FactorialHMM` that say what to fit, and from where."""
+
+    names: tuple[Hashable, ...]
+    n_states: Sequence[int]
+    output: OutputName
+    covariance_type: CovarianceType
+    n_categories: int | tuple[int, ...] | None
+    state_variances: bool
+    init: Init
+
+    def family(self, n_outputs: int) -> DiscreteOutput | None:
+        """Return the widest discrete output that the options allow."""
+        if self.output != "categorical":
+            return Poisson(n_outputs) if self.output == "poisson" else None
+        counts = self.n_categories or _MOST_CATEGORIES
+        if isinstance(counts, tuple) and len(counts) != n_outputs:
+            raise ValueError(f"n_categories lists {len(counts)} outputs, but y has {n_outputs}.")
+        return Categorical(counts if isinstance(counts, tuple) else (counts,) * n_outputs)
+
+    def origin(self, values: FloatArray) -> FactorialParameters:
+        """Return the model in which every joint state has the mean of the (T, D) `values`."""
+        flat = flat_parameters(self.names, self.n_states, values, self.state_variances)
+        family = self.family(values.shape[1])
+        if not isinstance(family, Categorical):
+            return flat if family is None else flat_discrete(flat, values, None)
+        shown = tuple((np.nanmax(values, axis=0) + 1).astype(int).tolist())
+        counts = family.n_categories if self.n_categories else shown
+        n_rows = len(values) + sum(self.n_states)
+        what = f"Fitting {sum(counts):,} categories in all to {len(values):,} steps"
+        check_memory(8 * _N_MATRICES * n_rows * sum(counts), what, advice="Number them from 0.")
+        return flat_discrete(flat, values, counts)
+
+
 def fit_afresh(
     data: Sequence[SequenceLike],
     estimator: ExpectationMaximization | None,
-    names: tuple[Hashable, ...],
-    sizes: Sequence[int],
-    state_variances: bool,
+    design: Design,
     seed: Seed,
 ) -> Fit[FactorialParameters]:
-    """Fit chains of the given names and sizes, from starts found in the data.
+    """Fit a model from starts that are found in the data, or drawn at random.
 
     The fit has converged if EM met its tolerance, and any second-best start ended about as high.
     The default estimator adds rounds of starts while those two differ.
     """
     columns, step = column_names(data), common_step(data)
-    sequences, values = _read(data, None, columns, step)
-    if state_variances:
+    sequences, values = _read(data, None, columns, step, design.family)
+    if design.state_variances:
         check_one_output(values.shape[1], "state_variances")
-    _check_size(sizes, sequences)
-    origin = replace(flat_parameters(names, sizes, values, state_variances), columns=columns)
+    _check_size(design.n_states, sequences)
+    origin = replace(design.origin(values), columns=columns)
     n_rounds = _MOST_ROUNDS if estimator is None else 1
     estimator = estimator or ExpectationMaximization(n_init=_STARTS_PER_ROUND)
     batches = group(sequences, joinable_steps(CoupledChains(origin, values), estimator.engine))
-    task, rng = SearchedTraining(origin, variance_floors(values)), np.random.default_rng(seed)
-    if is_scarce(values):  # starts are compared under one prior, which a pilot fit sets
+    training = SearchedTraining if design.init == "search" else RandomTraining
+    task = training(origin, variance_floors(values), None, design.covariance_type)
+    rng = np.random.default_rng(seed)
+    if _needs_prior(task, values):  # starts are compared under one prior, which a pilot start sets
         task = replace(task, prior=_prior(task.initial(batches, rng), values, task.floors))
 
     most_lead = _MOST_LEAD + _MOST_LEAD_PER_CELL * (~np.isnan(values)).sum()
@@ -89,22 +136,31 @@ def refine(
     data: Sequence[SequenceLike],
     estimator: ExpectationMaximization | None,
     parameters: FactorialParameters,
+    covariance_type: CovarianceType,
 ) -> Fit[FactorialParameters]:
     """Run EM once from the given parameters; a classifier stays as it is."""
     estimator = estimator or ExpectationMaximization()
     if estimator.n_init != 1:
         raise ValueError(f"warm_start makes one start, but n_init is {estimator.n_init}.")
     step = parameters.step or common_step(data)
-    sequences, values = _read(data, parameters.n_outputs, parameters.columns, step)
+    sequences, values = _read(
+        data, parameters.n_outputs, parameters.columns, step, lambda _: parameters.family
+    )
     _check_size(parameters.sizes.tolist(), sequences)
     batches = group(sequences, joinable_steps(CoupledChains(parameters, values), estimator.engine))
-    floors = variance_floors(values)
-    prior = _prior(parameters, values, floors) if is_scarce(values) else None
-    task = Training(replace(parameters, classifier=None), floors, prior)  # it goes to each worker
+    origin = replace(parameters, classifier=None)  # it goes to each worker
+    task = Training(origin, variance_floors(values), None, covariance_type)
+    if _needs_prior(task, values):
+        task = replace(task, prior=_prior(parameters, values, task.floors))
     fit = estimator.run(task, batches, seed=0)
     return replace(
         fit, parameters=replace(fit.parameters, step=step, classifier=parameters.classifier)
     )
+
+
+def _needs_prior(task: Training, values: FloatArray) -> bool:
+    """Tell whether there is a full covariance, and too few steps for it."""
+    return task.origin.family is None and task.covariance_type == "full" and is_scarce(values)
 
 
 def _prior(
@@ -130,9 +186,11 @@ def _read(
     n_outputs: int | None,
     columns: Sequence[Hashable] | None,
     step: Step | None,
+    family: Callable[[int], DiscreteOutput | None],
 ) -> tuple[list[FloatArray], FloatArray]:
     """Return the sequences' values, apart and stacked."""
-    apart = [sequence.values for sequence in read_sequences(sequences, n_outputs, columns, step)]
+    read = read_sequences(sequences, n_outputs, columns, step, family=family)
+    apart = [sequence.values for sequence in read]
     values = np.vstack(apart)
     for name, column in zip(columns or range(values.shape[1]), values.T, strict=True):
         if np.isnan(column).all():

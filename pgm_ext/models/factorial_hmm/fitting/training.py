@@ -10,6 +10,7 @@ and counts each chain's first states and moves. The M-step normalises those coun
     W ← W + A⁺ B,    C ← (S - Bᵀ A⁺ B) / n.
 
 This is the paper's update, written in the errors e_t so that data far from 0 keep their precision.
+A Poisson or categorical output brings its own M-step (`networks.chain_outputs`).
 """
 
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_expectations
 from pgm_ext.learning.shrinkage import CovariancePrior
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, joinable_steps
-from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
+from pgm_ext.models.factorial_hmm.parameters import CovarianceType, FactorialParameters, constrained
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 
 # A probability that fell to zero could never grow again, and would rule out states in new data.
@@ -57,12 +58,20 @@ class StateNoise(NamedTuple):
     excess: FloatArray  # (N,): E[x (e² / σ⁴ - 1 / σ²)]
 
 
+class Tallies(NamedTuple):
+    """Sums over the steps, of a discrete output's counts y and response g. Each is (N, C)."""
+
+    totals: FloatArray  # E[x y]
+    visits: FloatArray  # E[x], where the column was observed
+    responses: FloatArray  # E[x g]
+
+
 class Statistics(NamedTuple):
     """What the M-step needs. It adds up over sequences, and its size does not grow with them."""
 
     start: FloatArray  # (N,)
     transitions: tuple[FloatArray, ...]
-    output: SharedNoise | StateNoise
+    output: SharedNoise | StateNoise | Tallies
 
 
 class _Output(NamedTuple):
@@ -84,6 +93,7 @@ class Training:
     origin: FactorialParameters
     floors: FloatArray
     prior: CovariancePrior | None = None
+    covariance_type: CovarianceType = "full"
 
     def size(self, batch: Sequences) -> float:
         """Count the steps."""
@@ -137,15 +147,20 @@ class Training:
     ) -> FactorialParameters:
         """Return the parameters that best explain the statistics, within the floors."""
         if isinstance(statistics.output, SharedNoise):
-            output = _fit_shared_noise(parameters, statistics.output, self.floors, self.prior)
+            output = _fit_shared_noise(parameters, statistics.output, self)
+        elif isinstance(statistics.output, Tallies):
+            assert parameters.family is not None
+            terms, n_chains = np.concatenate(parameters.means), len(parameters.names)
+            terms = parameters.family.maximize(terms, n_chains, *statistics.output)
+            output = _Output(terms, parameters.covariance)
         else:
             output = _fit_state_noise(parameters, statistics.output, self.floors[0])
-        start = _by_chain(statistics.start, parameters)
+        start = by_chain(statistics.start, parameters)
         return replace(
             parameters,
             start=tuple(map(_normalize, start, parameters.start)),
             transitions=tuple(map(_normalize, statistics.transitions, parameters.transitions)),
-            means=_by_chain(output.means, parameters),
+            means=by_chain(output.means, parameters),
             covariance=output.covariance,
             state_variances=output.state_variances,
         )
@@ -153,9 +168,15 @@ class Training:
 
 def _summed(network: CoupledChains, expected: ChainStatistics, firsts: IntArray) -> Statistics:
     """Sum the expectations over the steps, given those at which sequences start."""
-    summarize = _shared_noise if network.parameters.state_variances is None else _state_noise
-    start, output = expected.marginals[firsts].sum(axis=0), summarize(network, expected)
-    return Statistics(start, expected.transitions, output)
+    marginals, output = expected.marginals, network.output
+    sums: SharedNoise | StateNoise | Tallies
+    if expected.responses is not None:
+        sums = Tallies(marginals.T @ output.values, marginals.T @ output.seen(), expected.responses)
+    elif network.parameters.state_variances is None:
+        sums = _shared_noise(network, expected)
+    else:
+        sums = _state_noise(network, expected)
+    return Statistics(marginals[firsts].sum(axis=0), expected.transitions, sums)
 
 
 def variance_floors(values: FloatArray) -> FloatArray:
@@ -178,8 +199,13 @@ def variance_floors(values: FloatArray) -> FloatArray:
     return np.array(floors)
 
 
-def _floor_covariance(covariance: FloatArray, floors: FloatArray) -> FloatArray:
-    """Return the likeliest covariance that is at least diag(`floors`) in every direction."""
+def floor_covariance(
+    covariance: FloatArray, floors: FloatArray, covariance_type: CovarianceType
+) -> FloatArray:
+    """Return the likeliest covariance of a type that is at least diag(`floors`) every way."""
+    if covariance_type != "full":
+        least = floors if covariance_type == "diag" else floors.max()
+        return np.diag(np.maximum(constrained(covariance, covariance_type).diagonal(), least))
     scale = np.sqrt(floors)[:, None] * np.sqrt(floors)
     variances, directions = np.linalg.eigh(covariance / scale)
     lifted = covariance + (directions * np.maximum(1 - variances, 0)) @ directions.T * scale
@@ -214,10 +240,7 @@ def _shared_noise(network: CoupledChains, expected: ChainStatistics) -> SharedNo
 
 
 def _fit_shared_noise(
-    parameters: FactorialParameters,
-    sums: SharedNoise,
-    floors: FloatArray,
-    prior: CovariancePrior | None,
+    parameters: FactorialParameters, sums: SharedNoise, task: Training
 ) -> _Output:
     """Regress the errors on the states.
 
@@ -228,7 +251,8 @@ def _fit_shared_noise(
     first = weights.searchsorted(_SINGULAR * weights[-1], side="right")
     shift = directions[:, first:] / weights[first:] @ (directions[:, first:].T @ sums.errors)
     covariance = (sums.squares - shift.T @ sums.errors) / sums.n_steps
-    covariance = _floor_covariance(prior.mode(covariance) if prior else covariance, floors)
+    covariance = task.prior.mode(covariance) if task.prior else covariance
+    covariance = floor_covariance(covariance, task.floors, task.covariance_type)
     return _Output(np.concatenate(parameters.means) + shift, covariance)
 
 
@@ -254,10 +278,11 @@ def _fit_state_noise(parameters: FactorialParameters, sums: StateNoise, floor: f
     variances = np.maximum(variances * (1 + gain * sums.excess) - shift**2, 0)
     shared = shared * (1 + shared * sums.excess.sum() / sums.visits.sum())
     means = np.vstack(parameters.means) + shift[:, None]
-    return _Output(means, np.maximum(shared, floor), _by_chain(variances, parameters))
+    return _Output(means, np.maximum(shared, floor), by_chain(variances, parameters))
 
 
-def _by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[FloatArray, ...]:
+def by_chain(stacked: FloatArray, parameters: FactorialParameters) -> tuple[FloatArray, ...]:
+    """Cut the rows of the stacked states into those of each chain."""
     return tuple(stacked[first:stop] for first, stop in pairwise(parameters.offsets.tolist()))
 
 
@@ -275,7 +300,8 @@ def _normalize(counts: FloatArray, previous: FloatArray) -> FloatArray:
 def standard_form(parameters: FactorialParameters) -> FactorialParameters:
     """Fix what the likelihood leaves free: the order of states, and the chains' offsets.
 
-    States go in order of their first output. State 0 has mean zero, except in the first chain.
+    States go in order of their first output. State 0 has mean zero, except in the first chain;
+    rates must stay positive, so there the chains share the lowest equally.
     """
     orders = [np.argsort(means[:, 0], kind="stable") for means in parameters.means]
 
@@ -283,6 +309,10 @@ def standard_form(parameters: FactorialParameters) -> FactorialParameters:
         return tuple(array[order] for array, order in zip(arrays, orders, strict=True))
 
     first, *others = reorder(parameters.means)
+    terms = (first + sum(means[0] for means in others), *(means - means[0] for means in others))
+    if parameters.output == "poisson":
+        lowest = np.array([rates.min(axis=0) for rates in (first, *others)])
+        terms = tuple(w - w.min(axis=0) + lowest.mean(axis=0) for w in (first, *others))
     variances = parameters.state_variances
     return replace(
         parameters,
@@ -291,6 +321,6 @@ def standard_form(parameters: FactorialParameters) -> FactorialParameters:
             table[np.ix_(order, order)]
             for table, order in zip(parameters.transitions, orders, strict=True)
         ),
-        means=(first + sum(means[0] for means in others), *(means - means[0] for means in others)),
+        means=terms,
         state_variances=None if variances is None else reorder(variances),
     )
