@@ -59,6 +59,17 @@ CASES = {
         one=IMAGES[0],
         sample_options={"image": IMAGES[0]},
     ),
+    "DynamicNetwork": Case(
+        partial(
+            models.DynamicNetwork, [(("h", 0), ("h", 1)), (("h", 0), ("a", 0))], n_states={"h": 2}
+        ),
+        ([TABLE[["a"]][:30], TABLE[["a"]][30:]],),
+        ExpectationMaximization,
+        {"n_states": {"h": 0}},
+        {"n_states": {"h": 3}},
+        one=TABLE[["a"]],
+        total=True,
+    ),
     "DynamicTree": Case(
         partial(models.DynamicTree, 4),
         (COINS[:12],),
