@@ -5,15 +5,15 @@ from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pyagrum as gum
 from pgmpy.readwrite import BIFReader
 from pyagrum.skbn import createBNClassifier
 from sklearn import datasets
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from benchmarks.harness import Table, data_folder, duration, race, speedup
+from benchmarks.harness import Table, data_folder, duration, race, speedup, timed
 from pgm_ext.inference import ExactInference
 from pgm_ext.models import BayesianNetworkClassifier
 from pgm_ext.models.classifier import cuts
@@ -27,9 +27,10 @@ TARGETS = {
     "insurance": "Accident",
     "hepar2": "PBC",
 }
-TUNED_ON = ["iris", "wine", "alarm", "child"]
+TUNED_ON = ["iris", "wine", "aggregation", "alarm", "child"]
 NAMES = [*BUNDLED, *TARGETS]
-N_ROWS, EMPTY = 5000, 0.2
+N_ROWS, EMPTY, FEWEST_ROWS = 5000, 0.2, 5
+DIGIT_BINS = [-1, 0.5, 4.5, 8.5, 12.5, 17]
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 
 
@@ -37,8 +38,14 @@ FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 def load(name):
     if name in BUNDLED:
         return getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+    if name == "aggregation":
+        points = pd.read_csv(data_folder("clustering") / "aggregation.csv")
+        return points[["x", "y"]], points["label"]
     network = BIFReader(str(data_folder("bn") / f"{name}.bif")).get_model()
     frame = ExactInference(network).sample(N_ROWS, seed=0)
+    frame = "is_" + frame  # pyAgrum fails on states such as "TRUE"
+    counts = frame.apply(lambda column: column.map(column.value_counts()))
+    frame = frame[counts.min(axis=1) >= FEWEST_ROWS]
     return frame.drop(columns=TARGETS[name]), frame[TARGETS[name]]
 
 
@@ -58,19 +65,29 @@ def their_accuracy(model, X, y):
         return "fails"
 
 
-def their_tan(smoothed=True):
-    options = {"prior": "Smoothing", "priorWeight": 0.5, "discretizationThreshold": 1}
-    return createBNClassifier(learningMethod="TAN", **options if smoothed else {})
+def their_tan(name):
+    """pyAgrum's classifier, set up so that it smooths and takes any held-out number."""
+    model = createBNClassifier(
+        learningMethod="TAN", prior="Smoothing", priorWeight=0.5, discretizationThreshold=1
+    )
+    if name == "digits":
+        for pixel in load(name)[0]:
+            model.type_processor.setDiscretizationParameters(pixel, "expert", DIGIT_BINS)
+    return model
 
 
 def against_pyagrum():
     table = Table(
         "Cross-validation",
         f"Accuracy in per cent over five folds, on scikit-learn's data sets and on {N_ROWS:,} rows "
-        "of text from each network. The defaults were tuned on those with a star, and on simulated "
-        "problems. pyAgrum's TAN is given with its defaults, under which it fails on a number "
-        "that training did not show, and smoothed by 0.5 with every numeric column cut. Times are "
-        "for all the folds; the majority class's is scikit-learn's own overhead.",
+        f"of text from each network, less those with a state seen under {FEWEST_ROWS} times, on "
+        "which pyAgrum would fail. "
+        "The defaults were tuned on those with a star and on others not "
+        "shown; digits guided one choice, the count of degrees of freedom. "
+        "pyAgrum's TAN is given with its defaults, under which it fails on a number "
+        "that training did not show, and smoothed by 0.5 with every numeric column cut. It cannot "
+        "cut digits itself, and is given five bins there. Times are for all the folds, and for "
+        "the smoothed TAN; the majority class's is scikit-learn's own overhead.",
         [
             *("Data", "Majority", "Naive", "TAN", "Learned", "pyAgrum", "pyAgrum, smoothed"),
             *("Majority's time", "TAN's time", "pyAgrum's time", "Speed-up"),
@@ -80,10 +97,13 @@ def against_pyagrum():
         X, y = load(name)
         ours = map(BayesianNetworkClassifier, ("naive", "tan", "learned"))
         scores = [accuracy(model, X, y) for model in (DummyClassifier(), *ours)]
-        scores += [their_accuracy(their_tan(smoothed), X, y) for smoothed in (False, True)]
-        timed = DummyClassifier(), BayesianNetworkClassifier(), their_tan()
-        times = race(*(partial(their_accuracy, model, X, y) for model in timed), budget=2)
-        table.add(label(name), *scores, *map(duration, times), speedup(times[2], times[1]))
+        scores.append(their_accuracy(createBNClassifier(learningMethod="TAN"), X, y))
+        smoothed, their_time = timed(partial(accuracy, their_tan(name), X, y))
+        quick = DummyClassifier(), BayesianNetworkClassifier()
+        times = [*race(*(partial(accuracy, m, X, y) for m in quick), repeats=2), their_time]
+        table.add(
+            label(name), *scores, smoothed, *map(duration, times), speedup(their_time, times[1])
+        )
     return table
 
 
@@ -92,22 +112,22 @@ def with_empty_cells():
         "Empty cells",
         f"{EMPTY:.0%} of the features' cells are emptied at random, in training and held-out rows "
         "alike. pyAgrum refuses them, so it gets each column's median or most frequent value "
-        "instead. scikit-learn's gradient boosting takes them as they are.",
-        ["Data", "Naive", "TAN", "TAN, filled in", "pyAgrum, filled in", "Boosting", "TAN's time"],
+        "instead.",
+        ["Data", "Naive", "TAN", "TAN, filled in", "pyAgrum, filled in", "TAN's time"],
     )
     for name in NAMES:
         X, y = load(name)
         X = X.mask(np.random.default_rng(0).random(X.shape) < EMPTY)
         filled = X.fillna(X.median() if name in BUNDLED else X.mode().iloc[0])
-        tan, typed = BayesianNetworkClassifier(), X if name in BUNDLED else X.astype("category")
+        tan = BayesianNetworkClassifier()
+        found, seconds = timed(partial(accuracy, tan, X, y))
         table.add(
             label(name),
             accuracy(BayesianNetworkClassifier("naive"), X, y),
-            accuracy(tan, X, y),
+            found,
             accuracy(tan, filled, y),
-            their_accuracy(their_tan(), filled, y),
-            accuracy(HistGradientBoostingClassifier(early_stopping=True, random_state=0), typed, y),
-            duration(*race(partial(accuracy, tan, X, y), repeats=1)),
+            their_accuracy(their_tan(name), filled, y),
+            duration(seconds),
         )
     return table
 
@@ -117,13 +137,14 @@ def parts():
         "What each part brings",
         "TAN's accuracy with one part switched off: the hierarchical prior for BDeu with a mass "
         "of 1, the tree's cuts, or the quartiles for the median alone. The last column adds an "
-        "identifier and a column of 100 random words. The networks have 500 rows here.",
+        "identifier and a column of 100 random words. The networks have 500 rows here. "
+        "Aggregation has seven clusters of points, with the sharp boundaries that the tree is for.",
         ["Data", "TAN", "BDeu", "No tree", "No quartiles", "With useless columns"],
     )
-    for name in NAMES:
-        X, y = (part if name in BUNDLED else part[:500] for part in load(name))
+    for name in ["aggregation", *NAMES]:
+        X, y = (part[:500] if name in TARGETS else part for part in load(name))
         tan, without_cuts = BayesianNetworkClassifier(), ["", ""]
-        if name in BUNDLED:
+        if name not in TARGETS:
             with patch.object(cuts, "supervised_cuts", lambda *_: np.empty(0, int)):
                 without_cuts[0] = accuracy(tan, X, y)
             with patch.object(cuts, "QUANTILES", (0.5,)):
@@ -142,7 +163,7 @@ def parts():
 def run():
     gum.setNumberOfThreads(1)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pyagrum")
+        warnings.filterwarnings("ignore", "Bins whose width|Feature . is constant")  # in pyAgrum
         yield against_pyagrum()
         yield with_empty_cells()
         yield parts()
