@@ -8,17 +8,41 @@ import math
 
 import numpy as np
 
-from pgm_ext._utils.frames import MISSING, Codes, Schema
+from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.tables.rows.batches import RowSolver
 from pgm_ext.inference.tables.rows.questions import Draw
 from pgm_ext.learning.em import ExpectationMaximization
 from pgm_ext.learning.network_em import MAX_ITER, Parents, fit_tables, to_factor_tables
+from pgm_ext.learning.pair_counts import PairCounter
+from pgm_ext.learning.trees import NO_PARENT, edge_gains, maximum_forests
 
 _FEWEST_DRAWS, _MOST_DRAWS, _COMPLETED_ROWS = 2, 20, 20_000
 _ROUGH_TOL = 1e-2  # nats a row: these tables only guide the draws
+_MOST_PAIRED_STATES = 4000  # in all the columns; their pair counts take about 600 MB
+_TRACE = 1e-9  # of a row in every cell, so that a pair which is never seen together has a total
+
+
+def available_case_forest(codes: Codes, cardinalities: IntArray, weights: FloatArray) -> Parents:
+    """Return the forest of best AIC when each pair is judged on the rows that show both.
+
+    It completes the rows first. Draws from independent columns would dilute every dependence by
+    the share of empty cells, and the search could then find none. AIC charges less than any of
+    the search's scores, which then drop what it let in by chance.
+    """
+    if cardinalities.sum() > _MOST_PAIRED_STATES:
+        return ((),) * len(cardinalities)
+    counter = PairCounter(cardinalities + 1)  # whose first state is "empty"
+    counts = counter.count(codes.astype(np.int16) - MISSING, weights) + _TRACE
+    counts[counter.offsets[:-1]] = counts[:, counter.offsets[:-1]] = 0
+    totals = counter.sum_blocks(counts)
+    gains = edge_gains(counter, counts) * totals / totals.min()
+    gains -= np.outer(cardinalities - 1, cardinalities - 1)
+    [parents], _ = maximum_forests(np.where(gains > 0, gains, -np.inf)[None])
+    return tuple(() if parent == NO_PARENT else (parent,) for parent in parents.tolist())
 
 
 def complete_rows(

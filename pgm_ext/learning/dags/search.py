@@ -14,17 +14,18 @@ from numpy.typing import ArrayLike
 
 from pgm_ext._kernels.trees_dags import FamilyScores, OrderSearch
 from pgm_ext._utils.checks import check_count, check_entries, check_shape
-from pgm_ext._utils.frames import MAX_CATEGORIES, MISSING, Codes, as_row_weights
+from pgm_ext._utils.frames import MAX_CATEGORIES, Codes, as_row_weights
 from pgm_ext._utils.numerics import draw_key
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, IntArray, Seed
 from pgm_ext.errors import TooLargeError
-from pgm_ext.learning.dags.completion import complete_rows
+from pgm_ext.learning.dags.completion import available_case_forest, complete_rows
 from pgm_ext.learning.dags.constraints import EdgeConstraints, Edges, random_order
 from pgm_ext.learning.dags.scores import MOST_ENTRIES, Score
 
 Dag: TypeAlias = tuple[tuple[int, ...], ...]
 
-# Tuned on insurance, hailfinder and win95pts, where more gains under 50 nats in 10,000 rows.
+# Tuned to 10,000 rows of the first five networks in the benchmark `learn_network`.
 _PATIENCE_PER_COLUMN, _LEAST_PATIENCE = 3, 100
 _MOST_ROUNDS = 12  # of structural EM
 _NEGLIGIBLE_GAIN = 1.0  # nats of expected score, at which structural EM stops
@@ -123,12 +124,14 @@ class DagSearch:
     def _structural_em(self, codes: Codes, weights: FloatArray, rng: np.random.Generator) -> Dag:
         """Complete the rows under the network, search on those, and repeat while that gains."""
         dag = self.constraints.required_parents
+        guide = available_case_forest(codes, self.cardinalities, weights)
         for _ in range(_MOST_ROUNDS):
-            filled, shares = complete_rows(codes, self.cardinalities, weights, dag, rng)
+            filled, shares = complete_rows(codes, self.cardinalities, weights, guide, rng)
             scores = self.score.on(filled, self.cardinalities, shares)
             previous, dag = dag, self._improve(scores, dag, rng)
             if _total(scores, dag) < _total(scores, previous) + _NEGLIGIBLE_GAIN:
                 break
+            guide = dag
         return dag
 
 
