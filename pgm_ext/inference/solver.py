@@ -23,6 +23,7 @@ EngineT = TypeVar("EngineT")
 Statistics_co = TypeVar("Statistics_co", covariant=True)
 State_co = TypeVar("State_co", covariant=True)
 
+_MOST_DECODING_RUNS = 2**10  # with more variables, `Solver.decode` takes each marginal's mode
 MOST_RUNS = 2**16
 """The most runs of a method that one table over several variables may take."""
 
@@ -139,8 +140,19 @@ class Solver(ABC, Generic[FormT, EngineT]):
         return [posterior.belief(position) for position in positions]
 
     def decode(self, evidence: Evidence) -> IntArray:
-        """Return the most probable state of all the variables together."""
-        return self.infer(evidence).modes()
+        """Return the most probable state of all the variables together.
+
+        With only `infer` to go on, that is the mode of their joint if it is small. Otherwise they
+        are fixed one at a time, which gives a possible state but may miss the best.
+        """
+        states, free = evidence.states.copy(), np.flatnonzero(evidence.states == FREE).tolist()
+        if not 0 < len(free) <= _MOST_DECODING_RUNS:
+            return self.infer(evidence).modes()
+        if math.prod(self.domain.cardinalities[free].tolist()) <= _MOST_DECODING_RUNS:
+            states[free] = mode_of(self.joint(free, evidence))
+        else:
+            states[free] = self._decimate(free, evidence)
+        return states
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the joint of some variables by the chain rule, a run for each conditional."""
@@ -182,6 +194,10 @@ class Solver(ABC, Generic[FormT, EngineT]):
         """
         if self.exact:
             return mode_of(self.joint(positions, evidence))
+        return self._decimate(positions, evidence)
+
+    def _decimate(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+        """Fix each variable in its likeliest state given those before, the most certain first."""
         pending = list(positions)
         beliefs = self.marginals(pending, evidence)
         for _ in track(range(len(positions)), "Marginal MAP"):

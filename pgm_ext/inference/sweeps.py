@@ -97,7 +97,7 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
 
     def search(self, evidence: Evidence) -> IntArray:
         """Return the most probable joint state that the method finds without annealing for it."""
-        return super().decode(evidence)
+        return self.infer(evidence).modes()
 
     def round_off(self, beliefs: FloatArray, evidence: Evidence) -> IntArray | None:
         """Return a joint state near a run's beliefs, or None if no possible one is found."""
