@@ -62,3 +62,12 @@ def test_a_later_table_must_match(table, message):
     schema, _ = encode_table(pd.DataFrame({"a": [0, 1], "b": [0, 1]}))
     with pytest.raises(ValueError, match=message):
         schema.encode(table)
+
+
+def test_cells_are_states_however_a_csv_file_spells_them():
+    days = pd.to_datetime(["2020-01-01", "2020-01-02"])
+    schema, codes = encode_table(
+        pd.DataFrame({"code": ["1", "2"], "on": [False, True], "day": days})
+    )
+    read = pd.DataFrame({"code": [1, 2], "on": ["FALSE", "TRUE"], "day": days.astype(str)})
+    assert schema.encode(read).tolist() == codes.tolist() == [[0, 0, 0], [1, 1, 1]]

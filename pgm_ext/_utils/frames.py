@@ -11,14 +11,12 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.states import MISSING, UNKNOWN, StateCodes
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 
 TableLike: TypeAlias = pd.DataFrame | ArrayLike
 Codes: TypeAlias = NDArray[np.signedinteger[Any]]
 """State indices, (n_rows, n_columns), in Fortran order: int8 if they fit, and else int16."""
-
-MISSING = -1
-"""The code of an empty cell."""
 
 MAX_STATES = 256
 """The most distinct values in a column, unless it is a pandas categorical."""
@@ -279,8 +277,8 @@ def _check_discrete(name: Variable, values: list[State], n_cells: int) -> None:
 
 def _recode(name: Variable, indices: Codes, values: list[State], states: Sequence[State]) -> Codes:
     """Turn indices among `values` into indices among `states`."""
-    places = {state: place for place, state in enumerate(states)}
-    if unknown := [value for value in values if value not in places]:
+    places = StateCodes(states)
+    if unknown := [value for value in values if places[value] == UNKNOWN]:
         raise ValueError(
             f"Column {name!r} holds the unknown state {unknown[0]!r}; "
             f"its states are {reprlib.repr(list(states))}."

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pgm_ext._utils.frames import MISSING, Codes
+from pgm_ext._utils.frames import Codes
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.progress import track
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.auto import AutoInference

@@ -24,9 +24,10 @@ from pgm_ext._utils.checks import (
     check_shape,
 )
 from pgm_ext._utils.convergence import warn_unconverged
-from pgm_ext._utils.frames import MISSING, Codes, Schema, as_row_weights
+from pgm_ext._utils.frames import Codes, Schema, as_row_weights
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.progress import showing_progress
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray, Seed
 from pgm_ext.learning.em import EMTask, EngineFactory, ExpectationMaximization, Fit, check_em
 from pgm_ext.learning.network_counts import (

@@ -13,7 +13,8 @@ from pgmpy.utils import compat_fns
 
 from pgm_ext._utils.checks import as_floats, check_choice, check_count, check_entries, check_number
 from pgm_ext._utils.convergence import warn
-from pgm_ext._utils.frames import MISSING, Codes, encode_table
+from pgm_ext._utils.frames import Codes, encode_table
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, State, Variable
 from pgm_ext.inference.tables.rows.cells import Column
 from pgm_ext.networks.domain import Domain

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from pgm_ext._utils.frames import MAX_STATES, MISSING
+from pgm_ext._utils.frames import MAX_STATES
+from pgm_ext._utils.states import MISSING, StateCodes
 from pgm_ext._utils.stored import check_names, check_reals, check_type
 from pgm_ext._utils.types import FloatArray, IntArray, State
 from pgm_ext.models.classifier.cuts import choose_cuts
@@ -71,9 +72,9 @@ class Categories:
 
     def recode(self, places: IntArray, found: list[State]) -> IntArray:
         """Turn places among the values `found`, with -1 for an empty cell, into states."""
-        states = dict.fromkeys(self.pooled, len(self.values) - 1)
-        states.update((value, state) for state, value in enumerate(self.values))
-        return np.array([*(states.get(value, MISSING) for value in found), MISSING])[places]
+        known = StateCodes(self.values + self.pooled)
+        states = np.array([*(known[value] for value in found), MISSING])
+        return states.clip(MISSING, len(self.values) - 1)[places]
 
     def check(self) -> None:
         """Refuse values that are not distinct."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pgm_ext._utils.frames import MISSING
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, IntArray, Variable
 from pgm_ext.learning.em import ExpectationMaximization, Fit
 from pgm_ext.learning.network_counts import IncompleteRows, OpenFamilies, Rows, count_observed

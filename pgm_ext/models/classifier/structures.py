@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.checks import check_memory
-from pgm_ext._utils.frames import MISSING
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import IntArray, Variable
 from pgm_ext.learning.dags import search_dag
 from pgm_ext.learning.network_counts import Rows

@@ -9,7 +9,8 @@ from scipy.special import xlogy
 
 from pgm_ext._kernels import trees_dependency
 from pgm_ext._utils.checks import check_memory
-from pgm_ext._utils.frames import MISSING, Codes, Schema
+from pgm_ext._utils.frames import Codes, Schema
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.solver import Expectations
 from pgm_ext.learning.em import EngineFactory

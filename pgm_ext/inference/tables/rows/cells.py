@@ -1,9 +1,7 @@
 """A frame's columns, matched with a network's variables and read a range of rows at a time."""
 
-import math
 import reprlib
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,24 +9,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pgm_ext._kernels.tables_rows_cells import recode
-from pgm_ext._utils.frames import MISSING, Schema
+from pgm_ext._utils.frames import Schema
+from pgm_ext._utils.states import MISSING, UNKNOWN, StateCodes, reading
 from pgm_ext._utils.types import State, Variable
 from pgm_ext.inference.tables.rows.tree import States
 
-_UNKNOWN = -2
 _ROWS_PER_SCAN = 2**13
 
 
 class Column:
-    """One variable's cells.
-
-    A cell stands for the state that equals it, so 1.0 for 1. Failing that, text and a number or
-    bool match if the text spells it, as when `pandas.read_csv` has turned "TRUE" into True.
-    """
+    """One variable's cells, which `StateCodes` matches with its states."""
 
     def __init__(self, name: Variable, series: pd.Series, states: Sequence[State]) -> None:
         self.name, self.series, self.states = name, series, states
-        self._codes = _StateCodes(states)
+        self._codes = StateCodes(states)
         self._lookup: dict[Any, int] = self._codes
         self._cells: Any = series.array
         self._is_coded = False  # whether the cells are state indices as they stand
@@ -53,8 +47,8 @@ class Column:
                 indices, values = pd.factorize(cells)
                 out[:] = np.take([*(self._codes[v] for v in values.tolist()), MISSING], indices)
         except TypeError:
-            out[:] = [self._codes[c] if pd.api.types.is_hashable(c) else _UNKNOWN for c in cells]
-        if out.min(initial=0) == _UNKNOWN:
+            out[:] = [self._codes[c] if pd.api.types.is_hashable(c) else UNKNOWN for c in cells]
+        if out.min(initial=0) == UNKNOWN:
             raise self._refusal(first + int(out.argmin()))
 
     def has_gaps(self) -> bool:
@@ -91,7 +85,7 @@ class Column:
         names = list(self.states)
         if any(cell not in self._codes.places for cell in known.values()):
             as_text = all(isinstance(cell, str) for cell in known.values())
-            names = [str(state) if as_text else _reading(state) for state in names]
+            names = [str(state) if as_text else reading(state) for state in names]
         return [known.get(place, name) for place, name in enumerate(names)]
 
     def _refusal(self, row: int) -> ValueError:
@@ -115,43 +109,3 @@ def named_states(
     """Return state indices as `names`, in the `dtype` if it can hold them."""
     dtype = dtype or str(pd.Index(list(names), tupleize_cols=False).dtype)
     return Schema((0,), (tuple(names),), (dtype,)).decode(codes[:, None])[0]
-
-
-class _StateCodes(dict[Any, int]):
-    """The state index of each cell that has been looked up."""
-
-    def __init__(self, states: Sequence[State]) -> None:
-        self.places = {state: place for place, state in enumerate(states)}
-
-    def __missing__(self, cell: Any) -> int:
-        if not isinstance(cell, str) and (cell is np.ma.masked or pd.isna(cell) is True):
-            return self.setdefault(cell, MISSING)
-        matches = [cell] if cell in self.places else self.spelled_alike(cell)
-        return self.setdefault(cell, self.places[matches[0]] if len(matches) == 1 else _UNKNOWN)
-
-    def spelled_alike(self, cell: Hashable) -> list[State]:
-        """Return the states that spell this number or bool, or that this text spells."""
-        alike = self._by_reading.get(_reading(cell), [])
-        return [state for state in alike if isinstance(state, str) != isinstance(cell, str)]
-
-    @cached_property
-    def _by_reading(self) -> dict[Hashable, list[State]]:
-        groups: dict[Hashable, list[State]] = {}
-        for state in self.places:
-            groups.setdefault(_reading(state), []).append(state)
-        return groups
-
-
-def _reading(value: Hashable) -> Hashable:
-    """Return the bool or number that a text spells, or else the value itself."""
-    if not isinstance(value, str):
-        return value
-    if value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    for kind in (int, float):
-        try:
-            number: float = kind(value)
-        except ValueError:
-            continue
-        return number if kind is int or math.isfinite(number) else value
-    return value

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from pgm_ext._kernels import tables_rows_single, tables_structure
 from pgm_ext._kernels.tables_rows import BLOCK_ROWS, Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, as_floats, check_entries, check_memory, check_shape
-from pgm_ext._utils.frames import MISSING, Codes
+from pgm_ext._utils.frames import Codes
 from pgm_ext._utils.numerics import offsets_of
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.tables.ordering import Elimination, find_elimination
