@@ -27,11 +27,12 @@ _TRACE = 1e-9  # of a row in every cell, so that a pair which is never seen toge
 
 
 def available_case_forest(codes: Codes, cardinalities: IntArray, weights: FloatArray) -> Parents:
-    """Return the forest of best AIC when each pair is judged on the rows that show both.
+    """Return the best forest of the pairs that clearly depend, on the rows that show both.
 
     It completes the rows first. Draws from independent columns would dilute every dependence by
-    the share of empty cells, and the search could then find none. AIC charges less than any of
-    the search's scores, which then drop what it let in by chance.
+    the share of empty cells, and the search could then find none. But draws along a false edge
+    would keep it alive. So an edge with d parameters must gain d + √(dx) + x nats, which chance
+    passes with a probability under e⁻ˣ (Laurent and Massart, 2000), for x = log(rows × columns).
     """
     if cardinalities.sum() > _MOST_PAIRED_STATES:
         return ((),) * len(cardinalities)
@@ -40,7 +41,8 @@ def available_case_forest(codes: Codes, cardinalities: IntArray, weights: FloatA
     counts[counter.offsets[:-1]] = counts[:, counter.offsets[:-1]] = 0
     totals = counter.sum_blocks(counts)
     gains = edge_gains(counter, counts) * totals / totals.min()
-    gains -= np.outer(cardinalities - 1, cardinalities - 1)
+    d, x = np.outer(cardinalities - 1, cardinalities - 1), math.log(codes.size)
+    gains -= d + np.sqrt(d * x) + x
     [parents], _ = maximum_forests(np.where(gains > 0, gains, -np.inf)[None])
     return tuple(() if parent == NO_PARENT else (parent,) for parent in parents.tolist())
 
