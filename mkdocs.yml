@@ -41,6 +41,7 @@ nav:
   - Models:
       - models.md
       - factorial-hmm.md
+      - dynamic-networks.md
       - sequences.md
       - disaggregation.md
       - grids.md

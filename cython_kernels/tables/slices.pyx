@@ -3,10 +3,11 @@
 
 A step turns the message over the last slice's interface into that over its own,
 
-    c_t α_t(i_t) = ⊕ α_{t-1}(i_{t-1}) ⊗ Π_v P(x_v | parents) λ_v(x_v),    λ_v = what is observed,
+    c_t α_t(i_t) = ⊕ α_{t-1}(i_{t-1}) ⊗ Π_v P(x_v | parents) λ_v(x_v),
 
-by products of two tables at a time. The tables that change with t lie in one row: the incoming
-message, a table for each variable's cell, each product's result, and last c_t. The backward pass
+where λ_v is 0 on the states that a cell rules out, and 1 on the others. It does so by products of
+two tables at a time. The tables that change with t lie in one row: the incoming message, a table
+for each variable's cell, each product's result, and the last one's scale. The backward pass
 differentiates the circuit, which gives P(x_v | all) = λ_v ∂/∂λ_v and the counts θ ∂/∂θ. Under
 MaxSum the derivative is 1 along the best path and 0 elsewhere.
 
@@ -27,8 +28,8 @@ from common.buffers cimport data_of, doubles, integers
 from common.draws cimport pick, uniform
 from common.interrupt cimport count_work
 from common.semirings cimport (
-    LOG_SUM, SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, as_weight, one, plus, scalar_plus,
-    times, zero,
+    LOG_SUM, SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, as_weight, one, over, plus,
+    scalar_plus, times, zero,
 )
 from common.vecmath cimport argmax, axpy, dot, fill, normalise, out_ptr
 
@@ -57,8 +58,8 @@ cdef struct Lookup:
     Py_ssize_t weights  # where the CPD starts, as (n_states, size), or which table has λ_v
 
 # With n_rows = 0:  out[j] = ⊕_k row[left[j, k]] ⊗ (row[right[j, k]] or weights[j, k]).
-# Otherwise:  out[n, j] = ⊕_k row[left[k, j]] ⊗ weights[n, k, j], in vector loops along j, or along k if
-# there is one j.
+# Otherwise:  out[n, j] = ⊕_k row[left[k, j]] ⊗ weights[n, k, j], in vector loops along j, or
+# along k if there is one j.
 cdef struct Product:
     Py_ssize_t out
     Py_ssize_t n_rows
@@ -82,7 +83,7 @@ cdef struct Job:  # the arguments of one call; what it does not need is NULL
     double* tape
     double* row
     double* slopes  # the derivatives by each entry of a row
-    double* spare  # two rows, and room for the terms of any sum
+    double* spare  # room for a row, or for the terms of any sum
     double* marginals
     const Py_ssize_t* columns
     Py_ssize_t n_columns
@@ -308,24 +309,21 @@ cdef inline void read_off(
         normalise(marginal, lookup.n_states)
 
 
-cdef inline void divide(
-    Ring* ring, const double* x, double mass, out_ptr out, Py_ssize_t n
+cdef inline void copy_scaled(
+    Ring* ring, const double* x, double scale, double* out, Py_ssize_t n
 ) noexcept nogil:
-    cdef double inverse = 1 / mass if Ring is SumProduct else -mass
     cdef Py_ssize_t j
     for j in range(n):
-        out[j] = times(ring, x[j], inverse)
+        out[j] = times(ring, x[j], scale)
 
 
 cdef inline double evaluate(
     Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, double* row
 ) noexcept nogil:
-    """Fill a step's row from the message; return the mass of the outgoing one."""
+    """Fill a step's row from its incoming message; return the mass of the outgoing one."""
     cdef const Lookup* lookup
     cdef Py_ssize_t i
     cdef double mass = zero(ring)
-    for i in range(plan.n_in):
-        row[i] = job.message[i]
     fill(row + plan.n_in, one(ring), plan.n_probes)
     for i in range(plan.n_variables):
         lookup = &plan.lookups[i]
@@ -338,13 +336,11 @@ cdef inline double evaluate(
 
 
 cdef inline void propagate(
-    Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, const double* row,
-    const double* future, double scale,
+    Ring* ring, const Plan* plan, const Job* job, Py_ssize_t t, const double* row
 ) noexcept nogil:
     """Work out a step's slopes and marginals from the slopes of its outgoing message."""
     cdef Py_ssize_t i
     fill(job.slopes, zero(ring), plan.output)
-    divide(ring, future, scale, job.slopes + plan.output, plan.n_out)
     for i in range(plan.n_products - 1, -1, -1):
         differentiate(ring, plan, &plan.products[i], row, job)
         if job.counts and plan.products[i].right < 0:
@@ -360,66 +356,69 @@ cdef inline bint left_range(Ring* ring) noexcept nogil:
 cdef double run_forward(Ring* ring, const Plan* plan, Job* job) except? -1 nogil:
     """Return Σ log c_t, or NaN if out of range, or -inf with `stop` at the step whose c_t is 0."""
     cdef double* row = job.row
-    cdef double* ones = job.spare + plan.row_size
-    cdef double mass, result = 0
-    cdef Py_ssize_t t, j, unchecked = 0
-    fill(ones, one(ring), plan.n_out)
+    cdef const double* message = job.message
+    cdef double mass, scale = one(ring), result = 0
+    cdef Py_ssize_t t, unchecked = 0
     feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
     for t in range(job.first, job.stop):
         if job.tape:
             row = job.tape + (t - job.first) * plan.row_size
+        copy_scaled(ring, message, scale, row, plan.n_in)
         mass = evaluate(ring, plan, job, t, row)
         if mass == zero(ring):
             job.stop = t
             return NAN if left_range(ring) else -INFINITY
         if Ring is not MaxSum:
             if job.marginals or plan.n_probes:
-                propagate(ring, plan, job, t, row, ones, mass)
+                fill(job.slopes + plan.output, over(ring, one(ring), mass), plan.n_out)
+                propagate(ring, plan, job, t, row)
+        message, scale = job.slopes + plan.n_in if plan.n_probes else row + plan.output, one(ring)
         # Dividing at every step would double the time for which the next one waits.
-        if Ring is SumProduct and mass > SMALLEST_MASS and t + 1 < job.stop and not plan.n_probes:
-            mass = 1
-        else:
+        if Ring is not SumProduct or mass < SMALLEST_MASS or t + 1 == job.stop or plan.n_probes:
             result += log(mass) if Ring is SumProduct else mass
-        row[plan.row_size - 1] = mass
-        if not plan.n_probes:
-            divide(ring, row + plan.output, mass, job.message, plan.n_out)
-        for j in range(plan.n_probes):
-            job.message[j] = job.slopes[plan.n_in + j]
+            scale = one(ring) if plan.n_probes else over(ring, one(ring), mass)
+        row[plan.row_size - 1] = scale
         if t % STEPS_PER_CHECK == 0 and left_range(ring):
             return NAN
         count_work(&unchecked, plan.work, ENTRIES_PER_INTERRUPT)
+    if job.first < job.stop:
+        copy_scaled(ring, message, scale, job.message, plan.n_probes or plan.n_out)
     return NAN if left_range(ring) else result
 
 
 cdef int run_backward(Ring* ring, const Plan* plan, const Job* job) except -1 nogil:
     """Return whether all stayed in range. What underflows here is negligible probability."""
     cdef const double* row
+    cdef const double* future = job.message
     cdef Py_ssize_t t, j, unchecked = 0
     feclearexcept(FE_OVERFLOW)
     for t in range(job.stop - 1, job.first - 1, -1):
         row = job.tape + (t - job.first) * plan.row_size
+        for j in range(plan.n_out):  # the slope of an impossible state could grow without bound
+            job.slopes[plan.output + j] = zero(ring)
+            if row[plan.output + j] > zero(ring):
+                job.slopes[plan.output + j] = times(ring, future[j], row[plan.row_size - 1])
         if Ring is MaxSum:
             trace_back(plan, job, t, row)
         else:
-            propagate(ring, plan, job, t, row, job.message, row[plan.row_size - 1])
-        for j in range(plan.n_in):  # the slope of an impossible state could grow without bound
-            job.message[j] = job.slopes[j] if row[j] > zero(ring) else zero(ring)
+            propagate(ring, plan, job, t, row)
+        future = job.slopes
         count_work(&unchecked, plan.work, ENTRIES_PER_INTERRUPT)
+    copy_scaled(ring, job.slopes, one(ring), job.message, plan.n_in)
     return Ring is not SumProduct or not fetestexcept(FE_OVERFLOW)
 
 
 cdef void trace_back(
     const Plan* plan, const Job* job, Py_ssize_t t, const double* row
 ) noexcept nogil:
-    """Follow the marked entry of the outgoing message to the best term of every product."""
+    """Follow the outgoing message's largest slope to the best term of every product."""
     cdef const Product* op
     cdef const Lookup* lookup
     cdef const int32_t* left
     cdef double* marks = job.slopes
     cdef double* terms = job.spare
     cdef Py_ssize_t i, j, k, at, first, stride
-    fill(marks, -INFINITY, plan.row_size)
-    marks[plan.output + argmax(job.message, plan.n_out)] = 0
+    fill(marks, -INFINITY, plan.output)
     for i in range(plan.n_products - 1, -1, -1):
         op = &plan.products[i]
         at = argmax(marks + op.out, max(op.n_rows, 1) * op.width)
@@ -481,7 +480,7 @@ cdef class Passes:
 
     cdef object prepare(self, Job* job, cells, first, stop, message, tape, marginals, columns):
         """Fill in a job; return its working memory, which must outlive it."""
-        memory = np.empty(4 * self.plan.row_size + self.n_spare)
+        memory = np.empty(3 * self.plan.row_size + self.n_spare)
         job.cells, job.n_steps = <int32_t*>data_of(cells, 4), cells.shape[1]
         job.first, job.stop, job.message, job.tape = first, stop, doubles(message), doubles(tape)
         job.row = doubles(memory)

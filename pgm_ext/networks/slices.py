@@ -166,7 +166,7 @@ def read_tables(
     states: Mapping[Variable, Sequence[State]],
 ) -> dict[int, FloatArray]:
     """Check some CPDs against the structure and the states, and return their tables by node."""
-    nodes, tables = slice_nodes(names), {}
+    nodes, tables = slice_nodes(names), dict[int, FloatArray]()
     places = {node: place for place, node in enumerate(nodes)}
     for cpd in cpds:
         own, *given = axes = list(map(plain_node, cpd.variables))

@@ -129,7 +129,7 @@ class UnrolledNetwork(ArrayNetwork):
         """Return the logs of the CPDs at the observed cells."""
         logs = np.append(safe_log(self.slices.values), -np.inf)
         return [
-            np.bincount(group.places, logs[group.sources]).reshape(-1, *group.shape)
+            np.bincount(group.places, logs[group.sources]).astype(float).reshape(-1, *group.shape)
             for group in self._groups
         ]
 

@@ -56,6 +56,7 @@ METERS = pd.DataFrame(
     {"kettle": 3.0 * COINS[:24, 0], "main": 3.0 * COINS[:24, :2].sum(axis=1) + rng.rand(24)},
     pd.date_range("2020", periods=24, freq="min"),
 )
+WEATHER = TABLE[["sky"]].set_axis(pd.date_range("2020", periods=60))
 MIXED = TABLE.drop(columns=[7]).assign(
     watts=POWER["watts"].mask(np.arange(60) % 5 == 0), town=np.arange(60).clip(max=21).astype(str)
 )
@@ -138,6 +139,13 @@ EXAMPLES = {
         lambda: models.FactorialHMM.from_sources(METERS, 2, total="main"),
         as_it_is,
         lambda model: [model.score(METERS), model.disaggregate(METERS[::2])["kettle"]],
+    ),
+    "dynamic_network": Example(
+        lambda: models.DynamicNetwork(
+            [((2, 0), (2, 1)), ((2, 0), ("sky", 0))], n_states={2: ["low", "high"]}, seed=1
+        ),
+        lambda model: model.fit(WEATHER, EM),
+        lambda model: [model.score(WEATHER), model.forecast(WEATHER[:8:2], 2)],
     ),
     "dynamic_tree": Example(
         lambda: models.DynamicTree(4, seed=1),

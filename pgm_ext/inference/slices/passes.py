@@ -90,7 +90,7 @@ class SlicePasses:
                 np.bincount(circuit.sources, found, len(self.values))
                 for circuit, found in zip(self.circuits, counts, strict=True)
             )
-            return total, first + later
+            return total, np.add(first, later, dtype=float)
 
         return _in_range(run)
 

@@ -109,6 +109,7 @@ class DynamicNetwork(Model[DynamicParameters], DynamicBayesianNetwork):
     {2: 0.7, 3: 0.52}
     """
 
+    cpds: list[TabularCPD]
     _fit_options = ("equivalent_sample_size", "seed")
 
     def __init__(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import warn
-from pgm_ext._utils.frames import MISSING
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, Kind, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.engines.base import Engine

@@ -9,8 +9,9 @@ import pandas as pd
 
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import warn
-from pgm_ext._utils.frames import MISSING, as_frame
+from pgm_ext._utils.frames import as_frame
 from pgm_ext._utils.numerics import offsets_of
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference.tables.rows.cells import Column, named_states
@@ -139,12 +140,12 @@ def read_frames(
             steps = None if (steps == np.arange(len(frame))).all() else steps
         check_memory(4 * len(names) * n_steps, f"{label}, of {n_steps:,} steps,")
         cells = np.full((len(names), n_steps), MISSING, np.int32)
-        sequence = Observed(label, cells, frame.index, steps, step if times else None)
-        codes = np.empty(len(frame), np.int32)
         for name, series in frame.items():
+            codes = cells[places[name]] if steps is None else np.empty(len(frame), np.int32)
             Column(name, series, states[places[name]]).read(0, codes)
-            cells[places[name], sequence.rows] = codes
-        read.append(sequence)
+            if steps is not None:
+                cells[places[name], steps] = codes
+        read.append(Observed(label, cells, frame.index, steps, step if times else None))
     return read
 
 

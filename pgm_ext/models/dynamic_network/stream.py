@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgm_ext._utils.frames import MISSING
+from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import State, Variable
 from pgm_ext.inference.results import Score
 from pgm_ext.inference.slices.passes import SlicePasses, Targets

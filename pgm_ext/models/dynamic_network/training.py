@@ -87,7 +87,7 @@ class TiedCounts:
         self.ties = np.arange(graph.offsets[-1])  # the entry that stands for each
         for v in filter(graph.is_static, range(n)):
             tables = [given[node] for node in (v, n + v) if node in given]
-            if len(tables) < 2 or np.allclose(*tables, rtol=1e-9, atol=0):
+            if len(tables) < 2 or np.allclose(tables[0], tables[1], rtol=1e-9, atol=0):
                 graph.table(n + v, self.ties)[:] = graph.table(v, self.ties)
                 given |= dict.fromkeys((v, n + v), tables[0]) if tables else {}
         self.given = np.full(len(self.ties), np.nan)
