@@ -4,6 +4,7 @@ import logging
 from functools import partial, reduce
 
 import numpy as np
+import pandas as pd
 import pyagrum as gum
 from hmmlearn.hmm import CategoricalHMM
 from pyagrum import ktbn
@@ -90,12 +91,12 @@ def smoothing():
     return table
 
 
-def smooth_long(n_chains, n_steps, run):
+def smooth_long(n_chains, n_steps, run=True):
+    """Return the time of smoothing, on an input that is built without a peak of its own."""
     model = planted(n_chains, 3, 3)
-    frame = readings(model, 1000).astype("int8").iloc[np.arange(n_steps) % 1000]
-    frame = frame.reset_index(drop=True)
-    if run:
-        model.smooth(frame)
+    frame = readings(model, 1000).astype("int8")
+    frame = pd.DataFrame({name: np.tile(frame[name], n_steps // 1000) for name in frame})
+    return timed(partial(model.smooth, frame))[1] if run else None
 
 
 def long_sequences():
@@ -105,10 +106,8 @@ def long_sequences():
         ["Chains", "Steps", "Time", "A step", "Result", "Memory"],
     )
     for n_chains, n_steps in [(1, 10**5), (1, 10**6), (5, 10**5), (5, 10**6)]:
-        (before, setup), (after, total) = (
-            peak_memory(smooth_long, n_chains, n_steps, run) for run in (False, True)
-        )
-        result, seconds = 8 * 6 * n_chains * n_steps, total - setup
+        before, after = (peak_memory(smooth_long, n_chains, n_steps, run)[0] for run in (0, 1))
+        result, seconds = 8 * 6 * n_chains * n_steps, smooth_long(n_chains, n_steps)
         table.add(
             *(n_chains, f"{n_steps:,}", duration(seconds), duration(seconds / n_steps)),
             *(megabytes(result), megabytes(max(after - before - result, 0))),

@@ -68,6 +68,7 @@ cdef struct Product:
     Py_ssize_t left  # where it starts among the indices
     Py_ssize_t right  # likewise, or -1
     Py_ssize_t weights
+    Py_ssize_t aligned  # whether both operands lie in the row with the axes of `out`
 
 cdef struct Plan:
     const Lookup* lookups
@@ -123,6 +124,14 @@ cdef inline void accumulate(
         out[j] = plus(ring, out[j], times(ring, x[j], y[j]))
 
 
+cdef inline void multiply_aligned(
+    Ring* ring, const double* x, const double* y, out_ptr out, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        out[j] = times(ring, x[j], y[j])
+
+
 cdef inline void weigh(
     Ring* ring, const double* row, const int32_t* left, const double* weights, Py_ssize_t n_terms,
     double* out, Py_ssize_t width,
@@ -160,6 +169,8 @@ cdef inline void multiply(
                 accumulate(
                     ring, gathered, weights + (n * n_terms + k) * width, out + n * width, width
                 )
+    elif op.aligned:
+        multiply_aligned(ring, row + left[0], row + right[0], out, width)
     elif n_terms == 1 and op.right >= 0:
         for j in range(width):
             out[j] = times(ring, row[left[j]], row[right[j]])
@@ -229,6 +240,9 @@ cdef inline void differentiate(
             spread(ring, slopes, left, weights, 4, out, width)
         else:
             spread(ring, slopes, left, weights, n_terms, out, width)
+    elif op.aligned:  # no other product has these operands
+        multiply_aligned(ring, out, row + right[0], slopes + left[0], width)
+        multiply_aligned(ring, out, row + left[0], slopes + right[0], width)
     elif n_terms == 1:
         for j in range(width):
             add_to(ring, slopes + left[j], out[j], row[right[j]])

@@ -184,7 +184,8 @@ class _Compiler:
             first, second = (self._store(table, out + summed) for table in (left, right))
             places = (first, -1, second) if right.is_cpd else (first, second, 0)
         result = self._allot(out)
-        self.products.append((result.start, *shape, *places))
+        aligned = left.scope == right.scope == out and not right.is_cpd
+        self.products.append((result.start, *shape, *places, aligned))
         return result
 
     def _store(self, table: _Table, axes: Scope) -> int:
