@@ -26,7 +26,7 @@ from chains.pool cimport Candidate, Pool, offer, reset, thin
 from chains.successors cimport AS_EDGE, AS_NODE, NONE, Move, Node, Row, Slot, log_density, screen
 from common.draws cimport random_bits
 from common.interrupt cimport check_interrupt
-from common.vecmath cimport dot, out_ptr, softmax
+from common.vecmath cimport dot, out_ptr, softmax, vexp
 
 import numpy as np
 
@@ -39,7 +39,9 @@ cdef enum:
     WORK_PER_INTERRUPT = 1 << 20
 
 cdef double NEGLIGIBLE = 1e-18  # a posterior probability that is lost in rounding
-cdef double MOST_NODE_COST = 1e6  # an impossible joint state may have possible children
+# An impossible joint state may have possible children, so the frontier charges it this much for
+# each count at a rate of zero. Tuned on 24 chains with an output each.
+cdef double UNEXPLAINED = 2
 
 
 def most_edges(Py_ssize_t width):
@@ -164,6 +166,7 @@ cdef class Search:
     cdef object output  # owns what `family` points at
     cdef Py_ssize_t step
     cdef double offset  # of the step's cost
+    cdef const Py_ssize_t[::1] last_source  # of each column: the last place in `order` with a term
     cdef uint16_t* spelled
     cdef Py_ssize_t* batch  # the slots
     cdef double* predictors  # a row of n_slots + 1 for each column, and one for the costs
@@ -200,6 +203,10 @@ cdef class Search:
         self.merger.masses = <double*>self.allocate(n_edges * sizeof(double))
         self.scratch = <double*>self.allocate((n_edges + 2 * self.n_states) * sizeof(double))
         self.output, self.family = output, read_family(output)
+        if self.family.discrete:
+            firsts = offsets[: self.n_chains]
+            sources = np.logical_or.reduceat(output.means.any(axis=0), firsts)[order]
+            self.last_source = self.n_chains - 1 - np.flipud(sources).argmax(axis=0)
         self.spelled = <uint16_t*>self.allocate(self.n_chains * sizeof(uint16_t))
         self.batch = <Py_ssize_t*>self.allocate(self.n_slots * sizeof(Py_ssize_t))
         self.predictors = <double*>self.allocate(
@@ -442,8 +449,24 @@ cdef class Search:
             prior = node.prior - self.moves[move].cost
             offer(&self.edges, prior - costs[i], index, move, self.scratch)
             if self.moves[move].cost + self.outlook[slot] < slack:
-                cost = min(costs[i], MOST_NODE_COST) / (1 + self.outlook[self.n_slots + slot])
+                cost = costs[i] if costs[i] < INFINITY else self.unexplained(i, move)
+                cost /= 1 + self.outlook[self.n_slots + slot]
                 offer(&self.frontier, prior - self.outlook[slot] - cost, index, move, self.scratch)
+
+    cdef double unexplained(self, Py_ssize_t place, Py_ssize_t move) noexcept nogil:
+        """Return a finite cost for a child that rules out counts, if later chains can help."""
+        cdef Py_ssize_t c
+        cdef double count, surprise, cost = self.offset
+        for c in range(self.n_outputs):
+            count = self.values[self.step, c]
+            surprise = self.predictors[c * (self.n_slots + 1) + place]
+            if surprise < INFINITY:
+                cost += count * surprise + vexp(-surprise)
+            elif count and self.last_source[c] <= self.moves[move].position:
+                return INFINITY
+            else:
+                cost += count * UNEXPLAINED
+        return cost
 
     cdef void predict(
         self, Py_ssize_t place, Py_ssize_t node, Py_ssize_t move, const uint16_t* states

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from pgm_ext._utils.numerics import offsets_of, safe_log
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.networks.chain_outputs import Categorical, DiscreteOutput, Poisson
 from pgm_ext.networks.domain import Coordinates, Domain
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -209,6 +210,13 @@ class CoupledChains(ArrayNetwork):
         if len(output.log_scale) == 1:
             return len(output.pattern) * float(output.log_scale[0])
         return float(np.bincount(output.pattern) @ output.log_scale)
+
+    def check_rates(self) -> None:
+        """Raise `ImpossibleEvidenceError` if there is a count where every rate is zero."""
+        if self.parameters.output == "poisson":
+            silent = ~np.concatenate(self.parameters.means).any(axis=0)
+            if len(steps := np.flatnonzero(self.output.values[:, silent].any(axis=1))):
+                raise ImpossibleEvidenceError(f"Step {steps[0]} has a count where every rate is 0.")
 
     def standard_means(self) -> FloatArray:
         """Return the (P, N, C) terms of the states, in about the units of the output's noise."""

@@ -116,6 +116,37 @@ def test_a_rate_of_zero_rules_out_a_count(engine):
     assert model.score(np.array([[0, 0, 1]])) == -np.inf
 
 
+def test_the_beam_finds_the_few_joint_states_that_zero_rates_allow():
+    # Each chain has an output of its own, so the likelihood is a product over single chains.
+    rates = [[0 * row, 4 * row] for row in np.eye(24)]
+    model = FactorialHMM.from_parameters([[0.5, 0.5]] * 24, [STICKY] * 24, rates, output="poisson")
+    single = FactorialHMM.from_parameters([[0.5, 0.5]], [STICKY], [[0, 4]], output="poisson")
+    y = model.sample(30, seed=0).observations
+    assert 0 <= single.score(list(y.T)) - model.score(y, engine=BeamSearch) < 0.2 * len(y)
+
+
+def test_a_beam_that_loses_every_path_does_not_call_the_counts_impossible():
+    model = FactorialHMM.from_parameters([[0.5, 0.5]], [np.eye(2)], [[0, 1]], output="poisson")
+    with pytest.raises(ValueError, match="larger width"):
+        model.score([0, 1], engine=partial(BeamSearch, width=1))
+
+
+@pytest.mark.parametrize("output", DISCRETE)
+@pytest.mark.parametrize("y", [[[0, 0]], [[0, 1]] * 30, [[0, np.nan], [np.nan, 2], [0, 0]]])
+def test_degenerate_data_give_a_model_that_allows_new_values(output, y):
+    options = {"n_categories": 3} if output == "categorical" else {}
+    model = FactorialHMM([2, 3], output=output, **options).fit(np.array(y))
+    assert model.score(np.array(y)) > -2 * len(y)
+    assert np.isfinite(model.score([[2, 2]]))
+
+
+def test_one_count_is_split_by_the_chains_rates():
+    model = FactorialHMM.from_parameters(
+        HALVES, [STICKY] * 2, [[0, 100], [0, 1000]], output="poisson"
+    )
+    np.testing.assert_allclose(model.disaggregate([0, 90, 1000])["chain_1"], [0, 0, 1000])
+
+
 @pytest.mark.parametrize("output", DISCRETE)
 @pytest.mark.parametrize("cell", [-1, 2.5, 1e17])
 def test_a_cell_that_is_no_count_is_named(output, cell):

@@ -192,8 +192,14 @@ class _Run:
         for first in track(range(0, n_steps, stretch), "Beam, forwards"):
             checkpoint = (first, min(stretch, n_steps - first), states, log_weights)
             trellis, states, log_weights, log_factor = self.search.advance(*checkpoint)
+            if not len(states) and self.network.parameters.output == "poisson":
+                self.network.check_rates()
+                raise ValueError(
+                    f"By step {first + checkpoint[1] - 1}, every path in the beam has a count at a "
+                    "rate of 0. Either the counts are impossible, or the beam needs a larger width."
+                )
             if not len(states):
-                raise ImpossibleEvidenceError("The output's log density is -inf all over the beam.")
+                raise ImpossibleEvidenceError("The output's log density underflows to -inf.")
             self.checkpoints.append(checkpoint)
             self.trellises.append(trellis)
             self.log_partition += log_factor

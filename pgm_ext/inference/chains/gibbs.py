@@ -5,7 +5,6 @@ import numpy as np
 from pgm_ext._kernels import chains_sweeps
 from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.chains.layout import ChainLayout, noise_to_signal, summed_responses
 from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
@@ -93,10 +92,7 @@ class SampledChains(SamplingSolver[CoupledChains]):
     ) -> Sampler:
         """Begin at `states`, or else at a draw that heeds the evidence but not the output."""
         layout, shape = ChainLayout(self.network, evidence), self.domain.shape
-        if self.network.parameters.output == "poisson":
-            silent = ~np.concatenate(self.network.parameters.means).any(axis=0)
-            if layout.output.values[:, silent].any():
-                raise ImpossibleEvidenceError("There is a count where every rate is zero.")
+        self.network.check_rates()
         if states is not None:
             return _PathSampler(layout, states.reshape(shape).T.copy(), rng)
         sampler = _PathSampler(layout, np.zeros(shape[::-1], dtype=np.intp), rng)
