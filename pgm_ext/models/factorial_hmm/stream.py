@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -65,7 +65,7 @@ class FactorialStream:
         """Return the cells of a reading that is plainly valid and complete, which is quick."""
         if type(reading) is np.ndarray or isinstance(reading, np.number):
             reading = reading.tolist()
-        cells = reading if isinstance(reading, list) else [reading]
+        cells = cast("list[float]", reading if isinstance(reading, list) else [reading])
         if (len(cells),) != self._shape or not {float, int}.issuperset(map(type, cells)):
             return None
         if self._limits is None:

@@ -1,6 +1,6 @@
 """Starting points for EM with a Poisson or categorical output, found by a local search.
 
-A move clusters what the other chains leave unexplained into new paths for one or two chains. The
+A move clusters what the other chains leave unexplained into new paths for up to three chains. The
 output's terms are fitted to those paths, and a few iterations of EM judge the result.
 """
 
@@ -18,11 +18,11 @@ from pgm_ext.models.factorial_hmm.fitting.training import Training, by_chain
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.networks.chains import CoupledChains
 
-# These were tuned on planted models of three to five chains, with 1 to 10 outputs.
+# These were tuned on planted models of three or four chains, with 1 to 10 outputs.
 _TRIAL_ITERATIONS, _TRIAL_TOL = 25, 5e-4
 _LEAST_GAIN = 5e-3  # nats a step, for a move to count as progress
-_PATIENCE_PER_CHAIN, _MOST_PATIENCE = 2, 12
-_MOST_REDRAWN = 2
+_PATIENCE_PER_CHAIN, _MOST_PATIENCE = 5, 20
+_MOST_REDRAWN = 3  # two at a time mostly miss four categorical chains of three states
 _WINDOWS = (1, 5)  # steps over which residuals are averaged: for fast chains, and for faint ones
 _REGRESSION_ITERATIONS = 15
 _DOUBT = 0.05  # the part of a step's weight that a path leaves to the other states
