@@ -101,8 +101,8 @@ def tabulating_work(n_variables: int) -> float:
 
 def forward_backward_work(network: CoupledChains) -> float:
     """Return the cost of exact smoothing, T·S·(ΣK + D)."""
-    parameters, (n_steps, n_outputs) = network.parameters, network.observations.shape
-    per_state = int(parameters.offsets[-1]) + n_outputs
+    parameters, n_steps = network.parameters, len(network.observations)
+    per_state = int(parameters.offsets[-1]) + parameters.means[0].shape[1]
     return n_steps * min(parameters.n_joint_states, 1e200) * per_state / _CHAIN_STEPS_PER_WORK
 
 

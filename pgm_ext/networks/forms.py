@@ -30,8 +30,9 @@ def as_form(model: object) -> Form:
         is. Another class registers its own way with ``as_form.register``.
     """
     raise TypeError(
-        "An engine needs a discrete Bayesian network, Markov network, factor graph or junction "
-        f"tree, or the network that a model's given() returns; got {type(model).__name__}."
+        "An engine needs a discrete Bayesian network, Markov network, factor graph, junction tree "
+        "or dynamic network, or the network that a model's given() returns; got "
+        f"{type(model).__name__}."
     )
 
 

@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from pgm_ext._utils.checks import check_count, check_memory, check_number
 from pgm_ext._utils.frames import MAX_CATEGORIES
 from pgm_ext._utils.parallel import parallel_map
+from pgm_ext._utils.timeline import LEARNING_GAP_STEPS
 from pgm_ext._utils.types import FloatArray, Seed, State, Variable
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.results import Score
@@ -33,7 +34,6 @@ from pgm_ext.models.dynamic_network import queries
 from pgm_ext.models.dynamic_network.parameters import DynamicParameters
 from pgm_ext.models.dynamic_network.queries import ClusterNames, Variables
 from pgm_ext.models.dynamic_network.sequences import (
-    LEARNING_GAP_STEPS,
     Frame,
     Frames,
     Observed,

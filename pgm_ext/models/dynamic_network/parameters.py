@@ -8,7 +8,7 @@ import numpy as np
 from pgm_ext._kernels import tables_slices
 from pgm_ext._utils.numerics import draw_key, offsets_of
 from pgm_ext._utils.stored import check_distributions, check_names, check_type, check_weights
-from pgm_ext.models.factorial_hmm.timeline import Step
+from pgm_ext._utils.timeline import Step
 from pgm_ext.networks.slices import Cells, Slices, slice_nodes
 
 

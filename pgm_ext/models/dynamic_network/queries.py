@@ -10,6 +10,7 @@ import pandas as pd
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.states import MISSING
+from pgm_ext._utils.timeline import next_labels
 from pgm_ext._utils.types import FloatArray, Kind, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.engines.base import Engine
@@ -94,7 +95,8 @@ def filtered(
     if not n_ahead:
         return _frame(targets.marginals[sequence.rows], sequence.index, labels, kind)
     passes.advance(belief, np.full((len(cells), n_ahead), MISSING, np.int32), targets)
-    return _frame(targets.marginals, sequence.next_labels(n_ahead), labels, kind)
+    index = next_labels(sequence.index, sequence.step, n_ahead, regular=sequence.steps is None)
+    return _frame(targets.marginals, index, labels, kind)
 
 
 def smoothed(

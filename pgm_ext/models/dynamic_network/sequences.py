@@ -8,24 +8,16 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.checks import check_memory
-from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import as_frame
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.states import MISSING
-from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
-from pgm_ext.errors import ApproximationWarning
+from pgm_ext._utils.timeline import QUERY_GAP_STEPS, Step, cut_gaps, infer_step, read_stamps
+from pgm_ext._utils.types import IntArray, State, Variable
 from pgm_ext.inference.tables.rows.cells import Column, named_states
-from pgm_ext.models.factorial_hmm.timeline import Step, infer_step, read_stamps, shorten
 from pgm_ext.networks.slices import Cells, Slices
 
 Frame: TypeAlias = pd.DataFrame | pd.Series
 Frames: TypeAlias = Frame | Iterable[Frame]
-
-# Gaps may hold this many steps per row, or else in all: to learn from, and to answer a query.
-_GAP_STEPS_PER_ROW, LEARNING_GAP_STEPS, QUERY_GAP_STEPS = 4, 10**4, 10**6
-_SHORTEST_CUT = 100  # steps that a shortened gap keeps
-_DAY, _MONTH = 86_400, 2_629_746  # seconds
-_SHORTEST_MONTH = 27.9  # days
 
 
 class Observed(NamedTuple):
@@ -49,46 +41,6 @@ class Observed(NamedTuple):
         rows = np.full(self.cells.shape[1], -1)
         rows[self.steps] = np.arange(len(self.steps))
         return self.index.take(rows, fill_value=pd.NaT)
-
-    def next_labels(self, n_steps: int) -> pd.Index:
-        """Continue the index; labels that are neither times nor integers give way to steps."""
-        index, ahead = self.index, range(1, n_steps + 1)
-        if index.dtype.kind in "iu" and index.is_monotonic_increasing:
-            strides = np.unique(np.diff(index))
-            stride = max(int(strides[0]), 1) if len(strides) == 1 else 1
-            start = int(index[-1]) + stride
-            return pd.RangeIndex(start, start + stride * n_steps, stride, name=index.name)
-        if read_stamps(index, self.name) is None:
-            return pd.RangeIndex(len(index), len(index) + n_steps)
-        last, unit = index.max(), self._offset()
-        # A plain DateOffset counts on the calendar, and must be taken from one origin.
-        if isinstance(index, pd.DatetimeIndex) and type(unit) is not pd.DateOffset:
-            return pd.date_range(last + unit, periods=n_steps, freq=unit, name=index.name)
-        labels = pd.Index([last + k * unit for k in ahead], name=index.name)
-        return pd.Index(labels.date, name=index.name) if index.inferred_type == "date" else labels
-
-    def _offset(self) -> pd.DateOffset | pd.Timedelta | int:
-        """Return what takes a time of the index one step on."""
-        times, step = self.index, self.step
-        if isinstance(times, pd.PeriodIndex):
-            length = ((times[0] + 1).start_time - times[0].start_time).total_seconds()
-            return 1 if step is None else max(round(step.seconds / length), 1)
-        if self.steps is None and (calendar := getattr(times, "freq", None)) and calendar.n > 0:
-            return calendar
-        if step is None:
-            raise ValueError(f"{self.name} has one row, so the length of a step is unknown.")
-        if step.weekdays:
-            return pd.offsets.BusinessDay()
-        if not times.inferred_type.startswith("timedelta"):
-            dates, days = pd.DatetimeIndex(times), step.seconds / _DAY
-            if (months := round(step.seconds / _MONTH)) and days >= _SHORTEST_MONTH:
-                if dates.is_month_end.all():
-                    return pd.offsets.MonthEnd(months)
-                if dates.day.nunique() == 1:
-                    return pd.DateOffset(months=months)
-            if round(days) and dates.hour.nunique() == 1:  # whatever the clocks do
-                return pd.DateOffset(days=round(days))
-        return pd.Timedelta(seconds=step.seconds)
 
 
 def split_frames(data: Frames) -> tuple[list[pd.DataFrame], bool]:
@@ -133,7 +85,7 @@ def read_frames(
             raise ValueError(f"{label} has no rows.")
         steps, n_steps = None, len(frame)
         if times and step:
-            missing = _kept_steps(times.missing(step), most_gap_steps)
+            missing = cut_gaps(times.missing(step), most_gap_steps)
             steps = np.empty(len(frame), np.intp)
             steps[times.order] = offsets_of(missing + 1)
             n_steps += int(missing.sum())
@@ -151,16 +103,6 @@ def read_frames(
 
 def _names(n_sequences: int) -> list[str]:
     return [f"Sequence {i}" for i in range(n_sequences)] if n_sequences > 1 else ["The sequence"]
-
-
-def _kept_steps(missing: FloatArray, most_steps: int) -> IntArray:
-    kept = shorten(missing, max(_GAP_STEPS_PER_ROW * len(missing), most_steps), _SHORTEST_CUT)
-    if (kept < missing).any():
-        warn(
-            f"This is an approximation: gaps in the time index were cut to {kept.max():,} steps.",
-            ApproximationWarning,
-        )
-    return kept
 
 
 def lay_out(slices: Slices, variables: Iterable[Variable] | None) -> tuple[IntArray, pd.MultiIndex]:

@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
+from pgm_ext._utils.timeline import next_labels
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.chains.filtering import filter_chains
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.models.dynamic_network import sequences  # by module, as it imports this package
 from pgm_ext.models.factorial_hmm.observations import Observations
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.queries import output_labels, stacked_marginals, state_labels
@@ -62,7 +62,5 @@ def _joints(
 
 
 def _next_labels(y: Observations, n_steps: int) -> pd.Index:
-    """Continue the index as a dynamic network does, which takes no cells."""
     index = pd.RangeIndex(len(y.values)) if y.labels is None else y.labels
-    cells = np.empty((0, len(y.values)), np.int32)
-    return sequences.Observed("The sequence", cells, index, y.steps, y.step).next_labels(n_steps)
+    return next_labels(index, y.step, n_steps, regular=y.steps is None)

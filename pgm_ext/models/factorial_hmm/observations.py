@@ -8,17 +8,19 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from pgm_ext._utils.checks import as_floats, check_memory, check_shape, read_only
-from pgm_ext._utils.convergence import warn
-from pgm_ext._utils.types import FloatArray, IntArray
-from pgm_ext.errors import ApproximationWarning
-from pgm_ext.models.factorial_hmm.timeline import (
+from pgm_ext._utils.timeline import (
+    GAP_STEPS_PER_ROW,
+    LEARNING_GAP_STEPS,
+    QUERY_GAP_STEPS,
     Stamps,
     Step,
+    cut_gaps,
     infer_step,
     mixing_steps,
     read_stamps,
     shorten,
 )
+from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.networks.chain_outputs import DiscreteOutput
 
 SequenceLike: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
@@ -30,9 +32,6 @@ SequencesLike: TypeAlias = SequenceLike | Iterable[SequenceLike]
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 _WIDEST_ROW = 20  # longer plain lists are as likely to be sequences
-# Gaps may hold this many steps per row, or else in all: to learn from, and to answer a query.
-_GAP_STEPS_PER_ROW, _LEARNING_GAP_STEPS, _QUERY_GAP_STEPS = 4, 10**4, 10**6
-_SHORTEST_CUT = 100  # steps that a shortened gap keeps
 
 
 class Observations(NamedTuple):
@@ -142,20 +141,12 @@ def _names(sequences: Sequence[SequenceLike]) -> list[str]:
 
 def _kept_steps(missing: FloatArray, transitions: Sequence[FloatArray] | None) -> IntArray:
     """Return how many missing steps stand for each gap."""
-    per_rows = _GAP_STEPS_PER_ROW * len(missing)
     if transitions is None:
-        return shorten(missing, max(per_rows, _LEARNING_GAP_STEPS), _SHORTEST_CUT)
-    if missing.sum() > max(per_rows, _LEARNING_GAP_STEPS):
+        return shorten(missing, LEARNING_GAP_STEPS)
+    if missing.sum() > max(GAP_STEPS_PER_ROW * len(missing), LEARNING_GAP_STEPS):
         period = mixing_steps(transitions, missing.max())
         missing = np.minimum(missing, period + missing % period)
-    kept = shorten(missing, max(per_rows, _QUERY_GAP_STEPS), _SHORTEST_CUT)
-    if (kept < missing).any():
-        warn(
-            f"This is an approximation: gaps in the time index were cut to {kept.max():,} steps, "
-            "which the chains still remember.",
-            ApproximationWarning,
-        )
-    return kept
+    return cut_gaps(missing, QUERY_GAP_STEPS)
 
 
 def _spread(sequence: Observations, stamps: Stamps, missing: IntArray) -> Observations:

@@ -18,9 +18,9 @@ from pgm_ext._utils.checks import (
     read_only,
 )
 from pgm_ext._utils.stored import check_type
+from pgm_ext._utils.timeline import Step
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.models.factorial_hmm.sources.classifier import WindowClassifier
-from pgm_ext.models.factorial_hmm.timeline import Step
 from pgm_ext.networks.chains import ChainParameters, OutputName
 
 CovarianceType: TypeAlias = Literal["full", "diag", "spherical"]

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from pgm_ext._utils.timeline import Step
 from pgm_ext.models import FactorialHMM
 from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.sources.classifier import Forest, WindowClassifier
-from pgm_ext.models.factorial_hmm.timeline import Step
 from pgm_ext.persistence.codec import Layout, attributes, model, record
 
 PARTS = [

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.convergence import warn, warn_unconverged
+from pgm_ext._utils.timeline import Step
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.learning.em import ExpectationMaximization, Fit
 from pgm_ext.learning.shrinkage import CovariancePrior, choose_prior, is_scarce
@@ -33,7 +34,6 @@ from pgm_ext.models.factorial_hmm.parameters import (
     FactorialParameters,
     check_one_output,
 )
-from pgm_ext.models.factorial_hmm.timeline import Step
 from pgm_ext.networks.chain_outputs import Categorical, DiscreteOutput, Poisson
 from pgm_ext.networks.chains import CoupledChains, OutputName
 

@@ -7,10 +7,16 @@ import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.checks import check_number
+from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.stored import check_type
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.errors import ApproximationWarning
 
-_DAY = 86_400.0
+# Gaps may hold this many steps per row, or else in all: to learn from, and to answer a query.
+GAP_STEPS_PER_ROW, LEARNING_GAP_STEPS, QUERY_GAP_STEPS = 4, 10**4, 10**6
+_SHORTEST_CUT = 100  # steps that a shortened gap keeps
+_DAY, _MONTH = 86_400.0, 2_629_746  # seconds
+_SHORTEST_MONTH = 27.9  # days
 _JITTER = 0.15  # in steps: how far from a whole number an interval on a regular grid may lie
 _TOO_FINE = 0.7  # in steps: a typical interval below this is another sampling rate
 
@@ -131,14 +137,26 @@ def _usual(intervals: FloatArray) -> float:
     return float(intervals[abs(intervals / guess - 1) < 0.5].mean())
 
 
-def shorten(missing: FloatArray, budget: float, fewest: int) -> IntArray:
-    """Cut the longest gaps to one length, at least `fewest`, so that all fit in `budget` steps."""
+def shorten(missing: FloatArray, most_steps: int) -> IntArray:
+    """Cut the longest gaps to one length, so that all fit in about `most_steps`, or a few a row."""
+    budget = max(GAP_STEPS_PER_ROW * len(missing), most_steps)
     if missing.sum() > budget:
         ordered = np.sort(missing)
         # If the gaps from the i-th on share what the shorter ones leave, each gets this length.
         lengths = (budget - ordered.cumsum() + ordered) / np.arange(len(ordered), 0, -1)
-        missing = np.minimum(missing, max(lengths.max(), fewest))
+        missing = np.minimum(missing, max(lengths.max(), _SHORTEST_CUT))
     return missing.astype(np.intp)
+
+
+def cut_gaps(missing: FloatArray, most_steps: int) -> IntArray:
+    """Return what `shorten` does, with a warning if that cuts anything."""
+    kept = shorten(missing, most_steps)
+    if (kept < missing).any():
+        warn(
+            f"This is an approximation: gaps in the time index were cut to {kept.max():,} steps.",
+            ApproximationWarning,
+        )
+    return kept
 
 
 def mixing_steps(transitions: Sequence[FloatArray], longest: float) -> float:
@@ -154,3 +172,49 @@ def mixing_steps(transitions: Sequence[FloatArray], longest: float) -> float:
             return n_steps
         n_steps, powers = 2 * n_steps, squares
     return np.inf
+
+
+def next_labels(index: pd.Index, step: Step | None, n_steps: int, *, regular: bool) -> pd.Index:
+    """Continue the index; labels that are neither times nor integers give way to steps.
+
+    `regular` says that row t is step t, with no gap.
+    """
+    ahead = range(1, n_steps + 1)
+    if index.dtype.kind in "iu" and index.is_monotonic_increasing:
+        strides = np.unique(np.diff(index))
+        stride = max(int(strides[0]), 1) if len(strides) == 1 else 1
+        start = int(index[-1]) + stride
+        return pd.RangeIndex(start, start + stride * n_steps, stride, name=index.name)
+    if read_stamps(index, "The sequence") is None:
+        return pd.RangeIndex(len(index), len(index) + n_steps)
+    last, unit = index.max(), _offset(index, step, regular)
+    # A plain DateOffset counts on the calendar, and must be taken from one origin.
+    if isinstance(index, pd.DatetimeIndex) and type(unit) is not pd.DateOffset:
+        return pd.date_range(last + unit, periods=n_steps, freq=unit, name=index.name)
+    labels = pd.Index([last + k * unit for k in ahead], name=index.name)
+    return pd.Index(labels.date, name=index.name) if index.inferred_type == "date" else labels
+
+
+def _offset(
+    times: pd.Index, step: Step | None, regular: bool
+) -> pd.DateOffset | pd.Timedelta | int:
+    """Return what takes a time of the index one step on."""
+    if isinstance(times, pd.PeriodIndex):
+        length = ((times[0] + 1).start_time - times[0].start_time).total_seconds()
+        return 1 if step is None else max(round(step.seconds / length), 1)
+    if regular and (calendar := getattr(times, "freq", None)) and calendar.n > 0:
+        return calendar
+    if step is None:
+        raise ValueError("The sequence has one row, so the length of a step is unknown.")
+    if step.weekdays:
+        return pd.offsets.BusinessDay()
+    if not times.inferred_type.startswith("timedelta"):
+        dates, days = pd.DatetimeIndex(times), step.seconds / _DAY
+        if (months := round(step.seconds / _MONTH)) and days >= _SHORTEST_MONTH:
+            if dates.is_month_end.all():
+                return pd.offsets.MonthEnd(months)
+            if dates.day.nunique() == 1:
+                return pd.DateOffset(months=months)
+        if round(days) and dates.hour.nunique() == 1:  # whatever the clocks do
+            return pd.DateOffset(days=round(days))
+    return pd.Timedelta(seconds=step.seconds)
