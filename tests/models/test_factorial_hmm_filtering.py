@@ -115,3 +115,20 @@ def test_what_cannot_be_answered_is_refused():
         model.disaggregate(y)
     with pytest.raises(TooLargeError):
         planted_chains("gaussian", [2] * 40, 1, seed=0).stream()
+
+
+def test_a_model_without_column_names_keeps_to_the_first_order_that_it_sees():
+    model = FactorialHMM.from_parameters([[0.5, 0.5]], [np.eye(2)], [[[1, 9], [9, 1]]], np.eye(2))
+    frame = pd.DataFrame({"a": [1.0, 1.5], "b": [9.0, 8.0]})
+    assert np.allclose(*model.predict_proba([frame, frame[["b", "a"]]]))
+    stream = model.stream()
+    stream.update(frame.iloc[0])
+    stream.update({"b": 8.0, "a": 1.5})
+    assert stream.log_likelihood == pytest.approx(model.score(frame))
+
+
+@pytest.mark.parametrize("method", ["smooth", "filter", "decode"])
+def test_an_impossible_count_is_placed_by_sequence_and_step(method):
+    model = FactorialHMM.from_parameters([[1, 0]], [np.eye(2)], [[0, 3]], output="poisson")
+    with pytest.raises(ValueError, match=r"Sequence 1 .* step 2"):
+        getattr(model, method)([np.zeros(4), np.array([0, 0, 5, 0])])

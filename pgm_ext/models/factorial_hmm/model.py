@@ -548,8 +548,8 @@ class FactorialHMM(Model[FactorialParameters], ReadOnlyGraph, DynamicBayesianNet
         """Do the `work` on each sequence; the flag is that of `_read`."""
         check_engine(engine)
         sequences, several = self._read(y)
-        task = partial(work, parameters, engine or AutoInference)
-        return parallel_map(task, sequences, n_jobs, "Sequences"), several
+        task = partial(queries.on_sequence, work, parameters, engine or AutoInference)
+        return parallel_map(task, list(enumerate(sequences)), n_jobs, "Sequences"), several
 
     add_cpds = remove_cpds = ReadOnlyGraph._refuse_edit
 

@@ -114,9 +114,9 @@ def read_sequences(
     `transitions`, a gap loses the steps that make no difference. `family` gives any discrete
     output that the cells must suit, from their number of columns.
     """
-    read, stamps = [], []
+    read, stamps, first = [], [], column_names(sequences)
     for sequence, name in zip(sequences, _names(sequences), strict=True):
-        read.append(_read(sequence, name, n_outputs, columns))
+        read.append(_read(sequence, name, n_outputs, columns or _same_columns(sequence, first)))
         stamps.append(read_stamps(read[-1].labels, name))
         n_outputs = read[0].values.shape[1]
         if output := family(n_outputs):
@@ -132,6 +132,15 @@ def read_sequences(
         _spread(sequence, times, missing)._replace(step=step) if times else sequence
         for sequence, times, missing in zip(read, stamps, parts, strict=True)
     ]
+
+
+def _same_columns(
+    sequence: SequenceLike, first: Sequence[Hashable] | None
+) -> Sequence[Hashable] | None:
+    """Return the first frame's columns if this one has them too, whatever their order."""
+    if isinstance(sequence, pd.DataFrame) and set(sequence.columns) == set(first or ()):
+        return first
+    return None
 
 
 def _names(sequences: Sequence[SequenceLike]) -> list[str]:

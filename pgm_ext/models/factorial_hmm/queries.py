@@ -4,10 +4,15 @@ Each function takes the parameters, an engine and the sequence, and so can run i
 pandas sequence gets its answer as a frame with the same index.
 """
 
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 import pandas as pd
 
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.chains.filtering import filter_chains
 from pgm_ext.inference.results import Score
 from pgm_ext.learning.em import EngineFactory
@@ -16,6 +21,8 @@ from pgm_ext.models.factorial_hmm.parameters import FactorialParameters
 from pgm_ext.models.factorial_hmm.sources.additive import goes_by_level, split_by_level
 from pgm_ext.models.factorial_hmm.sources.hybrid import marginals_by_shape, split_by_shape
 from pgm_ext.networks.chains import CoupledChains
+
+_Result = TypeVar("_Result")
 
 
 def score(parameters: FactorialParameters, engine: EngineFactory, y: Observations) -> Score:
@@ -110,3 +117,33 @@ def disaggregate(
     else:
         parts = split_by_shape(parameters, y.values[:, 0])
     return pd.DataFrame(y.on_rows(parts), y.labels, list(parameters.names))
+
+
+def on_sequence(
+    work: Callable[[FactorialParameters, EngineFactory, Observations], _Result],
+    parameters: FactorialParameters,
+    engine: EngineFactory,
+    numbered: tuple[int, Observations],
+) -> _Result:
+    """Do the `work` on one of several sequences; if it is impossible, say which and where."""
+    position, y = numbered
+    try:
+        return work(parameters, engine, y)
+    except ImpossibleEvidenceError as error:
+        step = _first_impossible_step(parameters, engine, y.values)
+        raise ImpossibleEvidenceError(
+            f"Sequence {position} has probability zero under the model, from step {step} on."
+        ) from error
+
+
+def _first_impossible_step(
+    parameters: FactorialParameters, engine: EngineFactory, values: FloatArray
+) -> int:
+    def is_impossible(step: int) -> bool:
+        try:
+            engine(CoupledChains(parameters, values[: step + 1])).expect()
+        except ImpossibleEvidenceError:
+            return True
+        return False
+
+    return bisect_left(range(len(values) - 1), True, key=is_impossible)

@@ -35,6 +35,7 @@ class FactorialStream:
     def __init__(self, parameters: FactorialParameters) -> None:
         self._parameters, self._filter = parameters, OnlineFilter(parameters)
         self._labels, self._shape = state_labels(parameters), (parameters.n_outputs,)
+        self._columns = parameters.columns
         self._limits = parameters.family.limits.tolist() if parameters.family else None
 
     @property
@@ -51,15 +52,24 @@ class FactorialStream:
         """Take one step; return the marginals given all the readings, by (chain, state).
 
         `reading` holds a number for each output, with NaN for a missing one. A dictionary or a
-        Series is matched to the columns that the model was fitted to, and a dictionary may leave
-        some out. With no reading, time passes unobserved. A reading that is refused, as an
-        impossible one is, leaves the stream as it was.
+        Series is matched to the columns that the model was fitted to, or else to those of the first
+        such reading, in its order. A dictionary may leave some out. With no reading, time passes
+        unobserved. A reading that is refused, as an impossible one is, leaves the stream as it was.
         """
-        cells = self._plain(reading)
-        marginals = self._filter.advance(self._checked(reading) if cells is None else cells)
+        cells, columns = self._plain(reading), self._columns or self._names_in(reading)
+        cells = self._checked(reading, columns) if cells is None else cells
+        marginals = self._filter.advance(cells)
         if marginals is None:
             raise ImpossibleEvidenceError(f"The reading at step {self.n_steps} is impossible.")
+        self._columns = columns
         return pd.Series(marginals, self._labels, copy=False)
+
+    def _names_in(self, reading: Reading) -> tuple[Hashable, ...] | None:
+        """Return the labels of a reading that names every output, other than by its number."""
+        if not isinstance(reading, dict | pd.Series) or (len(reading),) != self._shape:
+            return None
+        names = tuple(reading.keys())
+        return None if set(names) == set(range(len(names))) or len(names) == 1 else names
 
     def _plain(self, reading: Reading) -> list[float] | None:
         """Return the cells of a reading that is plainly valid and complete, which is quick."""
@@ -73,8 +83,8 @@ class FactorialStream:
         pairs = zip(cells, self._limits, strict=True)
         return cells if all(0 <= y < limit and not y % 1 for y, limit in pairs) else None
 
-    def _checked(self, reading: Reading) -> list[float]:
-        name, columns = f"The reading at step {self.n_steps}", self._parameters.columns
+    def _checked(self, reading: Reading, columns: tuple[Hashable, ...] | None) -> list[float]:
+        name = f"The reading at step {self.n_steps}"
         if isinstance(reading, Mapping):
             known = list(columns or range(self._shape[0]))
             if unknown := [key for key in reading if key not in known]:
