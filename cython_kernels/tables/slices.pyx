@@ -512,7 +512,7 @@ cdef class Passes:
         """
         cdef Job job
         cdef double result
-        memory = self.prepare(&job, cells, first, stop, message, tape, marginals, columns)
+        _memory = self.prepare(&job, cells, first, stop, message, tape, marginals, columns)
         with nogil:
             if self.ring == SUM_PRODUCT:
                 result = run_forward(<SumProduct*>NULL, &self.plan, &job)
@@ -529,7 +529,7 @@ cdef class Passes:
         """
         cdef Job job
         cdef bint in_range
-        memory = self.prepare(&job, cells, first, stop, message, tape, marginals, columns)
+        _memory = self.prepare(&job, cells, first, stop, message, tape, marginals, columns)
         job.counts, job.path = doubles(counts), <int32_t*>data_of(path, 4)
         with nogil:
             if self.ring == SUM_PRODUCT:
