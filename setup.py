@@ -37,6 +37,7 @@ CHECKED = bool(os.environ.get("PGM_EXT_CHECKED"))
 
 # Set here because a directive in a .pyx header does not reach inline functions in a .pxd.
 DIRECTIVES = {
+    "auto_pickle": False,
     "autotestdict": False,
     "boundscheck": CHECKED,
     "cdivision": True,

@@ -1,4 +1,4 @@
-from typing import TypeAlias
+from typing import TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ _Codes: TypeAlias = NDArray[np.int32]
 
 BLOCK_ROWS: int
 
+@final
 class Passes:
     def __init__(
         self, layout: object, log_values: FloatArray, scaled: FloatArray | None, peaks: FloatArray

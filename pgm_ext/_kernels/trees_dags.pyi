@@ -1,10 +1,12 @@
 from collections.abc import Sequence
+from typing import final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgm_ext._utils.types import FloatArray, IntArray
 
+@final
 class FamilyScores:
     def __init__(
         self,
@@ -20,6 +22,7 @@ class FamilyScores:
     def family(self, child: int, parents: Sequence[int]) -> float: ...
     def extensions(self, child: int, parents: Sequence[int]) -> FloatArray: ...
 
+@final
 class OrderSearch:
     def __init__(
         self,

@@ -38,7 +38,7 @@ class DelegatingSolver(AutoSolver[FormT], Generic[FormT, EngineT]):
         """Return the one method."""
         return [self._ask]
 
-    def explain(self, obstacle: Declined) -> str:
+    def reason(self, obstacle: Declined) -> str:
         """Give the plan's reason."""
         return self._obstacle or obstacle.value
 

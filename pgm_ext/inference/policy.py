@@ -105,7 +105,7 @@ class AutoSolver(Solver[FormT, AutoInference]):
         """Return the methods that draw independent samples. `Gibbs` follows them."""
         return []
 
-    def explain(self, obstacle: Declined) -> str:
+    def reason(self, obstacle: Declined) -> str:
         """Say, as a clause, why the answer is not exact."""
         return obstacle.value
 
@@ -190,9 +190,9 @@ class AutoSolver(Solver[FormT, AutoInference]):
             if obstacle is Declined.UNSUITED:
                 obstacle = outcome
         else:
-            raise TooLargeError(f"No method can answer: {self.explain(obstacle)}.")
+            raise TooLargeError(f"No method can answer: {self.reason(obstacle)}.")
         if not outcome.exact and query.task is not Task.EXPECT:
-            reason = self.explain(obstacle)
+            reason = self.reason(obstacle)
             warn(f"This is an approximation by {outcome.method}: {reason}.", ApproximationWarning)
             if outcome.doubt is not None:
                 warn(f"{outcome.method} {outcome.doubt.value}.", ConvergenceWarning)

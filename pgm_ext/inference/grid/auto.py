@@ -39,7 +39,7 @@ class AutoGrid(PropagationPolicy[Grid]):
         """Return the method that uses factor tables."""
         return [self.exact_where_narrow]
 
-    def explain(self, obstacle: Declined) -> str:
+    def reason(self, obstacle: Declined) -> str:
         """Name the grid's shape."""
         return "on a {}×{} grid, {}".format(*self.domain.shape, obstacle.value)
 
