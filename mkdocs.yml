@@ -33,6 +33,7 @@ nav:
       - engines.md
       - choosing-an-engine.md
       - exact-inference.md
+      - most-probable-state.md
       - whole-tables.md
       - sampling.md
       - free-energies.md

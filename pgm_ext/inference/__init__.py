@@ -15,6 +15,7 @@ from pgm_ext.inference.engines.variational import (
     StructuredMeanField,
     VariationalEngine,
 )
+from pgm_ext.inference.explanation import Explanation
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
@@ -36,6 +37,7 @@ __all__ = [
     "Engine",
     "ExactInference",
     "Expectations",
+    "Explanation",
     "ForestPosterior",
     "GeneralizedBeliefPropagation",
     "Gibbs",

@@ -13,6 +13,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.budget import Budget, affords_sampling, most_entries
 from pgm_ext.inference.diagnostics import LARGE_ERROR, Diagnostics
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Doubt, Query, T, Task
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, FormT, Solver
@@ -146,6 +147,10 @@ class Finished(Solver[Any, Any]):
     def decode(self, evidence: Evidence) -> IntArray:
         """Decode afresh."""
         return self._solver.decode(evidence)
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Decode afresh, with the solver's bound."""
+        return self._solver.explain(evidence)
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Make the runs that a joint takes."""

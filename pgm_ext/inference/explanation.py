@@ -1,9 +1,15 @@
 """The most probable state, with what is proved about it."""
 
 import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from pgm_ext._utils.types import IntArray
+from pgm_ext._utils.checks import read_only
+from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.types import IntArray, State, Variable
+from pgm_ext.errors import ApproximationWarning
+from pgm_ext.networks.domain import Domain
 
 _ROUNDING = 1e-9  # of a log weight, relative to its size
 
@@ -29,3 +35,74 @@ def closed(log_weight: float, upper_bound: float) -> bool:
     """Say whether `upper_bound` proves a possible state of `log_weight` to be the best."""
     slack = _ROUNDING * max(1.0, abs(log_weight))
     return math.isfinite(log_weight) and upper_bound - log_weight <= slack
+
+
+def warn_of_gap(found: Decoding, method: str, reason: str | None = None) -> None:
+    """Warn of the gap that `method` has left open, if any.
+
+    Without a bound there is a warning only if there is a `reason` for approximating, since a user
+    who names an approximate engine knows it to be one.
+    """
+    bounded = math.isfinite(found.upper_bound)
+    if found.optimal or not (bounded or reason):
+        return
+    gap = found.upper_bound - found.log_weight
+    cause = "" if reason is None else f": {reason}"
+    size = f"may be up to {gap:.3g} below the best" if bounded else "has no proved bound"
+    warn(
+        f"This is an approximation by {method}{cause}. Its log weight {size}.", ApproximationWarning
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Mapping[Variable, State]):
+    """A joint state, as a mapping from variable to state name, and what is proved about it.
+
+    It covers the observed variables too.
+
+    Attributes
+    ----------
+    log_weight
+        The natural log of the product of the factors and the virtual evidence at this state. On a
+        Bayesian network that is log P(state, evidence).
+    upper_bound
+        No state that agrees with the evidence has a larger log weight; inf if nothing is proved.
+        In the list of `Engine.explanations` it leaves out the states that come earlier.
+    """
+
+    domain: Domain
+    indices: IntArray  # of every variable, by position
+    log_weight: float
+    upper_bound: float
+
+    def __post_init__(self) -> None:
+        read_only(self.indices)
+
+    @property
+    def states(self) -> IntArray:
+        """The state indices, laid out as by `Engine.decode`."""
+        return self.indices[: self.domain.n_laid_out].reshape(self.domain.shape)
+
+    @property
+    def optimal(self) -> bool:
+        """Whether `upper_bound` meets `log_weight`, to rounding, which proves this state best."""
+        return closed(self.log_weight, self.upper_bound)
+
+    def __getitem__(self, variable: Variable) -> State:
+        try:
+            position = self.domain.index(variable)
+        except ValueError:
+            raise KeyError(variable) from None
+        return self.domain.states(position)[self.indices.item(position)]
+
+    def __iter__(self) -> Iterator[Variable]:
+        return iter(self.domain.variables)
+
+    def __len__(self) -> int:
+        return len(self.domain.variables)
+
+    def __repr__(self) -> str:
+        proof = "optimal" if self.optimal else f"upper bound {self.upper_bound:.6g}"
+        return (
+            f"<Explanation of {len(self):,} variables, log weight {self.log_weight:.6g}, {proof}>"
+        )

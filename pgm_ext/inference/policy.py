@@ -18,6 +18,7 @@ from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLar
 from pgm_ext.inference.budget import Budget, affordable_sweeps
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.gibbs import Gibbs
+from pgm_ext.inference.explanation import Decoding, warn_of_gap
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.sampling import SamplingSolver
 from pgm_ext.inference.solver import DirectSampler, Expectations, FormT, Solver
@@ -33,7 +34,7 @@ class Task(Enum):
     EXPECT = auto()
     LOG_PARTITION = auto()
     MARGINALS = auto()
-    DECODE = auto()
+    DECODE = auto()  # its result is a `Decoding`, which counts as exact if it is optimal
     JOINT = auto()
     MARGINAL_MAP = auto()
     SAMPLE = auto()
@@ -133,8 +134,21 @@ class AutoSolver(Solver[FormT, AutoInference]):
         )
 
     def decode(self, evidence: Evidence) -> IntArray:
-        """Return the most probable joint state that can be found."""
-        return self._answer(Query(Task.DECODE, evidence, lambda solver, e: solver.decode(e)))
+        """Return the most probable joint state that can be found.
+
+        The warning leaves out the size of the gap, so that it is the same for every row of a table.
+        """
+        return self._answer(_decoding(evidence)).states
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Return that state with its bound, without a warning."""
+        return self._choose(_decoding(evidence))[0].value
+
+    def conclude(self, evidence: Evidence) -> Decoding:
+        """Warn of any state that is not proved to be the best, and say why it is not."""
+        answer, obstacle = self._choose(_decoding(evidence))
+        warn_of_gap(answer.value, answer.method, self.reason(obstacle))
+        return answer.value
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the joint of some variables."""
@@ -181,7 +195,10 @@ class AutoSolver(Solver[FormT, AutoInference]):
         shorter = replace(gibbs, n_samples=n_sweeps - burn_in, burn_in=burn_in)
         return cast(SamplingSolver[Any], shorter.solver)
 
-    def _answer(self, query: Query[T], methods: Sequence[Method] = ()) -> T:
+    def _choose(
+        self, query: Query[T], methods: Sequence[Method] = ()
+    ) -> tuple[Answer[T], Declined]:
+        """Return the first answer, and the first reason for which a method declined."""
         budget, obstacle = Budget.of(self.engine.time_limit), Declined.UNSUITED
         for method in methods or self.methods():
             outcome = method(query, budget)
@@ -191,12 +208,22 @@ class AutoSolver(Solver[FormT, AutoInference]):
                 obstacle = outcome
         else:
             raise TooLargeError(f"No method can answer: {self.reason(obstacle)}.")
+        if isinstance(outcome.value, Decoding):
+            return outcome._replace(exact=outcome.value.optimal), obstacle
+        return outcome, obstacle
+
+    def _answer(self, query: Query[T], methods: Sequence[Method] = ()) -> T:
+        outcome, obstacle = self._choose(query, methods)
         if not outcome.exact and query.task is not Task.EXPECT:
             reason = self.reason(obstacle)
             warn(f"This is an approximation by {outcome.method}: {reason}.", ApproximationWarning)
             if outcome.doubt is not None:
                 warn(f"{outcome.method} {outcome.doubt.value}.", ConvergenceWarning)
         return outcome.value
+
+
+def _decoding(evidence: Evidence) -> Query[Decoding]:
+    return Query(Task.DECODE, evidence, lambda solver, e: solver.explain(e))
 
 
 def exactly(query: Query[T], solver: Solver[Any, Any], obstacle: Declined) -> Answer[T] | Declined:

@@ -14,7 +14,9 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.budget import JOINT_BYTES
+from pgm_ext.inference.explanation import Decoding, warn_of_gap
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
+from pgm_ext.inference.weights import form_log_weight, virtual_log_weight
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forms import Form
 
@@ -154,6 +156,30 @@ class Solver(ABC, Generic[FormT, EngineT]):
             states[free] = self._decimate(free, evidence)
         return states
 
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Return the state of `decode` with its log weight, and the bound that the method proves.
+
+        A solver that has a bound overrides this, and its `decode` returns the states. It leaves
+        the warning of an open gap to `conclude`.
+        """
+        states = self.decode(evidence)
+        log_weight = self.weigh(states, evidence)
+        return Decoding(states, log_weight, log_weight if self.exact else math.inf)
+
+    def conclude(self, evidence: Evidence) -> Decoding:
+        """Return what `explain` does as the answer to a user, who is warned of an open gap."""
+        found = self.explain(evidence)
+        warn_of_gap(found, self.method)
+        return found
+
+    def best_state(self, evidence: Evidence) -> IntArray:
+        """Return the states of `conclude`, which an exact method need not weigh."""
+        return self.decode(evidence) if self.exact else self.conclude(evidence).states
+
+    def weigh(self, states: IntArray, evidence: Evidence) -> float:
+        """Return the log weight of a joint state, with the virtual evidence."""
+        return form_log_weight(self.network, states) + virtual_log_weight(evidence, states)
+
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the joint of some variables by the chain rule, a run for each conditional."""
         shape = self.joint_shape(positions)
@@ -209,7 +235,7 @@ class Solver(ABC, Generic[FormT, EngineT]):
     def most_probable(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Return what `marginal_map` would, but decode jointly if there is nothing to sum out."""
         if len(positions) == np.count_nonzero(evidence.states == FREE):
-            return self.decode(evidence).take(positions).tolist()
+            return self.best_state(evidence).take(positions).tolist()
         return self.marginal_map(positions, evidence)
 
     def following(

@@ -21,6 +21,7 @@ from pgm_ext.inference.engines.elimination import (
     order_may_come_fourth,
 )
 from pgm_ext.inference.engines.frames import FrameQueries
+from pgm_ext.inference.explanation import Explanation
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart, form_statistics
@@ -160,8 +161,26 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         domain = self.network.domain
         engine, known = self._given(evidence, virtual_evidence, do)
         with showing_progress(show_progress):
-            states = engine.solver.decode(known)
+            states = engine.solver.best_state(known)
         return states[: domain.n_laid_out].reshape(domain.shape)
+
+    @over_time
+    def explain(
+        self,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        show_progress: bool = True,
+        *,
+        do: InterventionLike = None,
+    ) -> Explanation:
+        """Return the state of `decode` by name, with its log weight and a proved upper bound.
+
+        A gap between the two gives an `ApproximationWarning` with its size. The arguments are
+        those of `infer`.
+        """
+        engine, known = self._given(evidence, virtual_evidence, do)
+        with showing_progress(show_progress):
+            return Explanation(self.network.domain, *engine.solver.conclude(known))
 
     @order_may_come_fourth
     @over_time
