@@ -1,6 +1,7 @@
 """The array forms that engines run on, and their lazy pgmpy face."""
 
 from pgm_ext.networks.chains import ChainParameters, ChainStatistics, CoupledChains
+from pgm_ext.networks.counted import CountedTables
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forest import LayeredForest
@@ -15,6 +16,7 @@ __all__ = [
     "ArrayNetwork",
     "ChainParameters",
     "ChainStatistics",
+    "CountedTables",
     "CoupledChains",
     "Domain",
     "Evidence",

@@ -42,6 +42,9 @@ class Domain:
         The position of each variable, if the caller has worked that out.
     """
 
+    n_counters = 0
+    """How many of the last variables are the counters of `CountedTables.chained`."""
+
     def __init__(
         self,
         variables: Sequence[Variable],
@@ -61,6 +64,12 @@ class Domain:
     def __len__(self) -> int:
         return len(self.variables)
 
+    def with_counters(self, labels: Sequence[Variable], cardinalities: IntArray) -> "Domain":
+        """Return a longer domain, in which only this one's variables can be found by name."""
+        domain = Domain(tuple(labels), cardinalities, positions=self._positions)
+        domain.n_counters = len(domain) - len(self)
+        return domain
+
     @cached_property
     def _positions(self) -> dict[Variable, int]:
         return {variable: position for position, variable in enumerate(self.variables)}
@@ -72,7 +81,8 @@ class Domain:
                 return self._positions[variable]
             return self.variables.index(variable)
         except (KeyError, TypeError, ValueError):
-            known = reprlib.repr(list(itertools.islice(self.variables, 7)))
+            n_named = min(7, len(self) - self.n_counters)
+            known = reprlib.repr(list(itertools.islice(self.variables, n_named)))
             raise ValueError(f"The model has no variable {variable!r}; it has {known}.") from None
 
     def states(self, position: int) -> Sequence[State]:

@@ -1,5 +1,7 @@
 """From a model to the array form that engines run on."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial, singledispatch
 from typing import TypeAlias
 
@@ -9,12 +11,15 @@ from pgmpy.models import ClusterGraph, DiscreteBayesianNetwork, DiscreteMarkovNe
 from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._kernels import tables_forms
+from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, State, Variable
+from pgm_ext.factors import CardinalityFactor, named_factor
+from pgm_ext.networks.counted import CountedTables, Counts
 from pgm_ext.networks.domain import Domain, check_one_reading, factor_order, has_names, is_numbered
 from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.tables import FactorTables
 
-Form: TypeAlias = FactorTables | ArrayNetwork
+Form: TypeAlias = FactorTables | CountedTables | ArrayNetwork
 
 _CPD_TOLERANCE = 0.01 + 1e-5  # pgmpy's own
 
@@ -26,8 +31,9 @@ def as_form(model: object) -> Form:
     Parameters
     ----------
     model
-        A discrete pgmpy model, which compiles to `FactorTables`, or a form, which is returned as it
-        is. Another class registers its own way with ``as_form.register``.
+        A discrete pgmpy model, which compiles to `FactorTables`, or to `CountedTables` if it holds
+        a `CardinalityFactor`; or a form, which is returned as it is. Another class registers its
+        own way with ``as_form.register``.
     """
     raise TypeError(
         "An engine needs a discrete Bayesian network, Markov network, factor graph, junction tree "
@@ -37,13 +43,13 @@ def as_form(model: object) -> Form:
 
 
 @as_form.register
-def _(model: FactorTables | ArrayNetwork) -> Form:
+def _(model: FactorTables | CountedTables | ArrayNetwork) -> Form:
     return model
 
 
 @as_form.register
 def _(model: DiscreteMarkovNetwork) -> Form:
-    return _compile(list(model), model.factors)
+    return _undirected(list(model), model.factors)
 
 
 @as_form.register
@@ -53,12 +59,12 @@ def _(model: FactorGraph) -> Form:
     in_scope = frozenset().union(*scopes)
     nodes = [node for node in model if not isinstance(node, DiscreteFactor)]
     variables = [n for n in nodes if n in in_scope or frozenset(model[n]) not in scopes]
-    return _compile(variables, model.factors)
+    return _undirected(variables, model.factors)
 
 
 @as_form.register
 def _(model: ClusterGraph) -> Form:
-    return _compile(list(dict.fromkeys(v for clique in model for v in clique)), model.factors)
+    return _undirected(list(dict.fromkeys(v for clique in model for v in clique)), model.factors)
 
 
 @as_form.register
@@ -80,12 +86,67 @@ def _(model: DiscreteBayesianNetwork) -> Form:
     return _compile(variables, factors, names)
 
 
+def _undirected(variables: list[Variable], factors: list[DiscreteFactor]) -> Form:
+    """Pack the plain factors, and keep those that count apart."""
+    if not any(issubclass(kind, CardinalityFactor) for kind in set(map(type, factors))):
+        return _compile(variables, factors)
+    alike: dict[bytes, list[CardinalityFactor]] = {}
+    # A factor over one variable stands in for each naming of states. Its 1 marks the state counted.
+    packed, stand_ins = [], dict[tuple[Variable, ...], int]()
+    for factor in factors:
+        if not isinstance(factor, CardinalityFactor):
+            packed.append(factor)
+            continue
+        alike.setdefault(factor.log_weights.tobytes(), []).append(factor.copy())
+        for variable, states in factor.given_names.items():
+            if stand_ins.setdefault((variable, *states), len(packed)) == len(packed):
+                packed.append(named_factor([variable], np.arange(2.0), {variable: states}))
+    bits = dict.fromkeys(v for group in alike.values() for f in group for v in f.variables)
+    tables = _compile(variables, packed, bits=bits)
+    flips = {naming: bool(tables.table(number)[0] == 0) for naming, number in stand_ins.items()}
+    groups = [_counts(tables.domain, group, flips) for group in alike.values()]
+    return CountedTables(_without(tables, list(stand_ins.values())), groups)
+
+
+def _counts(
+    domain: Domain, factors: list[CardinalityFactor], flips: dict[tuple[Variable, ...], bool]
+) -> Counts:
+    scopes = np.array([list(map(domain.index, factor.variables)) for factor in factors], np.intp)
+    for number, axis in np.argwhere(domain.cardinalities[scopes] != 2)[:1].tolist():
+        raise ValueError(
+            f"{factors[number]!r} needs binary variables, but {factors[number].variables[axis]!r} "
+            f"has {domain.cardinalities[scopes[number, axis]]} states."
+        )
+    flipped = np.zeros(scopes.shape, dtype=bool)
+    for row, factor in zip(flipped, factors, strict=True):
+        if names := factor.given_names:
+            row[:] = [v in names and flips[v, *names[v]] for v in factor.variables]
+    return Counts(factors, scopes, flipped)
+
+
+def _without(tables: FactorTables, factors: list[int]) -> FactorTables:
+    kept = np.ones(tables.n_factors, dtype=bool)
+    kept[factors] = False
+    arities, sizes = np.diff(tables.scope_offsets), np.diff(tables.table_offsets)
+    return replace(
+        tables,
+        scopes=tables.scopes[kept.repeat(arities)],
+        scope_offsets=offsets_of(arities[kept]),
+        log_values=tables.log_values[kept.repeat(sizes)],
+        table_offsets=offsets_of(sizes[kept]),
+    )
+
+
 def _compile(
     variables: list[Variable],
     factors: list[DiscreteFactor],
     cpd_states: dict[Variable, list[State]] | None = None,
+    bits: Iterable[Variable] = (),
 ) -> FactorTables:
-    """Pack the factors, which are CPDs in the order of `variables` if there are `cpd_states`."""
+    """Pack the factors, which are CPDs in the order of `variables` if there are `cpd_states`.
+
+    The variables in `bits` have the states 0 and 1, unless a factor says otherwise.
+    """
     positions = {variable: position for position, variable in enumerate(variables)}
     # A variable's own CPD decides the order of its states; elsewhere its first factor does.
     names, conditional = cpd_states or {}, cpd_states is not None
@@ -98,6 +159,8 @@ def _compile(
         scopes, scope_offsets, values, table_offsets = tables_forms.pack_factors(
             list(factors), positions, names, align
         )
+        for variable in bits:
+            names.setdefault(variables[positions[variable]], [0, 1])
     except KeyError as error:
         raise ValueError(f"A factor is over {error.args[0]!r}, which is not a node.") from None
     if len(names) < len(variables) or not variables:

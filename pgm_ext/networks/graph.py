@@ -30,6 +30,8 @@ class FactorGraph:
     ----------
     n_variables, n_states
         The number of variables, and of their states together.
+    n_counters
+        How many of the last variables are counters, each between two consecutive factors.
     state_offsets
         Where each variable starts in an array that has an entry per state.
     edge_factors, strides
@@ -47,13 +49,14 @@ class FactorGraph:
         scope_offsets: IntArray,
         log_values: FloatArray,
         table_offsets: IntArray,
+        n_counters: int = 0,
     ) -> None:
         self.cardinalities = cardinalities
         self.scopes = scopes
         self.scope_offsets = scope_offsets
         self.log_values = log_values
         self.table_offsets = table_offsets
-        self.n_variables = len(cardinalities)
+        self.n_variables, self.n_counters = len(cardinalities), n_counters
         (
             self.state_offsets,
             self.message_offsets,
@@ -73,6 +76,7 @@ class FactorGraph:
             tables.scope_offsets,
             tables.log_values,
             tables.table_offsets,
+            tables.domain.n_counters,
         )
 
     @cached_property
@@ -132,6 +136,7 @@ class FactorGraph:
             np.append(self.scope_offsets, len(self.scopes) + len(scope)),
             np.append(self.log_values, np.zeros(size)),
             np.append(self.table_offsets, len(self.log_values) + size),
+            self.n_counters,
         )
 
     def select(self, factors: BoolArray) -> Self:

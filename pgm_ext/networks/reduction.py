@@ -69,7 +69,8 @@ class Reduction:
             first = table_offsets[self.renamed[position]]  # a settled variable's is the constant
             sums[first : first + len(weights)] += weights
         self.log_constant = float(sums.item(-1))
-        self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-1], table_offsets)
+        n = original.n_counters and int(np.count_nonzero(self.renamed[-original.n_counters :] >= 0))
+        self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-1], table_offsets, n)
 
     @cached_property
     def _allowed(self) -> tuple[IntArray, IntArray]:

@@ -9,10 +9,8 @@ import numpy as np
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.factors.base import LARGEST_LOG
 from pgm_ext.networks.domain import Domain
-
-LARGEST_LOG = 700.0
-"""The largest magnitude of a log whose exponential a double holds in full precision."""
 
 _EXPONENT_SPREAD = 0.01  # by how much the exponents of a table's parts differ
 

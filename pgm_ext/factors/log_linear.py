@@ -1,9 +1,8 @@
 """Factors whose tables are made of weighted features."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import product
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,47 +10,13 @@ from pgmpy.factors.discrete import DiscreteFactor
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_number, read_only
 from pgm_ext._utils.types import FloatArray, State, Variable
+from pgm_ext.factors.base import LARGEST_LOG, DescribedFactor, leave_unnamed
 
 Feature: TypeAlias = ArrayLike | Callable[..., float]
 """A table, or a function of one state name per variable."""
 
-_LARGEST_LOG = 700.0  # whose exponential is still finite
 
-
-def named_factor(
-    variables: Sequence[Variable], values: FloatArray, names: Mapping[Variable, Sequence[State]]
-) -> DiscreteFactor:
-    """Return a factor with `names` for some of its variables; the others go by position."""
-    sizes = zip(variables, values.shape, strict=True)
-    states = {v: list(names.get(v, range(size))) for v, size in sizes}
-    factor = DiscreteFactor(variables, values.shape, values, states)
-    leave_unnamed(factor, [v for v in variables if v not in names])
-    return factor
-
-
-def leave_unnamed(factor: DiscreteFactor, variables: Iterable[Variable]) -> None:
-    """Mark the states 0, 1, ... of some variables as mere positions, in the way that pgmpy does."""
-    for variable in variables:
-        factor.no_to_name[variable] = factor.name_to_no[variable]
-
-
-def _on_table(operation: Callable[..., Any], inplace_at: int) -> Callable[..., Any]:
-    """Wrap an operation after which the features would no longer describe the table."""
-
-    @wraps(operation, assigned=("__name__",))
-    def method(self: "LogLinearFactor", *args: Any, **kwargs: Any) -> Any:
-        """Do as `DiscreteFactor` does. The result is a plain factor, even in place."""
-        inplace = args[inplace_at] if len(args) > inplace_at >= 0 else kwargs.get("inplace", True)
-        table = self.to_factor()
-        result = operation(table, *args, **kwargs)
-        if inplace:
-            self.__class__, self.__dict__ = DiscreteFactor, vars(table)
-        return result
-
-    return method
-
-
-class LogLinearFactor(DiscreteFactor):
+class LogLinearFactor(DescribedFactor):
     """The factor ``exp(Σ_k weights[k] · features[k](states))``.
 
     Features with the same name share one weight, in every factor of a network that is fitted.
@@ -106,30 +71,15 @@ class LogLinearFactor(DiscreteFactor):
         }
         self.weights = _named_weights(weights, list(features))
         logs = np.asarray(sum(self.weights[name] * self.features[name] for name in features))
-        if abs(logs.max()) > _LARGEST_LOG:  # a constant factor changes no probability
+        if abs(logs.max()) > LARGEST_LOG:  # a constant factor changes no probability
             logs -= logs.max()
         self.values = DiscreteFactor(variables, shape, np.exp(logs)).values
-
-    def to_factor(self) -> DiscreteFactor:
-        """Return the table as a plain factor, which pgmpy can multiply with any other."""
-        table = super().copy()
-        table.__class__ = DiscreteFactor
-        return table
 
     def copy(self) -> Self:
         """Return a factor with the same features and weights."""
         twin = super().copy()
         twin.features, twin.weights = dict(self.features), dict(self.weights)
         return twin
-
-    marginalize = _on_table(DiscreteFactor.marginalize, 1)
-    maximize = _on_table(DiscreteFactor.maximize, 1)
-    normalize = _on_table(DiscreteFactor.normalize, 0)
-    reduce = _on_table(DiscreteFactor.reduce, 1)
-    sum = _on_table(DiscreteFactor.sum, 1)
-    product = _on_table(DiscreteFactor.product, 1)
-    divide = _on_table(DiscreteFactor.divide, 1)
-    set_value = _on_table(DiscreteFactor.set_value, -1)
 
 
 def _feature_table(
