@@ -307,7 +307,7 @@ cdef class Passes:
         """
         cdef bint sampling = key is not None
         cdef uint64_t stream = key or 0
-        cdef Py_ssize_t n = self.g.n_variables, c, row, t, n_inputs, variable, n_states
+        cdef Py_ssize_t n = self.g.n_variables, c, row, n_inputs, variable, n_states
         cdef double* weights = self.scratch
         with nogil:
             feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
@@ -316,22 +316,49 @@ cdef class Passes:
                 n_inputs, variable = self.gather(c), self.cliques[c].scope[0]
                 n_states = self.g.cardinalities[variable]
                 for row in range(states.shape[0]):
-                    fill(weights, 0 if self.logs else 1, n_states)
-                    for t in range(n_inputs):
-                        multiply_row(
-                            self.g.cardinalities,
-                            &self.operands[t],
-                            variable,
-                            &states[row, 0],
-                            weights,
-                            self.logs,
-                        )
+                    self.weigh_states(variable, n_inputs, &states[row, 0], weights)
                     if sampling:
                         states[row, variable] = self.draw(n_states, uniform(stream, row * n + c))
                     else:
                         states[row, variable] = argmax(weights, n_states)
-                    note_work(&self.space, 8 * n_inputs * n_states)
         return self.logs or not left_range()
+
+    def complete(self, states, Py_ssize_t n_open, regrets):
+        """Give the variables of the first `n_open` cliques their best states, given the others.
+
+        For each of their states x, write the regret m_c(s) - Σ inputs(x, s) in logs: by how much
+        the best completion with x falls short. `regrets` is laid out by `state_offsets`.
+        """
+        cdef Py_ssize_t* chosen = integers(states)
+        cdef double* per_state = doubles(regrets)
+        cdef double* weights
+        cdef double peak
+        cdef Py_ssize_t c, j, variable, n_states
+        with nogil:
+            for c in range(self.g.n_variables - 1, -1, -1):
+                self.restore_segment(c)
+                if c >= n_open:
+                    continue
+                variable = self.cliques[c].scope[0]
+                n_states = self.g.cardinalities[variable]
+                weights = per_state + self.g.state_offsets[variable]
+                self.weigh_states(variable, self.gather(c), chosen, weights)
+                chosen[variable] = argmax(weights, n_states)
+                peak = weights[chosen[variable]]
+                for j in range(n_states):
+                    weights[j] = peak - weights[j]
+
+    cdef int weigh_states(
+        self, Py_ssize_t variable, Py_ssize_t n_inputs, indices states, double* weights
+    ) except -1 nogil:
+        """Multiply the gathered inputs along `variable`, with the others at `states`."""
+        cdef Py_ssize_t t, n_states = self.g.cardinalities[variable]
+        fill(weights, 0 if self.logs else 1, n_states)
+        for t in range(n_inputs):
+            multiply_row(
+                self.g.cardinalities, &self.operands[t], variable, states, weights, self.logs
+            )
+        return note_work(&self.space, 8 * n_inputs * n_states)
 
     cdef Py_ssize_t draw(self, Py_ssize_t n_states, double chance) noexcept nogil:
         """Draw a state by the weights in `scratch`."""

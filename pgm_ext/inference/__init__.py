@@ -15,7 +15,7 @@ from pgm_ext.inference.engines.variational import (
     StructuredMeanField,
     VariationalEngine,
 )
-from pgm_ext.inference.explanation import Explanation
+from pgm_ext.inference.explanation import Decoding, Explanation
 from pgm_ext.inference.forest.posterior import ForestPosterior
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.saddle_point import SaddlePoint, saddle_point
@@ -34,6 +34,7 @@ __all__ = [
     "CCCP",
     "AutoInference",
     "BeamSearch",
+    "Decoding",
     "Engine",
     "ExactInference",
     "Expectations",

@@ -10,7 +10,7 @@ from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
-from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Method, Query, T
+from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Method, Query, T, exactly
 from pgm_ext.inference.solver import DirectSampler, EngineT, FormT
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -37,6 +37,12 @@ class DelegatingSolver(AutoSolver[FormT], Generic[FormT, EngineT]):
     def methods(self) -> Sequence[Method]:
         """Return the one method."""
         return [self._ask]
+
+    def exact_samplers(self) -> Sequence[Method]:
+        """Return the one method if it is exact, declining what is too large for it."""
+        if self._obstacle is not None:
+            return []
+        return [lambda query, budget: exactly(query, self._delegate.solver, Declined.MEMORY)]
 
     def reason(self, obstacle: Declined) -> str:
         """Give the plan's reason."""

@@ -1,7 +1,7 @@
 """The most probable state, with what is proved about it."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,21 +37,30 @@ def closed(log_weight: float, upper_bound: float) -> bool:
     return math.isfinite(log_weight) and upper_bound - log_weight <= slack
 
 
+def in_order(found: Iterable[Decoding], k: int, upper_bound: float | None = None) -> list[Decoding]:
+    """Return the `k` best of some states under one bound, by default the weight of the first."""
+    best = sorted(found, key=lambda decoding: -decoding.log_weight)[:k]
+    bound = best[0].log_weight if upper_bound is None else max(upper_bound, best[0].log_weight)
+    return [Decoding(states, log_weight, bound) for states, log_weight, _ in best]
+
+
 def warn_of_gap(found: Decoding, method: str, reason: str | None = None) -> None:
     """Warn of the gap that `method` has left open, if any.
 
     Without a bound there is a warning only if there is a `reason` for approximating, since a user
     who names an approximate engine knows it to be one.
     """
-    bounded = math.isfinite(found.upper_bound)
-    if found.optimal or not (bounded or reason):
-        return
-    gap = found.upper_bound - found.log_weight
-    cause = "" if reason is None else f": {reason}"
-    size = f"may be up to {gap:.3g} below the best" if bounded else "has no proved bound"
-    warn(
-        f"This is an approximation by {method}{cause}. Its log weight {size}.", ApproximationWarning
-    )
+    if not found.optimal and (reason or math.isfinite(found.upper_bound)):
+        cause = "" if reason is None else f": {reason}"
+        message = f"This is an approximation by {method}{cause}. Its log weight {gap_of(found)}."
+        warn(message, ApproximationWarning)
+
+
+def gap_of(found: Decoding) -> str:
+    """Say, as the predicate of a sentence, how far a log weight may be from the best."""
+    if math.isfinite(found.upper_bound):
+        return f"may be up to {found.upper_bound - found.log_weight:.3g} below the best"
+    return "has no proved bound"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +76,6 @@ class Explanation(Mapping[Variable, State]):
         Bayesian network that is log P(state, evidence).
     upper_bound
         No state that agrees with the evidence has a larger log weight; inf if nothing is proved.
-        In the list of `Engine.explanations` it leaves out the states that come earlier.
     """
 
     domain: Domain
@@ -76,7 +84,8 @@ class Explanation(Mapping[Variable, State]):
     upper_bound: float
 
     def __post_init__(self) -> None:
-        read_only(self.indices)
+        # A solver's state goes on with the counters of any cardinality factors.
+        object.__setattr__(self, "indices", read_only(self.indices[: len(self.domain)]))
 
     @property
     def states(self) -> IntArray:

@@ -35,6 +35,7 @@ class Task(Enum):
     LOG_PARTITION = auto()
     MARGINALS = auto()
     DECODE = auto()  # its result is a `Decoding`, which counts as exact if it is optimal
+    RANK = auto()
     JOINT = auto()
     MARGINAL_MAP = auto()
     SAMPLE = auto()
@@ -103,7 +104,7 @@ class AutoSolver(Solver[FormT, AutoInference]):
         """Return the methods, of which the last declines nothing."""
 
     def exact_samplers(self) -> Sequence[Method]:
-        """Return the methods that draw independent samples. `Gibbs` follows them."""
+        """Return the exact methods that can draw samples, and rank states too."""
         return []
 
     def reason(self, obstacle: Declined) -> str:
@@ -142,13 +143,18 @@ class AutoSolver(Solver[FormT, AutoInference]):
 
     def explain(self, evidence: Evidence) -> Decoding:
         """Return that state with its bound, without a warning."""
-        return self._choose(_decoding(evidence))[0].value
+        return self.choose(_decoding(evidence))[0].value
 
     def conclude(self, evidence: Evidence) -> Decoding:
         """Warn of any state that is not proved to be the best, and say why it is not."""
-        answer, obstacle = self._choose(_decoding(evidence))
+        answer, obstacle = self.choose(_decoding(evidence))
         warn_of_gap(answer.value, answer.method, self.reason(obstacle))
         return answer.value
+
+    def rank(self, k: int, evidence: Evidence) -> list[Decoding]:
+        """Return exactly the `k` most probable joint states, or raise `TooLargeError`."""
+        query = Query(Task.RANK, evidence, lambda solver, e: solver.rank(k, e))
+        return self._answer(query, self.exact_samplers())
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the joint of some variables."""
@@ -195,12 +201,12 @@ class AutoSolver(Solver[FormT, AutoInference]):
         shorter = replace(gibbs, n_samples=n_sweeps - burn_in, burn_in=burn_in)
         return cast(SamplingSolver[Any], shorter.solver)
 
-    def _choose(
-        self, query: Query[T], methods: Sequence[Method] = ()
+    def choose(
+        self, query: Query[T], methods: Sequence[Method] | None = None, budget: Budget | None = None
     ) -> tuple[Answer[T], Declined]:
         """Return the first answer, and the first reason for which a method declined."""
-        budget, obstacle = Budget.of(self.engine.time_limit), Declined.UNSUITED
-        for method in methods or self.methods():
+        budget, obstacle = budget or Budget.of(self.engine.time_limit), Declined.UNSUITED
+        for method in self.methods() if methods is None else methods:
             outcome = method(query, budget)
             if isinstance(outcome, Answer):
                 break
@@ -212,14 +218,18 @@ class AutoSolver(Solver[FormT, AutoInference]):
             return outcome._replace(exact=outcome.value.optimal), obstacle
         return outcome, obstacle
 
-    def _answer(self, query: Query[T], methods: Sequence[Method] = ()) -> T:
-        outcome, obstacle = self._choose(query, methods)
-        if not outcome.exact and query.task is not Task.EXPECT:
-            reason = self.reason(obstacle)
-            warn(f"This is an approximation by {outcome.method}: {reason}.", ApproximationWarning)
-            if outcome.doubt is not None:
-                warn(f"{outcome.method} {outcome.doubt.value}.", ConvergenceWarning)
-        return outcome.value
+    def admit(self, answer: Answer[Any], obstacle: Declined) -> None:
+        """Warn that an answer is approximate, and of any doubt about it."""
+        reason = self.reason(obstacle)
+        warn(f"This is an approximation by {answer.method}: {reason}.", ApproximationWarning)
+        if answer.doubt is not None:
+            warn(f"{answer.method} {answer.doubt.value}.", ConvergenceWarning)
+
+    def _answer(self, query: Query[T], methods: Sequence[Method] | None = None) -> T:
+        answer, obstacle = self.choose(query, methods)
+        if not answer.exact and query.task is not Task.EXPECT:
+            self.admit(answer, obstacle)
+        return answer.value
 
 
 def _decoding(evidence: Evidence) -> Query[Decoding]:

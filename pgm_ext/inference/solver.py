@@ -153,7 +153,7 @@ class Solver(ABC, Generic[FormT, EngineT]):
         if math.prod(self.domain.cardinalities[free].tolist()) <= _MOST_DECODING_RUNS:
             states[free] = mode_of(self.joint(free, evidence))
         else:
-            states[free] = self._decimate(free, evidence)
+            states[free] = self.decimate(free, evidence)
         return states
 
     def explain(self, evidence: Evidence) -> Decoding:
@@ -175,6 +175,10 @@ class Solver(ABC, Generic[FormT, EngineT]):
     def best_state(self, evidence: Evidence) -> IntArray:
         """Return the states of `conclude`, which an exact method need not weigh."""
         return self.decode(evidence) if self.exact else self.conclude(evidence).states
+
+    def rank(self, k: int, evidence: Evidence) -> list[Decoding]:
+        """Return exactly the `k` most probable joint states, or raise `TooLargeError`."""
+        raise TooLargeError(f"{self.method} cannot rank these states exactly.")
 
     def weigh(self, states: IntArray, evidence: Evidence) -> float:
         """Return the log weight of a joint state, with the virtual evidence."""
@@ -220,9 +224,9 @@ class Solver(ABC, Generic[FormT, EngineT]):
         """
         if self.exact:
             return mode_of(self.joint(positions, evidence))
-        return self._decimate(positions, evidence)
+        return self.decimate(positions, evidence)
 
-    def _decimate(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
+    def decimate(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Fix each variable in its likeliest state given those before, the most certain first."""
         pending = list(positions)
         beliefs = self.marginals(pending, evidence)
@@ -231,12 +235,6 @@ class Solver(ABC, Generic[FormT, EngineT]):
             position, belief = pending.pop(surest), beliefs[surest]
             evidence, beliefs = self._fix(position, belief, pending, evidence)
         return evidence.states[list(positions)].tolist()
-
-    def most_probable(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
-        """Return what `marginal_map` would, but decode jointly if there is nothing to sum out."""
-        if len(positions) == np.count_nonzero(evidence.states == FREE):
-            return self.best_state(evidence).take(positions).tolist()
-        return self.marginal_map(positions, evidence)
 
     def following(
         self, order: Sequence[int] | None, positions: Sequence[int], evidence: Evidence

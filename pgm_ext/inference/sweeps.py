@@ -1,6 +1,5 @@
 """The loop that every sweeping solver shares: annealing, convergence and the trace."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
@@ -109,7 +108,7 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
         if not self.engine.annealing:
             return found
         distinct = {states.tobytes(): states for states in (found, *self._freeze(evidence))}
-        return max(distinct.values(), key=partial(self._weigh, evidence))
+        return max(distinct.values(), key=partial(self.weigh, evidence=evidence))
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Sweep to convergence, and warn if `max_iter` comes first."""
@@ -195,15 +194,6 @@ class SweepSolver(Solver[FormT, VariationalEngineT]):
             self._cool(run, betas.tolist())
             if (states := self.round_off(run.beliefs(), evidence)) is not None:
                 yield states
-
-    def _weigh(self, evidence: Evidence, states: IntArray) -> float:
-        """Return a joint state's log weight, which is log Z with every variable observed."""
-        try:
-            run = self.start(evidence.observing(range(len(states)), states.tolist()))
-            run.sweep(1.0)
-        except ImpossibleEvidenceError:
-            return -math.inf
-        return run.objective()
 
     def _annealing_schedule(self) -> list[float]:
         wanted = self.anneals_by_default if self.engine.annealing is None else self.engine.annealing

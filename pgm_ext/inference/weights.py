@@ -11,6 +11,7 @@ from pgm_ext.networks import forest_layers
 from pgm_ext.networks.chains import CoupledChains
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
+from pgm_ext.networks.forest_positions import PositionedForest
 from pgm_ext.networks.forms import Form
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.grid import Grid
@@ -40,6 +41,43 @@ def _(network: Grid, states: IntArray) -> float:
 @form_log_weight.register
 def _(network: LayeredForest, states: IntArray) -> float:
     return forest_layers.log_weight(network.layers, network.split_state(states))
+
+
+@form_log_weight.register
+def _(network: PositionedForest, states: IntArray) -> float:
+    """Add the density of the leaves' positions, with the hidden ones integrated out.
+
+    From the leaves up, a node at x weighs exp(hᵀx - xᵀJx / 2). Across a link of covariance Σ, with
+    A = (I + JΣ)⁻¹, that becomes (AJ, Ah) at the parent, times |A|^½ exp(hᵀΣAh / 2). A root's mean
+    stands in for its parent.
+    """
+    forest, geometry, n_axes = network.forest, network.geometry, network.geometry.n_axes
+    total, choices = form_log_weight(forest, states), forest.split_state(states).choices
+    means = geometry.root_means - geometry.root_means[0]
+    leaves = network.positions.reshape(-1, n_axes) - geometry.root_means[0]
+    seen = ~np.isnan(leaves[:, 0])
+    pulls, precisions = np.where(seen[:, None], leaves, 0)[..., None], np.empty(0)
+    for depth in reversed(range(len(choices))):
+        parents = forest.layers[depth].parents_of(choices[depth])
+        roots, link = parents < 0, geometry.covariances[depth - 1] if depth else 0
+        spreads = np.where(roots[:, None, None], geometry.root_covariances[depth], link)
+        if depth + 1 == len(choices):
+            precisions = np.linalg.inv(spreads) * seen[:, None, None]
+            total -= np.linalg.slogdet(2 * np.pi * spreads)[1] @ seen / 2
+            total -= (pulls * (precisions @ pulls)).sum() / 2
+            pulls = precisions @ pulls
+        else:
+            gains = np.linalg.inv(np.eye(n_axes) + precisions @ spreads)
+            total += np.linalg.slogdet(gains)[1].sum() / 2
+            total += (pulls * (spreads @ gains @ pulls)).sum() / 2
+            pulls, precisions = gains @ pulls, gains @ precisions
+        mean = means[depth]
+        total += mean @ (pulls[roots].sum(axis=0)[:, 0] - precisions[roots].sum(axis=0) @ mean / 2)
+        if depth:
+            sums = np.zeros((forest.layers[depth - 1].n_nodes, n_axes, 1 + n_axes))
+            np.add.at(sums, parents[~roots], np.concatenate([pulls, precisions], axis=2)[~roots])
+            pulls, precisions = sums[..., :1], sums[..., 1:]
+    return float(total)
 
 
 @form_log_weight.register

@@ -18,6 +18,7 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.chains.layout import summed_responses
 from pgm_ext.inference.engines.beam import BeamSearch
 from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
@@ -51,6 +52,10 @@ class FullBeam(Solver[CoupledChains, BeamSearch]):
     def decode(self, evidence: Evidence) -> IntArray:
         """Return the most probable path."""
         return self.solver.decode(evidence)
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Return that path, which is proved to be the best."""
+        return self.solver.explain(evidence)
 
     def log_partition(self, evidence: Evidence) -> Score:
         """Return the exact log-likelihood."""

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pgm_ext._kernels.chains_exact import LogPass, ScaledPass, ViterbiPass
+from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.inference.budget import TABLE_BYTES
 from pgm_ext.inference.chains.passes import (
     Pass,
     build_kernel,
@@ -14,8 +17,10 @@ from pgm_ext.inference.chains.passes import (
     run_backward,
     run_forward,
 )
+from pgm_ext.inference.chains.remainder import FreeChains
 from pgm_ext.inference.chains.window import Window
 from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
@@ -70,6 +75,13 @@ class ExactChains(Solver[CoupledChains, ExactInference]):
         for first, stop, _ in forward.rewind():
             forward.kernel.backward(first, stop, path)
         return path.ravel()
+
+    def rank(self, k: int, evidence: Evidence) -> list[Decoding]:
+        """Return the `k` most probable paths, through tables over the chains that are free."""
+        chains, what = FreeChains(self.network, evidence), "Ranking the paths of these chains"
+        advice = "Raise memory_limit, or let AutoInference approximate."
+        check_memory(TABLE_BYTES * chains.n_entries, what, self.engine.memory_limit, advice)
+        return replace(self.engine, model=chains.remainder().tables).solver.rank(k, evidence)
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the joint of some variables, from one pass and a short one for each branch."""

@@ -1,5 +1,6 @@
 """The interface that all engines share: pgmpy's queries, and `infer` and `decode`."""
 
+import math
 import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,10 +12,12 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
 
-from pgm_ext._utils.checks import check_count
+from pgm_ext._utils.checks import check_count, check_memory
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import BoolArray, IntArray, Seed, State, Variable
+from pgm_ext.inference.budget import SAMPLE_BYTES
+from pgm_ext.inference.engines.counters import queried, with_counters, without_counters
 from pgm_ext.inference.engines.elimination import (
     EliminationOrder,
     EliminationQueries,
@@ -25,6 +28,7 @@ from pgm_ext.inference.explanation import Explanation
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import Expectations, Origin, Solver, WarmStart, form_statistics
+from pgm_ext.networks.counted import CountedTables
 from pgm_ext.networks.directed import InterventionLike, mutilate, parse_intervention
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike, VirtualEvidenceLike
 from pgm_ext.networks.forms import as_form
@@ -39,6 +43,7 @@ with warnings.catch_warnings():
 SamplingSeed: TypeAlias = Seed | Literal["engine"]
 _SolverClass = TypeVar("_SolverClass", bound=Callable[..., Solver[Any, Any]])
 _COLLECTIONS = (list, set, frozenset)
+_EXPLANATION_BYTES = 1000  # besides its states
 
 
 @dataclass(eq=False, repr=False)
@@ -142,7 +147,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         """
         engine, known = self._given(evidence, virtual_evidence, do)
         with showing_progress(show_progress):
-            return engine.solver.infer(known)
+            return without_counters(engine.solver.infer(known), self.network)
 
     @over_time
     def decode(
@@ -181,6 +186,35 @@ class Engine(FrameQueries, EliminationQueries, Inference):
         engine, known = self._given(evidence, virtual_evidence, do)
         with showing_progress(show_progress):
             return Explanation(self.network.domain, *engine.solver.conclude(known))
+
+    @over_time
+    def explanations(
+        self,
+        k: int,
+        evidence: EvidenceLike = None,
+        virtual_evidence: VirtualEvidenceLike = None,
+        show_progress: bool = True,
+        *,
+        do: InterventionLike = None,
+    ) -> list[Explanation]:
+        """Return the `k` most probable joint states, best first; fewer if fewer are possible.
+
+        They are exact where a junction tree fits. Otherwise they are the best that a search finds
+        around the state of `explain`, with an `ApproximationWarning`. All have the same
+        `upper_bound`, so only those that tie with the best can be `optimal`. The other arguments
+        are those of `infer`.
+        """
+        from pgm_ext.inference.k_best import k_best  # which needs the engines
+
+        k, domain = check_count(k, "k"), self.network.domain
+        engine, known = self._given(evidence, virtual_evidence, do)
+        sizes = domain.cardinalities[known.states == FREE]
+        n_states = math.prod(sizes[sizes > 1][: k.bit_length()].tolist())  # or enough of them
+        k = min(k, n_states)
+        n_bytes = k * (_EXPLANATION_BYTES + 2 * SAMPLE_BYTES * len(known.states))
+        check_memory(n_bytes, f"{k:,} explanations", advice="Ask for fewer.")
+        with showing_progress(show_progress):
+            return [Explanation(domain, *found) for found in k_best(engine, k, known)]
 
     @order_may_come_fourth
     @over_time
@@ -241,21 +275,25 @@ class Engine(FrameQueries, EliminationQueries, Inference):
 
         By default `variables` are all that are neither observed nor intervened on. An approximate
         engine decodes them jointly if only barren variables are left to sum out, and otherwise
-        fixes them one at a time. The other arguments are those of `query`.
+        fixes them one at a time. It returns their states in `decode` instead if those are the more
+        probable. The other arguments are those of `query`.
         """
+        from pgm_ext.inference.marginal_map import most_probable  # which needs the engines
+
         domain = self.network.domain
         engine, known = self._with(options)._given(evidence, virtual_evidence, do)
         # Sorted, because pgmpy passes a set, and ties must not break by its order.
         named = [] if variables is None else sorted(self._locate(variables, known, do))
-        positions, solver = named or (known.states == FREE).nonzero()[0].tolist(), engine.solver
+        positions = named or (known.states[: len(domain)] == FREE).nonzero()[0].tolist()
+        solver = engine.solver
         if elimination_order is not None:
             order = self._order_of(elimination_order, named, known)
             solver = engine._following(order, named, known)
         with showing_progress(show_progress):
-            states = solver.most_probable(positions, known)
+            states = most_probable(solver, queried(positions, known, self.network), known)
         return {
             domain.variables[position]: domain.states(position)[state]
-            for position, state in zip(positions, states, strict=True)
+            for position, state in zip(positions, states, strict=False)
         }
 
     @over_time
@@ -317,19 +355,21 @@ class Engine(FrameQueries, EliminationQueries, Inference):
     def _origin(self) -> Origin:
         network, domain = self.network, self.network.domain
         checksum = zlib.crc32(domain.cardinalities.astype(np.int32).data)
-        if isinstance(network, FactorTables):
+        if isinstance(network, CountedTables):
+            checksum = zlib.crc32(network.chained.scopes.astype(np.int32).data, checksum)
+        elif isinstance(network, FactorTables):
             checksum = zlib.crc32(network.scopes.astype(np.int32).data, checksum)
         names = type(self).__name__, type(network).__name__
         return Origin(*names, tuple(domain.shape), len(domain), checksum)
 
     def _parse(self, evidence: EvidenceLike, virtual: VirtualEvidenceLike) -> Evidence:
-        return Evidence.parse(self.network.domain, evidence, virtual)
+        return with_counters(Evidence.parse(self.network.domain, evidence, virtual), self.network)
 
     def _given(
         self, evidence: EvidenceLike, virtual: VirtualEvidenceLike, do: InterventionLike
     ) -> tuple[Self, Evidence]:
         """Return the engine that answers a query, and the evidence to give its solver."""
-        known = Evidence.parse(self.network.domain, evidence, virtual)
+        known = self._parse(evidence, virtual)
         if do is None:
             return self, known
         return self._setting(parse_intervention(self.network, do, known), known)
@@ -407,6 +447,8 @@ def _fall_back(network: Any, engine: Engine) -> Solver[Any, Any]:
     """Run an engine that has no kernel for this form on the network's factor tables."""
     if isinstance(network, ArrayNetwork) and FactorTables in engine._solvers.registry:
         return engine._solvers(network.to_tables(), engine)
+    if isinstance(network, CountedTables) and FactorTables in engine._solvers.registry:
+        return engine._solvers(network.chained, engine)
     forms = ", ".join(form.__name__ for form in engine._solvers.registry if form is not object)
     raise TypeError(
         f"{type(engine).__name__} runs on {forms}, not on {type(engine.model).__name__}."

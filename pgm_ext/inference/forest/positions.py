@@ -34,6 +34,7 @@ from pgm_ext.inference.forest.variational import Beliefs, MeanFieldRun, Structur
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import DirectSampler, Expectations
 from pgm_ext.inference.sweeps import FactorisedSolver, Ring, Run
+from pgm_ext.inference.weights import form_log_weight, virtual_log_weight
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestStatistics
@@ -272,6 +273,10 @@ class PositionSolver(ForestSolver[VariationalEngine]):
     def start(self, evidence: Evidence, state: Resumption | None = None) -> Run:
         """Begin with each node amid its likely children, or from `state`."""
         return self.run_class(self.positioned, evidence, self.engine, state)
+
+    def weigh(self, states: IntArray, evidence: Evidence) -> float:
+        """Return the log weight of a joint state, with the hidden positions integrated out."""
+        return form_log_weight(self.positioned, states) + virtual_log_weight(evidence, states)
 
     def wrap(self, posterior: Posterior, run: Run) -> Posterior:
         """Return a `PositionPosterior`."""

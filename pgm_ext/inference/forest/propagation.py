@@ -3,6 +3,7 @@
 from pgm_ext._utils.convergence import iterate
 from pgm_ext._utils.types import IntArray, Kind
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.forest.base import ForestRun, ForestSolver
 from pgm_ext.inference.forest.feasible import check_possible, repaired
 from pgm_ext.inference.forest.fixed import icm
@@ -65,6 +66,12 @@ class ForestPropagation(ForestSolver[LoopyBeliefPropagation]):
         """Call the estimate exact once it has converged without loops."""
         assert isinstance(run, PropagationRun)
         return "exact" if converged and run.loop_free else self.kind
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Call the state optimal if there are no loops, where one undamped sweep is exact."""
+        found = super().explain(evidence)
+        exact = not self.engine.damping and is_loop_free(self.network.conditioned(evidence))
+        return found._replace(upper_bound=found.log_weight) if exact else found
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Run ICM from what max-product decodes every few sweeps, and return the best result."""

@@ -8,7 +8,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.solver import EngineT, Solver
 from pgm_ext.networks.directed import find_barren
-from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction, find_possible_state
 from pgm_ext.networks.tables import FactorTables
@@ -37,7 +37,9 @@ class TableSolver(Solver[FactorTables, EngineT]):
             barren = find_barren(self.graph, evidence, positions)
             if barren.any():
                 engine, given = cast(Engine, self.engine)._without(barren, evidence)
-                return engine.solver.most_probable(positions, given)
+                if len(positions) == (given.states == FREE).sum():
+                    return engine.solver.decode(given).take(positions).tolist()
+                return engine.solver.marginal_map(positions, given)
         return super().marginal_map(positions, evidence)
 
     def check_possible(self, evidence: Evidence) -> None:

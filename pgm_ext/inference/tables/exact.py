@@ -11,10 +11,12 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.inference.explanation import Decoding, in_order
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.inference.tables.barren import Pruner, part_overhead
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
+from pgm_ext.inference.weights import virtual_log_weight
 from pgm_ext.networks.directed import draw_forwards, find_barren
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
@@ -80,6 +82,18 @@ class ExactTables(Solver[FactorTables, ExactInference]):
         reduction = Reduction(self.graph, evidence)
         graph = reduction.graph
         return reduction.expand_states(self._plan(reduction, graph).decode(graph.log_values))
+
+    def weigh(self, states: IntArray, evidence: Evidence) -> float:
+        """Return the log weight of a joint state, from the graph at hand."""
+        return self.graph.log_weight(states) + virtual_log_weight(evidence, states)
+
+    def rank(self, k: int, evidence: Evidence) -> list[Decoding]:
+        """Return the `k` most probable joint states, from one pass and a trace back for each."""
+        reduction = Reduction(self.graph, evidence)
+        graph = reduction.graph
+        rows = self._plan(reduction, graph).rank(k, graph.log_values)
+        weights = [reduction.log_constant + graph.log_weight(row) for row in rows]
+        return in_order(map(Decoding, reduction.expand_states(rows), weights), k)
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Sum the other variables out first, and then maximise over these."""

@@ -11,6 +11,7 @@ from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.tables.ordering import find_elimination, follow_order
+from pgm_ext.inference.tables.ranking import best_first
 from pgm_ext.networks.graph import FactorGraph
 
 
@@ -128,6 +129,17 @@ class JunctionTree:
         states = np.zeros((1, self.graph.n_variables), dtype=np.intp)
         self._run(log_values, lambda passes: passes.trace_back(states, None), True, self._n_summed)
         return states[0]
+
+    def rank(self, k: int, log_values: FloatArray | None = None) -> IntArray:
+        """Return the `k` most probable joint states as rows, best first; or all possible ones."""
+        rows: list[IntArray] = []
+
+        def finish(passes: Passes) -> bool:
+            rows.extend(best_first(passes, self.graph, self.elimination.ranks, k))
+            return True
+
+        self._run(log_values, finish, True, 0)
+        return np.array(rows)
 
     def _sum(self, log_values: FloatArray | None, finish: Callable[[Passes], bool]) -> float:
         """Sum out every variable in scaled arithmetic, or in logs if that loses anything."""

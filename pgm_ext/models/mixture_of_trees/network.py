@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +15,16 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.delegate import DelegatingSolver, Plan
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
+from pgm_ext.inference.explanation import Decoding, in_order
 from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.solver import Solver
+from pgm_ext.inference.weights import virtual_log_weight
 from pgm_ext.learning.trees import NO_PARENT
 from pgm_ext.models.mixture_of_trees.parameters import MixtureParameters, as_rows, normalize
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.lazy import ArrayNetwork
+from pgm_ext.networks.tables import FactorTables
 
 
 class MixtureNetwork(ArrayNetwork):
@@ -53,6 +58,16 @@ class MixtureNetwork(ArrayNetwork):
         states = slice(*self._offsets[column : column + 2])
         width = 1 if parent == NO_PARENT else sizes[parent]
         return safe_log(self.parameters.tables[tree, states, :width].T)
+
+    def tree_tables(self, tree: int) -> FactorTables:
+        """Return the factors that equal the network under one component, and rule out the rest."""
+        weights = self.parameters.weights
+        scopes = [np.array([[len(self) - 1]])]
+        tables = [safe_log(weights * (np.arange(len(weights)) == tree))[None]]
+        for column, parent in enumerate(self.parameters.parents[tree].tolist()):
+            scopes.append(np.array([[column] if parent == NO_PARENT else [parent, column]]))
+            tables.append(self.log_cpd(tree, column)[None])
+        return FactorTables.from_groups(self.domain, scopes, tables)
 
     @cached_property
     def _offsets(self) -> IntArray:
@@ -130,6 +145,22 @@ class ExactMixture(Solver[MixtureNetwork, ExactInference]):
         if scores.max() == -math.inf:
             raise ImpossibleEvidenceError
         return np.append(found[scores.argmax()][1], scores.argmax())
+
+    def weigh(self, states: IntArray, evidence: Evidence) -> float:
+        """Return the log weight of a joint state, from its own tree."""
+        log_joint = self.network.parameters.log_joint(as_rows(states[None, :-1]))
+        return float(log_joint[0, states[-1]]) + virtual_log_weight(evidence, states)
+
+    def rank(self, k: int, evidence: Evidence) -> list[Decoding]:
+        """Return the best of each tree's `k` most probable states."""
+        found: list[Decoding] = []
+        for tree in range(len(self.network.parameters.weights)):
+            solver = replace(self.engine, model=self.network.tree_tables(tree)).solver
+            with suppress(ImpossibleEvidenceError):
+                found += solver.rank(k, evidence)
+        if not found:
+            raise ImpossibleEvidenceError
+        return in_order(found, k)
 
     def _decode_tree(self, tree: int, weights: FloatArray) -> tuple[float, IntArray]:
         parents, order = self.network.parameters.parents[tree], self.network.parameters.orders[tree]

@@ -13,6 +13,7 @@ from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import IntArray
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.engines.base import Engine
+from pgm_ext.inference.marginal_map import most_probable
 from pgm_ext.inference.sampling import SamplingSolver
 from pgm_ext.inference.tables.exact import ExactTables
 from pgm_ext.inference.tables.rows.tree import RowResults, RowTree
@@ -130,7 +131,7 @@ class MostProbable(Question):
             return evidence.states[self.targets]
         if len(positions) == np.count_nonzero(evidence.states == FREE):
             return solver.decode(evidence)[self.targets]
-        states = solver.marginal_map(positions, evidence)
+        states = most_probable(solver, positions, evidence)
         return evidence.observing(positions, states).states[self.targets]
 
 
