@@ -1,36 +1,59 @@
-"""Build each module in `cython_kernels` once for every SIMD variant of the platform.
+"""Build the modules in `cython_kernels`, and each vectorised one once for every SIMD variant.
 
-For a quick rebuild, `PGM_EXT_KERNELS` names the modules to build (separated by commas) and
-`PGM_EXT_SIMD` the one variant. `PGM_EXT_CHECKED=1` turns Cython's bounds checks on.
+`PGM_EXT_SIMD` names the variants to build, or is `native` for the fastest that this CPU runs.
+`PGM_EXT_KERNELS` names the modules; both take commas. `PGM_EXT_CHECKED=1` turns bounds checks on.
 """
 
+import gc
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
+import threading
+from functools import cache
 from pathlib import Path
 
+import Cython
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 PLATFORM = sysconfig.get_platform()
 if PLATFORM.startswith("win"):  # MSVC
-    FLAGS = ["/O2", "/fp:precise"]
+    FLAGS, VECTORISED = ["/O2", "/fp:precise"], []
     X86_VARIANTS = {"avx2": ["/arch:AVX2"]}
 else:  # GCC or Clang. Never -ffast-math: it flushes subnormals and turns NaNs into numbers.
-    FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
-    AVX2 = ["-mavx2", "-mfma", "-mpopcnt"]
+    FLAGS, VECTORISED = ["-O2", "-g0", "-fno-math-errno", "-fno-trapping-math"], ["-O3"]
+    AVX2 = [*VECTORISED, "-mavx2", "-mfma", "-mpopcnt"]
     AVX512 = ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
     X86_VARIANTS = {"avx2": AVX2, "avx512": AVX2 + AVX512}
 
-# On Arm the baseline includes NEON. A universal macOS build gets the baseline alone.
-VARIANTS = {"baseline": []} | (X86_VARIANTS if PLATFORM.endswith(("x86_64", "amd64")) else {})
+# On x86-64 the baseline only serves CPUs without AVX2, so it is compiled quickly. On Arm it has
+# NEON, and is the one variant, as it is in a universal macOS build.
+IS_X86 = PLATFORM.endswith(("x86_64", "amd64"))
+VARIANTS = {"baseline": [], **X86_VARIANTS} if IS_X86 else {"baseline": VECTORISED}
 
 # cython_kernels/grid/sweeps.pyx becomes the module pgm_ext._kernels.grid_sweeps.
+PACKAGE = "pgm_ext._kernels"
 SOURCES = {
-    "_".join(path.with_suffix("").parts[1:]): path
+    "_".join(path.with_suffix("").parts[1:]): [str(path)]
     for path in sorted(Path("cython_kernels").rglob("*.pyx"))
+} | {"support": []}  # Cython writes this one: the memoryviews and functions that all share
+
+# These have no loop that gains from wider registers, and are built once, for any CPU.
+SCALAR = {
+    "chains_hybrid",
+    "chains_jumps",
+    "cpu",
+    "forest_search",
+    "support",
+    "tables_elimination",
+    "tables_region_sets",
+    "tables_rows_cells",
+    "tables_structure",
+    "trees_families",
 }
 
 CHECKED = bool(os.environ.get("PGM_EXT_CHECKED"))
@@ -41,35 +64,55 @@ DIRECTIVES = {
     "autotestdict": False,
     "boundscheck": CHECKED,
     "cdivision": True,
+    "emit_code_comments": False,
     "initializedcheck": CHECKED,
     "language_level": 3,
     "wraparound": False,
 }
 
-# Named after the settings, so that changed flags never reuse stale binaries.
-BUILD = Path("build", hashlib.sha1(repr((FLAGS, VARIANTS, DIRECTIVES)).encode()).hexdigest()[:8])
+# Named after the settings, so that changed ones never reuse stale binaries.
+SETTINGS = (Cython.__version__, FLAGS, VARIANTS, DIRECTIVES)
+BUILD = Path("build", hashlib.sha1(repr(SETTINGS).encode()).hexdigest()[:8])
 
 
-def extensions(name):
-    """Translate a module to C once, and yield an extension for each variant."""
+@cache
+def translate(name):
+    """Translate a module to C, once for all its variants, and return the file."""
     [translated] = cythonize(
-        Extension(f"pgm_ext._kernels.{name}", [str(SOURCES[name])]),
+        Extension(f"{PACKAGE}.{name}", SOURCES[name]),
         build_dir=str(BUILD),
         include_path=["cython_kernels"],
         compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=f"{PACKAGE}.support",
     )
-    # The module that detects the CPU has to run on every CPU.
-    variants = ["baseline"] if name == "cpu" else chosen("PGM_EXT_SIMD", VARIANTS)
-    for variant in variants:
-        for folder in (BUILD / variant, Path("pgm_ext/_kernels", variant)):
-            folder.mkdir(parents=True, exist_ok=True)
-        # A copy of the C file gives each variant its own object file.
-        copy = shutil.copy2(translated.sources[0], BUILD / variant / f"{name}.c")
-        yield Extension(
-            f"pgm_ext._kernels.{variant}.{name}",
-            [str(copy)],
-            extra_compile_args=FLAGS + VARIANTS[variant],
-        )
+    return translated.sources[0]
+
+
+class BuildKernels(build_ext):
+    """Translates each module just before it is compiled, while other threads run the compiler."""
+
+    translating = threading.Lock()  # Cython is not thread-safe
+
+    def build_extension(self, extension):
+        """Build from a copy of the C file, which gives each variant its own object file."""
+        with self.translating:
+            source = translate(extension.name.rpartition(".")[2])
+        extension.sources = [str(shutil.copy2(source, BUILD / f"{extension.name}.c"))]
+        super().build_extension(extension)
+
+
+def native_variant():
+    """Return the last variant whose instruction sets the compiler finds on this CPU."""
+    if len(VARIANTS) == 1:
+        return "baseline"
+    compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC")).split()
+    command = [*compiler, "-march=native", "-dM", "-E", "-x", "c", os.devnull]
+    macros = subprocess.check_output(command, text=True).split()
+    return [
+        variant
+        for variant, flags in VARIANTS.items()
+        if all(f"__{flag[2:].upper()}__" in macros for flag in flags if flag.startswith("-mavx"))
+    ][-1]
 
 
 def chosen(setting, names):
@@ -77,12 +120,26 @@ def chosen(setting, names):
     return os.environ[setting].split(",") if os.environ.get(setting) else list(names)
 
 
-modules = chosen("PGM_EXT_KERNELS", SOURCES)
+def extensions():
+    """Yield the scalar modules, which lie in the package, and a folder of others per variant."""
+    modules = chosen("PGM_EXT_KERNELS", SOURCES)
+    for variant in chosen("PGM_EXT_SIMD", VARIANTS):
+        variant = native_variant() if variant == "native" else variant
+        Path(*PACKAGE.split("."), variant).mkdir(exist_ok=True)
+        flags = FLAGS + VARIANTS[variant]
+        for name in sorted(set(modules) - SCALAR):
+            yield Extension(f"{PACKAGE}.{variant}.{name}", [], extra_compile_args=flags)
+    for name in sorted(set(modules) & SCALAR):
+        yield Extension(f"{PACKAGE}.{name}", [], extra_compile_args=FLAGS)
+
+
+gc.disable()  # Cython's trees live to the end, and scanning them takes a third of its time
 build_options = {"parallel": os.cpu_count()}
 if "editable_wheel" in sys.argv or "--inplace" in sys.argv:
     build_options["build_lib"] = str(BUILD / "lib")  # kept, so that rebuilds are incremental
 
 setup(
-    ext_modules=[e for name in modules for e in extensions(name)],
+    cmdclass={"build_ext": BuildKernels},
+    ext_modules=list(extensions()),
     options={"build_ext": build_options},
 )
