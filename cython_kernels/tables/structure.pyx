@@ -127,12 +127,14 @@ cdef class Constraints:
         double budget,
         Py_ssize_t[::1] states,
         double[::1] conflicts,
+        bint backtrack=True,
     ):
         """Seek a joint state of positive weight by backtracking, from pruned `allowed`.
 
         Variables are tried in `order`, each at its state of highest `preference`. Returns True
         with the result in `states`, False if there is none, or None after reading `budget` table
-        entries. Each dead end adds to the `conflicts` of the variables that met in it.
+        entries. Each dead end adds to the `conflicts` of the variables that met in it; unless it
+        may `backtrack`, the search gives up at the first.
         """
         cdef Py_ssize_t n = order.shape[0], depth = 0, start = self.n_removed
         cdef Py_ssize_t[::1] marks = np.empty(n, dtype=np.intp)
@@ -148,7 +150,7 @@ cdef class Constraints:
                     branched[depth] = self.n_pending > 0
                     depth += 1
                     consistent = self.propagate()
-                elif depth == 0:
+                elif depth == 0 or not backtrack:
                     break
                 else:
                     depth -= 1

@@ -143,6 +143,9 @@ def propagate(
     `values` is exp(log_values), or None for max-product. `totals` holds each state's sum of
     messages, each times its factor's weight if there are `weights`. Messages peak at 0, and are
     kept above `floor`.
+
+    Without `weights`, messages to the graph's counters are inside one factor of the model, so they
+    are neither damped nor measured. An entry ~f in `order` updates only those among factor f's.
     """
     cdef Graph g = view(graph)
     cdef Py_ssize_t widest = graph.widest_scope
@@ -152,11 +155,12 @@ def propagate(
     cdef double* scratch = outgoing + widest
     cdef Py_ssize_t step, factor, first, end, edge, at, k, n_states
     cdef double peak, old, new, weight, change = 0
-    cdef bint maximize = values is None, weighted = weights is not None
+    cdef bint maximize = values is None, weighted = weights is not None, inner
+    cdef Py_ssize_t first_counter = g.n_variables - (0 if weighted else graph.n_counters)
     cdef double* fresh
     with nogil:
         for step in range(order.shape[0]):
-            factor = order[step]
+            factor = max(order[step], ~order[step])
             first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
             at, weight = g.table_offsets[factor], weights[factor] if weighted else 1
             gather_cavities(&g, factor, &totals[0], &messages[0], cavities)
@@ -170,12 +174,13 @@ def propagate(
             fresh = outgoing
             for edge in range(first, end):
                 n_states = g.cardinalities[g.scopes[edge]]
-                peak = largest(fresh, n_states)
-                for k in range(n_states):
+                peak, inner = largest(fresh, n_states), g.scopes[edge] >= first_counter
+                for k in range(n_states if inner or order[step] >= 0 else 0):
                     old, new = messages[g.message_offsets[edge] + k], max(fresh[k] - peak, floor)
-                    if fabs(new - old) > change:  # else the probabilities differ by less still
-                        change = max(change, fabs(vexp(new) - vexp(old)))
-                    new += damping * (old - new)
+                    if not inner:
+                        if fabs(new - old) > change:  # else the probabilities differ by less still
+                            change = max(change, fabs(vexp(new) - vexp(old)))
+                        new += damping * (old - new)
                     messages[g.message_offsets[edge] + k] = new
                     totals[g.state_offsets[g.scopes[edge]] + k] += weight * (new - old)
                 fresh += n_states

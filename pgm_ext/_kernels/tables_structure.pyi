@@ -19,4 +19,5 @@ class Constraints:
         budget: float,
         states: IntArray,
         conflicts: FloatArray,
+        backtrack: bool = True,
     ) -> bool | None: ...

@@ -16,8 +16,8 @@ from pgm_ext.inference.engines.variational import MeanField
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import Evidence, EvidenceLike
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.lazy import ArrayNetwork
 from pgm_ext.networks.reduction import Reduction
+from pgm_ext.networks.tables import FactorTables
 
 _MOST_HALVINGS = 30
 _SMALLEST_PIVOT = 1e-12
@@ -99,7 +99,7 @@ def saddle_point(
     """
     engine = MeanField(model, max_iter=max_iter, tol=tol, annealing=annealing, seed=seed)
     network = engine.network
-    tables = network.to_tables() if isinstance(network, ArrayNetwork) else network
+    tables = network if isinstance(network, FactorTables) else network.to_tables()
     domain = network.domain
     reduction = Reduction(FactorGraph.of(tables), Evidence.parse(domain, evidence, None))
     _check_binary_pairwise(reduction, domain)

@@ -1,6 +1,6 @@
 """The form of a model that holds cardinality or parity factors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -47,11 +47,6 @@ class CountedTables:
     def domain(self) -> Domain:
         """The model's own variables."""
         return self.tables.domain
-
-    def log_weight_of_counts(self, states: IntArray) -> float:
-        """Return the log of the cardinality factors' product at a joint state."""
-        counts = ((states[group.scopes] ^ group.flipped).sum(axis=1) for group in self.groups)
-        return sum(float(g.log_weights[c].sum()) for g, c in zip(self.groups, counts, strict=True))
 
     def to_tables(self) -> FactorTables:
         """Return a dense table for every factor, or raise `TooLargeError`."""
@@ -103,18 +98,32 @@ class CountedTables:
             table[...] = np.flip(table, edge - tables.scope_offsets.item(factor)).copy()
         return tables
 
-    def determined(self, known: BoolArray) -> IntArray:
-        """Return the positions in `chained` of the counters that follow from `known` variables."""
-        return np.fromiter(self._determined(known.tolist()), np.intp)
+    def with_determined(self, positions: Sequence[int], observed: BoolArray) -> list[int]:
+        """Add the counters that follow from these variables and from the `observed` ones.
 
-    def _determined(self, known: list[bool]) -> Iterator[int]:
-        tables = self.chained
-        known += [False] * (len(tables.domain) - len(known))
+        To maximise over such a counter is to sum over it, and far cheaper.
+        """
+        n, unknown = len(self.domain), ~observed[: len(self.domain)]
+        unknown[list(positions)] = False
+        if not unknown.any():
+            return [*positions, *range(n, len(self.chained.domain))]
+        return [*positions, *(n + np.flatnonzero(self._latest(unknown)[n:] == 0)).tolist()]
+
+    def with_eliminated(self, order: Sequence[int]) -> list[int]:
+        """Put each counter into an elimination order, after the last of the variables it counts."""
+        turns = np.zeros(len(self.domain), np.intp)
+        turns[list(order)] = np.arange(1, len(order) + 1)
+        listed = np.array([*order, *range(len(turns), len(self.chained.domain))], np.intp)
+        return list(listed[np.argsort(self._latest(turns)[listed], kind="stable")].tolist())
+
+    def _latest(self, turns: IntArray | BoolArray) -> IntArray:
+        """Extend a number for each variable to the counters: the largest among those it counts."""
+        tables, latest = self.chained, turns.tolist()
         for link in range(self.tables.n_factors, tables.n_factors):
-            *inputs, output = tables.scope(link).tolist()
-            if output >= len(self.domain) and not known[output] and all(known[v] for v in inputs):
-                known[output] = True
-                yield output
+            *inputs, last = tables.scope(link).tolist()
+            if last == len(latest):  # a counter first appears as the end of the link that sets it
+                latest.append(max(latest[position] for position in inputs))
+        return np.array(latest, np.intp)
 
 
 class _Piece(NamedTuple):

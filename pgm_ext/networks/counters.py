@@ -9,6 +9,7 @@ same. A counter has one state for the counts that the remaining bits cannot tell
 for those that they cannot bring to a weight above zero.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ def chain_of(log_weights: FloatArray, n_copies: int, name: str) -> Chain:
     # The ends have one counter each, and so room for another bit.
     cuts = [0, *(range(_PIECE + 1, n - 1, _PIECE) if n > _SMALL_TABLE else ()), n]
     states, n_entries = [np.zeros(1, np.intp)], 0
-    for first, stop in zip(cuts, cuts[1:-1], strict=False):
+    for first, stop in pairwise(cuts[:-1]):
         reached = rule.merged(states[-1][:, None] + np.arange(stop - first + 1), n - stop)
         states.append(np.unique(reached[reached >= 0]))
         n_entries += len(states[-2]) * len(states[-1]) * 2 ** (stop - first)

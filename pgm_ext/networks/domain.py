@@ -123,6 +123,7 @@ class Domain:
 
     def frame(self, states: IntArray) -> pd.DataFrame:
         """Return rows of state indices as a frame of state names, with a column per variable."""
+        states = states[:, : len(self)]  # a solver's rows go on with any counters
         if self.state_names is None:
             frame = pd.DataFrame(states)
         else:

@@ -15,8 +15,9 @@ from pgmpy.models import DiscreteMarkovNetwork
 
 from pgm_ext._utils.checks import check_memory, read_only
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
+from pgm_ext.factors.base import LARGEST_LOG
 from pgm_ext.networks.domain import Domain
-from pgm_ext.networks.tables import LARGEST_LOG, FactorTables
+from pgm_ext.networks.tables import FactorTables
 
 _Attributes: TypeAlias = dict[str, object]  # networkx's, of a graph, a node or an edge
 

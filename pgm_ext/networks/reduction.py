@@ -10,11 +10,6 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
 
-# A search restarts with a geometrically growing allowance (Walsh, 1999), in table entries read.
-# Together these come to about 7e7 entries beyond the descents themselves.
-_SEARCH_ROUNDS, _FIRST_ALLOWANCE, _ALLOWANCE_GROWTH = 40, 1e4, 1.2
-_MOST_REREADINGS = 32  # of one factor, that a descent without a dead end is allowed
-
 
 class Reduction:
     """The smaller graph that remains given the evidence, and the way back from it.
@@ -129,33 +124,3 @@ def _prune(graph: FactorGraph, allowed: BoolArray) -> bool:
     if zeros is not None and not tables_structure.Constraints(graph, allowed, zeros).prune():
         raise ImpossibleEvidenceError
     return zeros is not None
-
-
-def find_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray | None:
-    """Search an arc-consistent graph for a joint state of positive weight.
-
-    Each variable tries its states in the order of `preference`, an array over states. The problem
-    is NP-hard, so the search restarts with the variables that caused most dead ends in front, and
-    after a fixed amount of work returns None.
-
-    Raises
-    ------
-    ImpossibleEvidenceError
-        If the search shows that there is no such state.
-    """
-    allowed = np.ones(graph.n_states, dtype=bool)
-    constraints = tables_structure.Constraints(graph, allowed, graph.has_zeros)
-    states = np.empty(graph.n_variables, dtype=np.intp)
-    conflicts = np.zeros(graph.n_variables)
-    order = graph.traversal.variables
-    # Enough to reach the bottom without a dead end: a factor is read again per state removed.
-    descent = 2 * len(graph.log_values) * min(graph.widest_scope, _MOST_REREADINGS)
-    for attempt in range(_SEARCH_ROUNDS):
-        allowance = descent + _FIRST_ALLOWANCE * _ALLOWANCE_GROWTH**attempt
-        found = constraints.search(order, preference, allowance, states, conflicts)
-        if found:
-            return states
-        if found is not None:
-            raise ImpossibleEvidenceError
-        order = order[np.argsort(-conflicts[order], kind="stable")]
-    return None

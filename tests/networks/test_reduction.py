@@ -10,7 +10,8 @@ from pgm_ext import ImpossibleEvidenceError
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.possible import find_possible_state
+from pgm_ext.networks.reduction import Reduction
 from tests.oracles.tables import Enumeration, markov, random_evidence, random_markov, seeds
 
 pytestmark = pytest.mark.kernel

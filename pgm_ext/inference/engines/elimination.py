@@ -17,6 +17,7 @@ from pgm_ext._utils.types import Variable
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference.slices.horizon import over_time
 from pgm_ext.inference.solver import MOST_RUNS, Solver
+from pgm_ext.networks.counted import CountedTables
 from pgm_ext.networks.directed import InterventionLike, find_barren
 from pgm_ext.networks.evidence import FREE, Evidence, EvidenceLike
 from pgm_ext.networks.graph import FactorGraph
@@ -161,6 +162,9 @@ class EliminationQueries:
         if order is None:
             return solver
         listed = None if isinstance(order, set) else list(map(solver.domain.index, order))
+        network = cast("Engine", self).network
+        if listed is not None and isinstance(network, CountedTables):
+            listed = network.with_eliminated(listed)
         return solver.following(listed, positions, known)
 
     def _listed(self, order: Iterable[Variable]) -> list[int]:

@@ -10,7 +10,7 @@ from pgm_ext.inference.sweeps import Run, SweepSolver, VariationalEngineT
 from pgm_ext.inference.tables.base import TableSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import find_possible_state
+from pgm_ext.networks.possible import find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
 _DEEPEST = 1000.0  # in nats below a table's peak; it keeps the strength of a zero finite

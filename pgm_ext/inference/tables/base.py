@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import cast
 
-from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.solver import EngineT, Solver
 from pgm_ext.networks.directed import find_barren
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.possible import check_possible
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 
@@ -25,10 +25,7 @@ class TableSolver(Solver[FactorTables, EngineT]):
     def reduce(self, evidence: Evidence) -> Reduction:
         """Apply the evidence, and raise `ImpossibleEvidenceError` if a search shows it to be."""
         reduction = Reduction(self.graph, evidence)
-        graph = reduction.graph
-        # Arc consistency has settled the question for a tree.
-        if graph.has_zeros.any() and not graph.traversal.is_forest:
-            find_possible_state(graph, graph.log_values[: graph.n_states])
+        check_possible(reduction.graph)
         return reduction
 
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
@@ -45,14 +42,3 @@ class TableSolver(Solver[FactorTables, EngineT]):
     def check_possible(self, evidence: Evidence) -> None:
         """Search the zeros, which needs no run of the method."""
         self.reduce(evidence)
-
-
-def require_possible_state(graph: FactorGraph, preference: FloatArray) -> IntArray:
-    """Return a joint state of positive weight, for a method that cannot do without one."""
-    states = find_possible_state(graph, preference)
-    if states is None:
-        raise ValueError(
-            "The zeros in the factors are too restrictive: a search found no state of positive "
-            "probability, nor showed that there is none. ExactInference can decide."
-        )
-    return states

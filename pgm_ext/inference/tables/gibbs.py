@@ -20,7 +20,8 @@ from pgm_ext.inference.tables.propagation import max_product
 from pgm_ext.networks.directed import draw_forwards, find_barren
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.possible import find_possible_state
+from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _GROWTH, _TIGHT_GROWTH = 2, 16  # the limits on a block's tables, as in `Ties`

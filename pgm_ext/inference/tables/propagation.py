@@ -4,18 +4,40 @@ import numpy as np
 
 from pgm_ext._kernels import tables_sweeps
 from pgm_ext._utils.convergence import Convergence, warn_unconverged
+from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
 from pgm_ext.inference.max_product import MAX_PRODUCT_DAMPING, best_reading
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
-from pgm_ext.inference.tables.base import require_possible_state
 from pgm_ext.networks.evidence import Evidence
+from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.possible import require_possible_state
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
 _SWEEPS_PER_READING = 5
+
+
+def _along_chains(graph: FactorGraph, order: IntArray) -> IntArray:
+    """Replace the links of each chain of counters by one pass forwards and one back.
+
+    The first only relays the counters' messages, so together they send what the whole factor would.
+    """
+    if not graph.n_counters:
+        return order
+    # A counter's factors are its own, and the links on either side unless evidence has cut them.
+    slots = graph.incident_offsets[-graph.n_counters - 1 :]
+    follows = np.zeros(len(graph.scope_offsets) - 1, dtype=bool)
+    follows[graph.edge_factors[graph.incident[slots[1:][np.diff(slots) == 3] - 1]]] = True
+    [heads] = np.nonzero(~follows)
+    firsts = order[~follows[order]]
+    n_relays = np.diff(heads, append=len(follows))[np.searchsorted(heads, firsts)] - 1
+    n_steps = 2 * n_relays + 1
+    from_turn = np.arange(n_steps.sum()) - (offsets_of(n_steps)[:-1] + n_relays).repeat(n_steps)
+    links = (firsts + n_relays).repeat(n_steps) - abs(from_turn)
+    return np.where(from_turn < 0, ~links, links)
 
 
 class Messages(Run):
@@ -40,6 +62,7 @@ class Messages(Run):
         self.graph = graph = reduction.graph
         factors = graph.traversal.factors
         self.order = factors[factors >= graph.n_variables]  # the unary messages never change
+        self.schedules = [_along_chains(graph, self.order[::step]) for step in (-1, 1)]
         self.n_sweeps, self.weights = 0, weights
 
         peaks = np.maximum.reduceat(graph.log_values, graph.table_offsets[:-1])
@@ -82,9 +105,7 @@ class Messages(Run):
             self._heat(beta)
         if self.graph.traversal.is_forest:
             return self._send(np.concatenate([self.order[::-1], self.order]), 0.0)
-        change = self._send(
-            self.order if self.n_sweeps % 2 else self.order[::-1], self.damping.value
-        )
+        change = self._send(self.schedules[self.n_sweeps % 2], self.damping.value)
         self.damping.observe(change)
         return change
 

@@ -19,7 +19,8 @@ from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Schema, TableLike
 from pgm_ext._utils.types import FloatArray, IntArray, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
-from pgm_ext.factors import LogLinearFactor, named_factor
+from pgm_ext.factors import named_factor
+from pgm_ext.factors.base import DescribedFactor
 from pgm_ext.inference.results import Score
 from pgm_ext.learning.annealing import LogPartition, combined, warn_estimated
 from pgm_ext.learning.contrastive import ContrastiveDivergence
@@ -177,7 +178,7 @@ class MarkovRandomField(Model[FieldParameters], DiscreteMarkovNetwork):
 
     def _table(self, factor: DiscreteFactor) -> DiscreteFactor:
         """Return a plain factor, under the declared states of variables that it leaves unnamed."""
-        table = factor.to_factor() if isinstance(factor, LogLinearFactor) else factor
+        table = factor.to_factor() if isinstance(factor, DescribedFactor) else factor
         declared = {
             v: list(self.state_names[v])
             for v, size in zip(table.variables, table.cardinality, strict=True)

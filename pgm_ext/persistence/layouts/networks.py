@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
-from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
+from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork, FactorGraph
 from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext import inference
@@ -18,7 +18,7 @@ from pgm_ext._utils.stored import (
     check_reals,
     check_type,
 )
-from pgm_ext.factors import LogLinearFactor, named_factor
+from pgm_ext.factors import CardinalityFactor, LogLinearFactor, ParityFactor, named_factor
 from pgm_ext.learning import (
     ContrastiveDivergence,
     MarginalLoss,
@@ -87,6 +87,13 @@ def _log_linear_factor(features: Any, weights: Any, **table: Any) -> LogLinearFa
     )
     factor.values = plain.values
     return factor
+
+
+def _counting_layout(tag: str, cls: type[CardinalityFactor], rule: str) -> Layout:
+    def describe(factor: CardinalityFactor) -> dict[str, Any]:
+        return attributes(f"variables {rule}")(factor) | {"state_names": factor.given_names}
+
+    return Layout(tag, cls, describe, cls)
 
 
 def _table_shape(variables: list[Any], values: Any, states: dict[Any, Any]) -> tuple[int, ...]:
@@ -169,6 +176,14 @@ def _markov_network(**fields: Any) -> DiscreteMarkovNetwork:
     return network
 
 
+def _factor_graph(**fields: Any) -> FactorGraph:
+    graph = FactorGraph()
+    _fill_graph(graph, fields)
+    _check_factors(fields["factors"], "factors", DiscreteFactor)
+    restore(graph, "factors", fields)
+    return graph
+
+
 def _describe_field(model: MarkovRandomField) -> dict[str, Any]:
     own = attributes("cliques templates state_names seed _draws")(model)
     return _describe_markov_network(model) | own | describe_fitted(model, "estimator_")
@@ -199,6 +214,8 @@ PARTS = [
         lambda factor: _describe_factor(factor) | attributes("features weights")(factor),
         _log_linear_factor,
     ),
+    _counting_layout("cardinality_factor", CardinalityFactor, "log_weights"),
+    _counting_layout("parity_factor", ParityFactor, "parity"),
     record(
         "field_parameters",
         FieldParameters,
@@ -220,6 +237,12 @@ MODELS = [
         DiscreteBayesianNetwork,
         lambda network: _describe_graph(network) | {"cpds": network.cpds},
         _bayesian_network,
+    ),
+    Layout(
+        "factor_graph",
+        FactorGraph,
+        lambda graph: _describe_graph(graph) | {"factors": graph.factors},
+        _factor_graph,
     ),
     Layout("markov_network", DiscreteMarkovNetwork, _describe_markov_network, _markov_network),
     Layout("markov_random_field", MarkovRandomField, _describe_field, _field),

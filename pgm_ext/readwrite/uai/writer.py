@@ -8,6 +8,7 @@ from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._utils.types import FloatArray, IntArray, Variable
+from pgm_ext.factors import CardinalityFactor
 from pgm_ext.networks.domain import Domain, factor_order
 from pgm_ext.networks.forms import as_form
 from pgm_ext.networks.lazy import ArrayNetwork
@@ -27,6 +28,7 @@ def write_uai(model: object, path: PathLike) -> list[Variable]:
     A Bayesian network becomes a ``BAYES`` file, and anything else a ``MARKOV`` file. The file is
     replaced whole or not at all, and compressed if it ends in ``.gz`` or ``.xz``. A table whose
     potentials are beyond the range of a float is written as several factors with that product.
+    The format has only tables, so a `CardinalityFactor` is written in full, if that can be held.
 
     Parameters
     ----------
@@ -40,7 +42,7 @@ def write_uai(model: object, path: PathLike) -> list[Variable]:
     The model's variables in the file's order, since the format keeps no names.
     """
     form = as_form(model)
-    tables = form.to_tables() if isinstance(form, ArrayNetwork) else form
+    tables = form if isinstance(form, FactorTables) else form.to_tables()
     variables = list(tables.domain.variables)
     numbered = [variable_name(variable) for variable in range(len(variables))]
     if set(variables) == set(numbered):
@@ -58,7 +60,7 @@ def _factors(model: object, tables: FactorTables) -> list[_Factor]:
     if isinstance(model, DiscreteBayesianNetwork):
         cpds = {cpd.variable: cpd for cpd in model.cpds}
         factors = [cpds[node] for node in model]
-    if len(factors) != tables.n_factors:
+    if len(factors) != tables.n_factors or any(isinstance(f, CardinalityFactor) for f in factors):
         return list(tables.potentials(_LARGEST_LOG, _FACTOR_BYTES))
     aligned = []
     for number, factor in enumerate(factors):

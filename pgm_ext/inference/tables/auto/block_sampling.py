@@ -12,7 +12,7 @@ from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_err
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import find_possible_state
+from pgm_ext.networks.possible import find_possible_state
 from pgm_ext.networks.tables import FactorTables
 
 _SCATTERS = (0.0, 0.5, 1.0, 1.5)  # of each chain's start

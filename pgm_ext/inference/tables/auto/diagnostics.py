@@ -54,4 +54,5 @@ def restricted(graph: FactorGraph, members: BoolArray) -> tuple[BoolArray, Facto
     inside = np.logical_and.reduceat(members[graph.scopes], graph.scope_offsets[:-1])
     kept, renamed = graph.select(inside), np.cumsum(members) - 1
     arrays = renamed[kept.scopes], kept.scope_offsets, kept.log_values, kept.table_offsets
-    return inside, FactorGraph(graph.cardinalities[members], *arrays)
+    n_counters = int(members[graph.n_variables - graph.n_counters :].sum())
+    return inside, FactorGraph(graph.cardinalities[members], *arrays, n_counters)

@@ -15,7 +15,8 @@ from pgm_ext.inference.tables.auto.diagnostics import restricted
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.reduction import Reduction, find_possible_state
+from pgm_ext.networks.possible import check_possible
+from pgm_ext.networks.reduction import Reduction
 
 _EXACT = {JunctionTree: Algorithm.JUNCTION_TREE, Conditioning: Algorithm.CONDITIONING}
 
@@ -126,7 +127,7 @@ class PartwiseQuery:
         left, easy, hard = budget.left, [], []
         for part in parts:
             if wanted is not None and not part.variables[wanted].any():
-                _check_possible(part.reduction.graph)
+                check_possible(part.reduction.graph)
             elif solver := _exact_solver(
                 part.tree, left * (1 if part is parts[-1] else _EXACT_SHARE)
             ):
@@ -139,7 +140,7 @@ class PartwiseQuery:
             budget.spend(solver.work)
             yield part, solver
         for n_done, part in enumerate(hard):
-            _check_possible(part.reduction.graph)
+            check_possible(part.reduction.graph)
             share, limit = budget.share(1 / (len(hard) - n_done)), part.tree.memory_limit
             yield part, Approximation(part.reduction, share, limit, self._rng)
 
@@ -177,12 +178,6 @@ def _exact_answer(
         part.expand_beliefs(found.variables),
         None if found.factors is None else part.expand_factor_marginals(found.factors),
     )
-
-
-def _check_possible(graph: FactorGraph) -> None:
-    """Raise `ImpossibleEvidenceError` if a search shows that every state has weight zero."""
-    if graph.has_zeros.any():
-        find_possible_state(graph, graph.log_values[: graph.n_states])
 
 
 def _components(graph: FactorGraph) -> Iterator[BoolArray]:

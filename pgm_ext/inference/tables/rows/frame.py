@@ -1,6 +1,7 @@
 """A frame's way through an engine, in batches whose size does not depend on its length."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from pgm_ext.inference.tables.rows.questions import (
     MostProbable,
     Question,
 )
+from pgm_ext.networks.counted import CountedTables
 from pgm_ext.networks.tables import FactorTables
 
 _CELLS_PER_BATCH = 3_000_000
@@ -36,6 +38,9 @@ class FrameQuery:
 
     def __init__(self, engine: Engine, frame: pd.DataFrame) -> None:
         self._engine, self._frame, self._domain = engine, as_frame(frame), engine.network.domain
+        self._counted = engine.network if isinstance(engine.network, CountedTables) else None
+        if self._counted is not None:
+            self._engine = replace(engine, model=self._counted.chained)
         self._columns: dict[int, Column] = {}
         for name, series in self._frame.items():
             try:
@@ -79,12 +84,12 @@ class FrameQuery:
         """Fill in some variables, by default all: with their best state, or by a `key` a draw."""
         domain = self._domain
         targets = np.arange(len(domain)) if positions is None else np.array(positions, np.intp)
-        question = MostProbable(targets) if key is None else Draw(targets, key)
+        question = MostProbable(self._maximised(targets)) if key is None else Draw(targets, key)
         dtype = self._checked_line(question).dtype
         # An array for each, which goes as soon as its states have their names.
         found = {position: np.empty(len(self._frame), dtype) for position in targets.tolist()}
         for rows, states in self._batches(question, refuse_impossible=True):
-            for position, batch in zip(found, states.T, strict=True):
+            for position, batch in zip(found, states.T, strict=False):
                 found[position][rows] = batch
         series = [
             column.filled(found.pop(position))
@@ -104,9 +109,17 @@ class FrameQuery:
         result.columns = labels
         return result
 
+    def _maximised(self, targets: IntArray) -> IntArray:
+        """Add the counters that the targets and the full columns determine."""
+        if self._counted is None:
+            return targets
+        observed = np.zeros(len(self._domain), bool)
+        observed[[p for p, column in self._columns.items() if not column.has_gaps()]] = True
+        return np.array(self._counted.with_determined(targets.tolist(), observed), np.intp)
+
     def _checked_line(self, question: Question) -> NDArray[Any]:
         """Return room for one row's answer, unless all the rows' would be too large."""
-        n_rows, line = len(self._frame), question.allocate(self._domain, 1)
+        n_rows, line = len(self._frame), question.allocate(self._engine.network.domain, 1)
         limit = max(getattr(self._engine, "memory_limit", 0), MEMORY_LIMIT)
         advice = "Pass fewer rows or variables at once."
         check_memory(n_rows * line.nbytes, f"The result for {n_rows:,} rows", limit, advice)
@@ -114,7 +127,7 @@ class FrameQuery:
 
     def _gather(self, question: Question, refuse_impossible: bool = True) -> NDArray[Any]:
         self._checked_line(question)
-        result = question.allocate(self._domain, len(self._frame))
+        result = question.allocate(self._engine.network.domain, len(self._frame))
         for rows, values in self._batches(question, refuse_impossible):
             result[rows] = values
         return result
@@ -123,7 +136,7 @@ class FrameQuery:
         self, question: Question, refuse_impossible: bool
     ) -> Iterator[tuple[slice, NDArray[Any]]]:
         """Yield ranges of rows with their answers, and then give each kind of warning once."""
-        n_rows, line = len(self._frame), question.allocate(self._domain, 1)
+        n_rows, line = len(self._frame), question.allocate(self._engine.network.domain, 1)
         solver = RowSolver(self._engine, question, np.array(list(self._columns), np.intp))
         size = _CELLS_PER_BATCH // (len(self._columns) + line.size + _ROW_OVERHEAD) + 1
         impossible, n_impossible = _NOTHING, 0

@@ -15,10 +15,11 @@ from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import TooLargeError
+from pgm_ext.factors.base import LARGEST_LOG
 from pgm_ext.inference.tables.ordering import Elimination, find_elimination
 from pgm_ext.inference.tables.rows.layout import Layout, lay_out, lay_out_singly
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.tables import LARGEST_LOG, FactorTables
+from pgm_ext.networks.tables import FactorTables
 
 States: TypeAlias = NDArray[np.int32]
 _Values = TypeVar("_Values", FloatArray, States)
