@@ -73,7 +73,8 @@ class _Neighbourhoods:
 
     def __init__(self, ranker: Rationed, k: int, evidence: Evidence) -> None:
         self._ranker, self._k, self._evidence = ranker, k, evidence
-        [self._free] = np.nonzero(evidence.states == FREE)
+        n_own = len(ranker.domain) - ranker.domain.n_counters  # counters follow from the others
+        [self._free] = np.nonzero(evidence.states[:n_own] == FREE)
         self._size = len(self._free)
 
     def around(

@@ -37,7 +37,7 @@ class Rationed(AutoSolver[Form]):
         own = AutoInference(
             engine.network, time_limit=seconds, memory_limit=limit, seed=engine.seed
         )
-        super().__init__(engine.network, own)
+        super().__init__(own.solver.network, own)
         self.work = work
         self._policy, self._approximate = cast(AutoSolver[Any], own.solver), approximate
 

@@ -208,7 +208,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
 
         k, domain = check_count(k, "k"), self.network.domain
         engine, known = self._given(evidence, virtual_evidence, do)
-        sizes = domain.cardinalities[known.states == FREE]
+        sizes = domain.cardinalities[known.states[: len(domain)] == FREE]
         n_states = math.prod(sizes[sizes > 1][: k.bit_length()].tolist())  # or enough of them
         k = min(k, n_states)
         n_bytes = k * (_EXPLANATION_BYTES + 2 * SAMPLE_BYTES * len(known.states))

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from pgm_ext._kernels.tables_junction_tree import Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
@@ -82,6 +84,7 @@ class JunctionTree:
         n_fixed = 2 * len(graph.log_values)  # the scaled factors, and their marginals
         room = memory_limit / 8 - n_fixed
         if ranks is None:
+            quick = quick or (maximised is not None and _joins_over(graph, maximised, room))
             self.elimination = find_elimination(graph, maximised, room, quick, most_work)
         elif maximised is not None:  # checkpoints would move sums past maxima
             self.elimination = follow_order(graph, ranks, math.inf, 0)
@@ -165,6 +168,22 @@ class JunctionTree:
         if result == -math.inf:
             raise ImpossibleEvidenceError
         return result if not math.isnan(result) and finish(passes) else math.nan
+
+
+def _joins_over(graph: FactorGraph, maximised: BoolArray, n_entries: float) -> bool:
+    """Say whether every order that sums first makes a message of over `n_entries`.
+
+    Summing out a connected set of variables leaves a table over all its `maximised` neighbours.
+    """
+    logs, limit, n = np.log(graph.cardinalities), math.log(max(n_entries, 1)), graph.n_variables
+    if logs[maximised].sum() <= limit:
+        return False
+    summed, n_nodes = ~maximised[graph.scopes], n + len(graph.scope_offsets)
+    ends = graph.scopes[summed], n + graph.edge_factors[summed]
+    labels = connected_components(coo_array((np.ones(summed.sum()), ends), (n_nodes,) * 2))[1]
+    sets = labels[n + graph.edge_factors[~summed]].astype(np.intp)
+    sets, neighbours = np.divmod(np.unique(sets * n + graph.scopes[~summed]), n)
+    return bool(np.bincount(sets, logs[neighbours]).max(initial=0) > limit)
 
 
 class TreeCache:
