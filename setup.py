@@ -100,6 +100,12 @@ class BuildKernels(build_ext):
         extension.sources = [str(shutil.copy2(source, BUILD / f"{extension.name}.c"))]
         super().build_extension(extension)
 
+    def copy_extensions_to_source(self):
+        """Make a variant's folder only now: import takes it as the sign of a finished build."""
+        for extension in self.extensions:
+            Path(*extension.name.split(".")[:-1]).mkdir(exist_ok=True)
+        super().copy_extensions_to_source()
+
 
 def native_variant():
     """Return the last variant whose instruction sets the compiler finds on this CPU."""
@@ -125,7 +131,6 @@ def extensions():
     modules = chosen("PGM_EXT_KERNELS", SOURCES)
     for variant in chosen("PGM_EXT_SIMD", VARIANTS):
         variant = native_variant() if variant == "native" else variant
-        Path(*PACKAGE.split("."), variant).mkdir(exist_ok=True)
         flags = FLAGS + VARIANTS[variant]
         for name in sorted(set(modules) - SCALAR):
             yield Extension(f"{PACKAGE}.{variant}.{name}", [], extra_compile_args=flags)
