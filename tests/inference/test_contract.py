@@ -1,13 +1,16 @@
 """What every engine owes on every form, checked against enumeration."""
 
+import warnings
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from pgm_ext import ImpossibleEvidenceError, inference
-from pgm_ext.inference import BeamSearch, Engine, Gibbs
+from pgm_ext import ApproximationWarning, ImpossibleEvidenceError, inference
+from pgm_ext.inference import AutoInference, BeamSearch, Engine, ExactInference, Gibbs
 from pgm_ext.networks import CoupledChains, LayeredForest
 from tests.inference.engines import (
     ALL,
@@ -18,7 +21,7 @@ from tests.inference.engines import (
     WITH_LOG_PARTITION,
 )
 from tests.oracles import forms
-from tests.oracles.forms import FORMS, impossible_cases, plain_case, possible_case
+from tests.oracles.forms import FORMS, assert_honest, impossible_cases, plain_case, possible_case
 from tests.oracles.tables import seeds
 
 pytestmark = [
@@ -179,11 +182,48 @@ def test_answers_are_distributions_and_possible_states(engine, form, seed, zeros
 
 @every_pair
 @few
+@given(seeds, zeros, st.booleans())
+def test_an_explanation_is_true_to_its_weight_and_bound(engine, form, seed, zeros, tree):
+    case = possible_case(form, seed, zeros=zeros, tree=tree)
+    built = briefly(engine, case.network)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        best = built.explain(**case.known)
+    assert_honest([best], case.truth)
+    assert best.optimal or engine not in (AutoInference, ExactInference, BeamSearch)
+    has_gap = np.isfinite(best.upper_bound) and not best.optimal
+    assert sum(w.category is ApproximationWarning for w in caught) == has_gap
+    assert np.array_equal(built.decode(**case.known), best.states)
+    assert built.map_query(**case.known) == {variable: best[variable] for variable in case.free}
+
+
+@every_pair
+@settings(max_examples=6)
+@given(seeds, zeros, st.sampled_from([2, 7, 60]))
+def test_the_k_best_of_a_small_model_are_exact(engine, form, seed, zeros, k):
+    case = possible_case(form, seed, zeros=zeros)
+    found = briefly(engine, case.network).explanations(k, **case.known)
+    assert_honest(found, case.truth, exactly=k)
+
+
+@every_pair
+@settings(max_examples=6)
+@given(seeds, zeros)
+def test_marginal_map_is_no_worse_than_the_projected_state(engine, form, seed, zeros):
+    case = possible_case(form, seed, zeros=zeros)
+    built, asked = briefly(engine, case.network), case.free[::2]
+    best, found = built.explain(**case.known), built.map_query(asked, **case.known)
+    projected = case.truth.probability({variable: best[variable] for variable in asked})
+    assert case.truth.probability(found) >= projected * (1 - 1e-9)
+
+
+@every_pair
+@few
 @given(seeds)
 def test_impossible_evidence_is_always_noticed(engine, form, seed):
     for case in impossible_cases(form, seed):
         built = engine(case.network)
-        for call in (built.infer, built.decode):
+        for call in (built.infer, built.decode, built.explain, partial(built.explanations, 3)):
             with pytest.raises(ImpossibleEvidenceError):
                 call(**case.known)
         if not case.virtual:

@@ -173,6 +173,24 @@ def impossible_cases(form, seed):
     return [case.given(evidence), case.given({}, likelihoods)]
 
 
+def assert_honest(found, truth, exactly=None):
+    """Explanations are distinct, in order and true to their claims; or `exactly` the k best."""
+    ranked = np.log(np.sort(truth.weights[truth.weights > 0])[::-1])
+    places = [tuple(names.index(best[v]) for v, names in truth.states.items()) for best in found]
+    weights = [best.log_weight for best in found]
+    assert len(set(places)) == len(found)
+    assert weights == sorted(weights, reverse=True)
+    assert np.allclose(weights, np.log([truth.weights[place] for place in places]), 0, 1e-9)
+    for best in found:
+        assert set(best) == set(truth.states)
+        assert best.upper_bound >= ranked[0] - 1e-9
+        assert not best.optimal or best.log_weight >= ranked[0] - 1e-7
+    if exactly is not None:
+        assert found[0].optimal
+        assert len(found) == min(exactly, len(ranked))
+        assert np.allclose(weights, ranked[:exactly], 0, 1e-9)
+
+
 def factor_marginals(case):
     """The marginals of the network's factors, end to end."""
     return np.concatenate([case.truth.joint(f.variables) for f in case.network.factors], axis=None)
