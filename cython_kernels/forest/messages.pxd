@@ -1,10 +1,10 @@
 # Belief propagation through one layer of a forest, written once for three semirings.
 #
-# A node's choice of parent is summed out inside its factor, which then costs C K, not K^C. With
+# A node's choice of parent is summed out inside its factor, which then costs C J, not J^C. With
 # cavity_c the normalised belief of candidate c without this node's message,
 #
 #     lifted(b) = Σ_a table(b, a) support(a),
-#     weight(c) = prior(c) Σ_b cavity_c(b) lifted(b),    weight(none) = prior(none) lifted(K),
+#     weight(c) = prior(c) Σ_b cavity_c(b) lifted(b),    weight(none) = prior(none) lifted(J),
 #     message_c(b) = (prior(c) lifted(b) + Σ_(d ≠ c) weight(d)) / Σ_d weight(d).
 #
 # `Layer` gives the shapes.
@@ -14,26 +14,27 @@
 from libc.math cimport fabs
 
 from common.semirings cimport Ring, SumProduct, as_log, as_weight, one, over, plus, times, zero
-from common.vecmath cimport fill, out_ptr, total
+from common.vecmath cimport fill, out_ptr
 from forest.rows cimport BLOCK, Runs, deposit, fetch, find_runs
+from forest.tables cimport Entry, Tables, at, entry_of, from_node, tally
 
 cdef enum:
     LOG_PRECISION = 40  # exp(-40) is lost in rounding beside 1
 
 ctypedef struct Layer:
-    Py_ssize_t n_nodes, n_above, n_states, n_candidates
+    Py_ssize_t n_nodes, n_above, n_states, n_parent_states, n_candidates
     const int* candidates  # (C, n)
     const double* prior  # (C + 1, n)
-    const double* table  # (K + 1, K)
+    Tables tables  # (J + 1, K)
     const double* support  # (K, n): the evidence times the children's messages
-    const double* above  # (K, n_above): the parents' beliefs
-    double* messages  # (C, K, n)
+    const double* above  # (J, n_above): the parents' beliefs
+    double* messages  # (C, J, n)
     # Scratch rows for one block.
-    double* cavities  # C * K: a parent's belief without this child's message
+    double* cavities  # C * J: a parent's belief without this child's message
     double* norms  # C: their sums
-    double* lifted  # K + 1: the support seen from each state of a parent, and from none
+    double* lifted  # J + 1: the support seen from each state of a parent, and from none
     double* weights  # C + 1: the weight of each choice of parent
-    double* spare  # C + K + 1
+    double* spare  # C + J + 1
 
 
 cdef inline double distance(Ring* ring, double a, double b) noexcept nogil:
@@ -47,11 +48,11 @@ cdef inline double distance(Ring* ring, double a, double b) noexcept nogil:
 
 
 cdef inline void add_scaled(
-    Ring* ring, double a, const double* x, out_ptr out, Py_ssize_t n
+    Ring* ring, Entry entry, const double* x, out_ptr out, Py_ssize_t n
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
-        out[i] = plus(ring, out[i], times(ring, a, x[i]))
+        out[i] = plus(ring, out[i], times(ring, at(entry, i), x[i]))
 
 
 cdef inline void add_products(
@@ -66,7 +67,8 @@ cdef inline void weigh_choices(
     Ring* ring, const Layer* layer, Py_ssize_t first, Py_ssize_t n, out_ptr mass
 ) noexcept nogil:
     """Fill the block's cavities, norms, lifted and weights; `mass` is the sum of the weights."""
-    cdef Py_ssize_t n_states = layer.n_states, stride = layer.n_nodes, a, b, c, i
+    cdef Py_ssize_t n_states = layer.n_parent_states, stride = layer.n_nodes, a, b, c, i
+    cdef Tables tables = from_node(layer.tables, first)
     cdef double norm[BLOCK]
     cdef double match[BLOCK]
     cdef double* row
@@ -76,10 +78,8 @@ cdef inline void weigh_choices(
     for b in range(n_states + 1):
         row = layer.lifted + b * BLOCK
         fill(row, zero(ring), n)
-        for a in range(n_states):
-            add_scaled(
-                ring, layer.table[b * n_states + a], layer.support + a * stride + first, row, n
-            )
+        for a in range(layer.n_states):
+            add_scaled(ring, entry_of(tables, b, a), layer.support + a * stride + first, row, n)
     prior = layer.prior + layer.n_candidates * stride + first
     for i in range(n):
         mass[i] = times(ring, prior[i], layer.lifted[n_states * BLOCK + i])
@@ -110,7 +110,7 @@ cdef inline void pass_up(
     double* support_above, out_ptr changes,
 ) noexcept nogil:
     """Renew a block's messages, and multiply them into `support_above`."""
-    cdef Py_ssize_t n_states = layer.n_states, stride = layer.n_nodes, b, c, i
+    cdef Py_ssize_t n_states = layer.n_parent_states, stride = layer.n_nodes, b, c, i
     cdef Py_ssize_t n_candidates = layer.n_candidates
     cdef double scale[BLOCK]
     cdef double earlier[BLOCK]
@@ -146,23 +146,24 @@ cdef inline void pass_up(
             deposit(message, &runs, support_above + b * layer.n_above, Ring is not SumProduct)
 
 
-cdef inline double pass_down(
+cdef inline void pass_down(
     Ring* ring, const Layer* layer, Py_ssize_t first, Py_ssize_t n, double* beliefs,
-    double* choices, double* counts,
+    double* choices, Tables counts, double* terms,
 ) noexcept nogil:
     """Work out a block's beliefs.
 
-    Unless `choices` is NULL, also fill it, add to `counts`, and return the block's part of the
-    Bethe log Z.
+    Unless `choices` is NULL, also fill it, add to `counts`, and add each node's part of the
+    Bethe log Z to `terms`.
     """
-    cdef Py_ssize_t n_states = layer.n_states, stride = layer.n_nodes, a, b, c, i
+    cdef Py_ssize_t n_states = layer.n_parent_states, stride = layer.n_nodes, a, b, c, i
     cdef Py_ssize_t n_candidates = layer.n_candidates
     cdef double mass[BLOCK]
     cdef double scale[BLOCK]
     cdef double row[BLOCK]
     cdef double* parents = layer.spare  # the weight of each state of the parent, and of none
     cdef const double* support
-    cdef double entry
+    cdef Tables tables = from_node(layer.tables, first)
+    cdef Entry entry
     weigh_choices(ring, layer, first, n, mass)
     fill(parents, zero(ring), n_states * BLOCK)
     for i in range(n):
@@ -178,33 +179,33 @@ cdef inline double pass_down(
             add_products(
                 ring, row, layer.cavities + (c * n_states + b) * BLOCK, parents + b * BLOCK, n
             )
-    for a in range(n_states):
+    for a in range(layer.n_states):
         support = layer.support + a * stride + first
         fill(row, zero(ring), n)
         for b in range(n_states + 1):
-            add_scaled(ring, layer.table[b * n_states + a], parents + b * BLOCK, row, n)
+            add_scaled(ring, entry_of(tables, b, a), parents + b * BLOCK, row, n)
         for i in range(n):
             beliefs[a * stride + first + i] = times(ring, row[i], support[i])
     if choices == NULL:
-        return 0
+        return
 
     for c in range(n_candidates + 1):
         for i in range(n):
             choices[c * stride + first + i] = as_weight(
                 ring, times(ring, layer.weights[c * BLOCK + i], scale[i])
             )
-    for a in range(n_states):
+    counts = from_node(counts, first)
+    for a in range(layer.n_states):
         support = layer.support + a * stride + first
         for b in range(n_states + 1):
-            entry = layer.table[b * n_states + a]
+            entry = entry_of(tables, b, a)
             for i in range(n):
                 row[i] = as_weight(
-                    ring, times(ring, times(ring, parents[b * BLOCK + i], support[i]), entry)
+                    ring, times(ring, times(ring, parents[b * BLOCK + i], support[i]), at(entry, i))
                 )
-            counts[b * n_states + a] += total(row, n)
+            tally(counts, b, a, row, n)
     for i in range(n):
-        row[i] = as_log(ring, mass[i])
+        terms[first + i] += as_log(ring, mass[i])
     for c in range(n_candidates):
         for i in range(n):
-            row[i] += as_log(ring, layer.norms[c * BLOCK + i])
-    return total(row, n)
+            terms[first + i] += as_log(ring, layer.norms[c * BLOCK + i])

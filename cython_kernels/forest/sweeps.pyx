@@ -11,9 +11,10 @@ that parent's state b. Structured mean field keeps a distribution μ_i over the 
 Naive mean field has `average` and `update_beliefs` for the first and last, and Gibbs sampling has
 `send_chosen` and `draw`. Belief propagation is in messages.pxd.
 
-A layer has n nodes of K states and C candidate parents each. `candidates` is (C, n). Arrays over
-the choices are (C + 1, n), with "no parent" last. Tables are (K + 1, K), as [parent, child], with
-the root prior last, and arrays over the state of the parent are (K + 1, n) to match.
+A layer has n nodes of K states, each with C candidate parents of J states. `candidates` is (C, n).
+Arrays over the choices are (C + 1, n), with "no parent" last. A table is (J + 1, K), as [parent,
+child], with the root prior last, and arrays over the state of the parent are (J + 1, n) to match.
+Tables and their counts may have a further axis, as in tables.pxd.
 
 Storkey, "Dynamic trees: a structured variational method giving efficient propagation rules", 2000.
 """
@@ -21,6 +22,7 @@ Storkey, "Dynamic trees: a structured variational method giving efficient propag
 import numpy as np
 
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -31,6 +33,7 @@ from common.semirings cimport LOG_SUM, SUM_PRODUCT, LogSum, MaxSum, SumProduct
 from common.vecmath cimport axpy, fill, largest, out_ptr, total, vexp, vlog, weigh
 from forest.messages cimport Layer, pass_down, pass_up
 from forest.rows cimport BLOCK, Runs, deposit, exponentiate, fetch, find_runs, settle
+from forest.tables cimport Entry, Tables, at, entry_of, from_node, tally
 
 # With no entry of a table below this, nothing that matters underflows outside logs.
 cdef double SMALLEST_LOG_ENTRY = -200
@@ -40,6 +43,51 @@ cdef double[::1] scratch_rows(Py_ssize_t n_rows):
     """Rows that start on a cache line, so that no vector straddles two."""
     cdef double[::1] memory = np.empty(n_rows * BLOCK + 7)
     return memory[to_cache_line(&memory[0]):]
+
+
+@cython.auto_pickle(False)
+@cython.final
+@cython.internal
+cdef class Continued:
+    """A copy of a layer's tables or counts, laid out for blocks."""
+
+    cdef Tables tables
+    cdef double[:, :, ::1] memory
+    cdef Py_ssize_t n_rows, period
+    cdef double least
+
+    def __init__(self, array, bint exponential=False):
+        cdef const double[:, :, :] given = array if array.ndim == 3 else array[..., None]
+        cdef Py_ssize_t b, a, t, period = given.shape[2]
+        cdef Py_ssize_t width = 1 if period == 1 else period + BLOCK - 1
+        cdef double* row
+        self.n_rows, self.period, self.least = given.shape[0], period, INFINITY
+        self.memory = np.empty((given.shape[0], given.shape[1], width))
+        self.tables = Tables(&self.memory[0, 0, 0], given.shape[1], width)
+        for b in range(given.shape[0]):
+            for a in range(given.shape[1]):
+                row = &self.memory[b, a, 0]
+                for t in range(period):
+                    row[t] = given[b, a, t]
+                    self.least = min(self.least, row[t])
+                if exponential:
+                    for t in range(period):
+                        row[t] = vexp(row[t])
+                for t in range(period, width):
+                    row[t] = row[t - period]
+
+    cdef fold_into(self, array):
+        """Set `array` to these counts, each table's added up over its places."""
+        cdef double[:, :, :] out = array if array.ndim == 3 else array[..., None]
+        cdef Py_ssize_t b, a, t
+        cdef double* row
+        for b in range(out.shape[0]):
+            for a in range(out.shape[1]):
+                row = &self.memory[b, a, 0]
+                for t in range(self.tables.width - 1, self.period - 1, -1):
+                    row[t - self.period] += row[t]
+                for t in range(self.period):
+                    out[b, a, t] = row[t]
 
 
 cdef inline void softmax_block(
@@ -66,15 +114,16 @@ def softmax(const double[:, ::1] logs):
     return out.base
 
 
-def lift(
-    const double[:, ::1] log_table, const double[:, ::1] log_support, double[:, ::1] out,
-    bint maximise=False,
-):
+def lift(log_table, const double[:, ::1] log_support, double[:, ::1] out, bint maximise=False):
     """out[b] = log Σ_a table[b, a] support[a], or with `maximise` the largest term."""
     cdef Py_ssize_t n_states = log_support.shape[0], n_nodes = log_support.shape[1]
     cdef Py_ssize_t block, first, n, a, b, i
-    cdef bint in_logs = maximise or np.min(log_table) < SMALLEST_LOG_ENTRY
-    cdef const double[:, ::1] table = np.exp(log_table)
+    cdef Continued held = Continued(log_table, True)
+    cdef bint in_logs = maximise or held.least < SMALLEST_LOG_ENTRY
+    if in_logs:
+        held = Continued(log_table)
+    cdef Tables tables
+    cdef Entry entry
     cdef double[::1] scratch = scratch_rows(2 * n_states)
     cdef double* rows = &scratch[0]
     cdef double* terms = rows + n_states * BLOCK
@@ -86,15 +135,19 @@ def lift(
             n = min(<Py_ssize_t>BLOCK, n_nodes - first)
             if not in_logs:
                 exponentiate(&log_support[0, first], n_nodes, n_states, peaks, rows, n)
-            for b in range(n_states + 1):
+            tables = from_node(held.tables, first)
+            for b in range(held.n_rows):
                 if in_logs:
                     for a in range(n_states):
+                        entry = entry_of(tables, b, a)
                         for i in range(n):
-                            terms[a * BLOCK + i] = log_table[b, a] + log_support[a, first + i]
+                            terms[a * BLOCK + i] = at(entry, i) + log_support[a, first + i]
                     exponentiate(terms, BLOCK, n_states, peaks, rows, n)
                 fill(mass, 0, n)
                 for a in range(n_states):
-                    axpy(1.0 if in_logs else table[b, a], rows + a * BLOCK, mass, n)
+                    entry = Entry(NULL, 1) if in_logs else entry_of(tables, b, a)
+                    for i in range(n):
+                        mass[i] += at(entry, i) * rows[a * BLOCK + i]
                 if maximise:
                     for i in range(n):
                         mass[i] = min(mass[i], 1.0)
@@ -103,8 +156,8 @@ def lift(
 
 
 def lower(
-    const double[:, ::1] log_table, const double[:, ::1] log_support, const double[:, ::1] lifted,
-    const double[:, ::1] parents, double[:, ::1] beliefs, double[:, ::1] counts=None,
+    log_table, const double[:, ::1] log_support, const double[:, ::1] lifted,
+    const double[:, ::1] parents, double[:, ::1] beliefs, counts=None,
 ):
     """beliefs[a] = Σ_b parents[b] table[b, a] support[a] / exp(lifted[b]).
 
@@ -112,14 +165,18 @@ def lower(
     """
     cdef Py_ssize_t n_states = log_support.shape[0], n_nodes = log_support.shape[1]
     cdef Py_ssize_t block, first, n, a, b, i
-    cdef bint in_logs = np.min(log_table) < SMALLEST_LOG_ENTRY, counting = counts is not None
-    cdef const double[:, ::1] table = np.exp(log_table)
+    cdef Continued held = Continued(log_table, True)
+    cdef bint in_logs = held.least < SMALLEST_LOG_ENTRY, counting = counts is not None
+    if in_logs:
+        held = Continued(log_table)
+    cdef Continued sums = Continued(counts) if counting else held
+    cdef Tables tables, tallies
     cdef double[::1] scratch = scratch_rows(n_states)
     cdef double* rows = &scratch[0]
     cdef double peaks[BLOCK]
     cdef double scale[BLOCK]
     cdef double terms[BLOCK]
-    cdef double entry
+    cdef Entry entry
     with nogil:
         for block in range((n_nodes + BLOCK - 1) // BLOCK):
             first = block * BLOCK
@@ -127,59 +184,62 @@ def lower(
             exponentiate(&log_support[0, first], n_nodes, n_states, peaks, rows, n)
             for a in range(n_states):
                 fill(&beliefs[a, first], 0, n)
-            for b in range(n_states + 1):
+            tables, tallies = from_node(held.tables, first), from_node(sums.tables, first)
+            for b in range(held.n_rows):
                 for i in range(n):
                     scale[i] = weigh(parents[b, first + i], vexp(peaks[i] - lifted[b, first + i]))
                 for a in range(n_states):
+                    entry = entry_of(tables, b, a)
                     if in_logs:
-                        entry = log_table[b, a]
                         for i in range(n):
                             terms[i] = weigh(
                                 parents[b, first + i],
-                                vexp(entry + log_support[a, first + i] - lifted[b, first + i]),
+                                vexp(
+                                    at(entry, i) + log_support[a, first + i] - lifted[b, first + i]
+                                ),
                             )
                     else:
-                        entry = table[b, a]
                         for i in range(n):
-                            terms[i] = entry * scale[i] * rows[a * BLOCK + i]
+                            terms[i] = at(entry, i) * scale[i] * rows[a * BLOCK + i]
                     axpy(1, terms, &beliefs[a, first], n)
                     if counting:
-                        counts[b, a] += total(terms, n)
+                        tally(tallies, b, a, terms, n)
+    if counting:
+        sums.fold_into(counts)
 
 
 cdef inline void add_expected(
-    const double* weights, Py_ssize_t stride, const double* logs, Py_ssize_t step,
-    Py_ssize_t n_rows, out_ptr out, Py_ssize_t n,
+    const double* weights, Entry log_entry, out_ptr out, Py_ssize_t n
 ) noexcept nogil:
-    """out += Σ_row weights[row] logs[row * step]."""
-    cdef Py_ssize_t row, i
-    cdef double entry
-    for row in range(n_rows):
-        entry = logs[row * step]
-        for i in range(n):
-            out[i] += weigh(weights[row * stride + i], entry)
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] += weigh(weights[i], at(log_entry, i))
 
 
-def average(const double[:, ::1] log_table, const double[:, ::1] beliefs, double[:, ::1] out):
+def average(log_table, const double[:, ::1] beliefs, double[:, ::1] out):
     """out[b] = Σ_a beliefs[a] log_table[b, a]: what mean field has in place of `lift`."""
-    cdef Py_ssize_t n_states = beliefs.shape[0], n_nodes = beliefs.shape[1], block, first, n, b
+    cdef Py_ssize_t n_states = beliefs.shape[0], n_nodes = beliefs.shape[1], block, first, n, a, b
+    cdef Continued held = Continued(log_table)
+    cdef Tables tables
     with nogil:
         for block in range((n_nodes + BLOCK - 1) // BLOCK):
             first = block * BLOCK
             n = min(<Py_ssize_t>BLOCK, n_nodes - first)
-            for b in range(n_states + 1):
+            tables = from_node(held.tables, first)
+            for b in range(held.n_rows):
                 fill(&out[b, first], 0, n)
-                add_expected(
-                    &beliefs[0, first], n_nodes, &log_table[b, 0], 1, n_states, &out[b, first], n
-                )
+                for a in range(n_states):
+                    add_expected(&beliefs[a, first], entry_of(tables, b, a), &out[b, first], n)
 
 
 def update_beliefs(
-    const double[:, ::1] log_table, const double[:, ::1] log_support, const double[:, ::1] parents,
+    log_table, const double[:, ::1] log_support, const double[:, ::1] parents,
     double[:, ::1] beliefs, double beta, double damping,
 ):
     """beliefs[a] ∝ support[a] exp(Σ_b parents[b] log_table[b, a]); return the largest change."""
-    cdef Py_ssize_t n_states = beliefs.shape[0], n_nodes = beliefs.shape[1], block, first, n, a, i
+    cdef Py_ssize_t n_states = beliefs.shape[0], n_nodes = beliefs.shape[1], block, first, n, a, b
+    cdef Continued held = Continued(log_table)
+    cdef Tables tables
     cdef double[::1] scratch = scratch_rows(n_states)
     cdef double* rows = &scratch[0]
     cdef double changes[BLOCK]
@@ -188,13 +248,11 @@ def update_beliefs(
         for block in range((n_nodes + BLOCK - 1) // BLOCK):
             first = block * BLOCK
             n = min(<Py_ssize_t>BLOCK, n_nodes - first)
+            tables = from_node(held.tables, first)
             for a in range(n_states):
-                for i in range(n):
-                    rows[a * BLOCK + i] = log_support[a, first + i]
-                add_expected(
-                    &parents[0, first], n_nodes, &log_table[0, a], n_states, n_states + 1,
-                    rows + a * BLOCK, n,
-                )
+                memcpy(rows + a * BLOCK, &log_support[a, first], n * sizeof(double))
+                for b in range(held.n_rows):
+                    add_expected(&parents[b, first], entry_of(tables, b, a), rows + a * BLOCK, n)
             softmax_block(rows, n_states, beta, n)
             settle(rows, n_states, &beliefs[0, first], n_nodes, damping, changes, n)
     return largest(changes, BLOCK)
@@ -240,7 +298,7 @@ def choose(
     parents[b] = Σ_c choices[c] above[b, candidates[c]], unless `parents` is None.
     Given the `support` of the layer above, also `send` to it while the block is in cache.
     """
-    cdef Py_ssize_t n_states = above.shape[0], n_nodes = choices.shape[1]
+    cdef Py_ssize_t n_states = lifted.shape[0] - 1, n_nodes = choices.shape[1]
     cdef Py_ssize_t n_candidates = candidates.shape[0], block, first, n, b, c, i
     cdef bint choosing = log_prior is not None, mixing = parents is not None
     cdef double[::1] scratch = scratch_rows(n_candidates * (n_states + 1) + 1)
@@ -329,7 +387,7 @@ cdef inline void add_columns(
 
 
 def draw(
-    const int[:, ::1] candidates, const double[:, ::1] log_prior, const double[:, ::1] log_table,
+    const int[:, ::1] candidates, const double[:, ::1] log_prior, log_table,
     const double[:, ::1] log_support, const double[:, ::1] lifted, const Py_ssize_t[::1] above,
     Py_ssize_t[::1] choices, Py_ssize_t[::1] states, uint64_t key, bint maximise=False,
     double[:, ::1] choice_sums=None, double[:, ::1] state_sums=None,
@@ -340,6 +398,9 @@ def draw(
     """
     cdef Py_ssize_t n_states = log_support.shape[0], n_nodes = log_support.shape[1]
     cdef Py_ssize_t n_candidates = candidates.shape[0], block, first, n, a, b, c, i, node
+    cdef Continued held = Continued(log_table)
+    cdef Py_ssize_t as_root = held.n_rows - 1
+    cdef Tables tables
     cdef double[::1] scratch = scratch_rows(max(n_states, n_candidates + 1))
     cdef double* rows = &scratch[0]
     with nogil:
@@ -349,18 +410,19 @@ def draw(
             for c in range(n_candidates + 1):
                 for i in range(n):
                     node = first + i
-                    b = above[candidates[c, node]] if c < n_candidates else n_states
+                    b = above[candidates[c, node]] if c < n_candidates else as_root
                     rows[c * BLOCK + i] = log_prior[c, node] + lifted[b, node]
             softmax_block(rows, n_candidates + 1, 1, n)
             pick_rows(rows, n_candidates + 1, maximise, key, first, &choices[first], n)
             if choice_sums is not None:
                 add_columns(rows, n_candidates + 1, choice_sums, first, n)
+            tables = from_node(held.tables, first)
             for i in range(n):
                 node = first + i
                 c = choices[node]
-                b = above[candidates[c, node]] if c < n_candidates else n_states
+                b = above[candidates[c, node]] if c < n_candidates else as_root
                 for a in range(n_states):
-                    rows[a * BLOCK + i] = log_table[b, a] + log_support[a, node]
+                    rows[a * BLOCK + i] = at(entry_of(tables, b, a), i) + log_support[a, node]
             softmax_block(rows, n_states, 1, n)
             pick_rows(rows, n_states, maximise, key, n_nodes + first, &states[first], n)
             if state_sums is not None:
@@ -406,7 +468,7 @@ cdef class Messages:
     """A layer's part in belief propagation. It works in place on the arrays that it is given.
 
     `ring` is 0 for sums of probabilities, 1 for sums in logs and 2 for maxima in logs; the arrays
-    hold probabilities or logs to match. `messages` is (C, K, n).
+    hold probabilities or logs to match. `messages` is (C, J, n).
     """
 
     cdef Layer layer
@@ -414,20 +476,20 @@ cdef class Messages:
     cdef object arrays
 
     def __init__(
-        self, int ring, const int[:, ::1] candidates, const double[:, ::1] prior,
-        const double[:, ::1] table, const double[:, ::1] support, const double[:, ::1] above,
-        double[:, :, ::1] messages,
+        self, int ring, const int[:, ::1] candidates, const double[:, ::1] prior, table,
+        const double[:, ::1] support, const double[:, ::1] above, double[:, :, ::1] messages,
     ):
-        cdef Py_ssize_t n_states = support.shape[0], n_candidates = candidates.shape[0]
+        cdef Continued held = Continued(table)
+        cdef Py_ssize_t n_states = held.n_rows - 1, n_candidates = candidates.shape[0]
         cdef double[::1] scratch = scratch_rows((n_candidates + 2) * (n_states + 3))
         cdef double* norms = &scratch[n_candidates * n_states * BLOCK]
         cdef double* lifted = norms + n_candidates * BLOCK
         cdef double* weights = lifted + (n_states + 1) * BLOCK
         self.ring = ring
-        self.arrays = candidates, prior, table, support, above, messages, scratch
+        self.arrays = candidates, prior, held, support, above, messages, scratch
         self.layer = Layer(
-            support.shape[1], above.shape[1], n_states, n_candidates,
-            <int*>data_of(candidates.base, sizeof(int)), &prior[0, 0], &table[0, 0], &support[0, 0],
+            support.shape[1], above.shape[1], support.shape[0], n_states, n_candidates,
+            <int*>data_of(candidates.base, sizeof(int)), &prior[0, 0], held.tables, &support[0, 0],
             &above[0, 0], doubles(messages.base), &scratch[0], norms, lifted, weights,
             weights + (n_candidates + 1) * BLOCK,
         )
@@ -451,26 +513,31 @@ cdef class Messages:
                     pass_up(<MaxSum*>NULL, &layer, first, n, damping, target, changes)
         return largest(changes, BLOCK)
 
-    def down(self, double[:, ::1] beliefs, double[:, ::1] choices=None, double[:, ::1] counts=None):
+    def down(
+        self, double[:, ::1] beliefs, double[:, ::1] choices=None, counts=None,
+        double[::1] terms=None,
+    ):
         """Work out the `beliefs`.
 
-        Given `choices` and `counts`, fill the one, add to the other, and return the layer's part of
-        the Bethe log Z.
+        Given the other three, fill `choices`, add to `counts`, and add each node's part of the
+        Bethe log Z to `terms`.
         """
         cdef Layer layer = self.layer
         cdef Py_ssize_t block, first, n
         cdef double* out = &beliefs[0, 0]
-        cdef double* weights = NULL if choices is None else &choices[0, 0]
-        cdef double* sums = NULL if counts is None else &counts[0, 0]
-        cdef double result = 0
+        cdef double* chosen = NULL if choices is None else &choices[0, 0]
+        cdef double* parts = NULL if terms is None else &terms[0]
+        cdef Continued held = None if counts is None else Continued(counts)
+        cdef Tables sums = layer.tables if held is None else held.tables
         with nogil:
             for block in range((layer.n_nodes + BLOCK - 1) // BLOCK):
                 first = block * BLOCK
                 n = min(<Py_ssize_t>BLOCK, layer.n_nodes - first)
                 if self.ring == SUM_PRODUCT:
-                    result += pass_down(<SumProduct*>NULL, &layer, first, n, out, weights, sums)
+                    pass_down(<SumProduct*>NULL, &layer, first, n, out, chosen, sums, parts)
                 elif self.ring == LOG_SUM:
-                    result += pass_down(<LogSum*>NULL, &layer, first, n, out, weights, sums)
+                    pass_down(<LogSum*>NULL, &layer, first, n, out, chosen, sums, parts)
                 else:
-                    result += pass_down(<MaxSum*>NULL, &layer, first, n, out, weights, sums)
-        return result
+                    pass_down(<MaxSum*>NULL, &layer, first, n, out, chosen, sums, parts)
+        if held is not None:
+            held.fold_into(counts)

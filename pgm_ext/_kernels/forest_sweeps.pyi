@@ -80,4 +80,5 @@ class Messages:
         beliefs: FloatArray,
         choices: FloatArray | None = ...,
         counts: FloatArray | None = ...,
-    ) -> float: ...
+        terms: FloatArray | None = ...,
+    ) -> None: ...

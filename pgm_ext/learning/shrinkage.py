@@ -1,4 +1,4 @@
-"""A prior on the noise's covariance, for data with few steps per output."""
+"""Floors for the noise's covariance, and a prior on it for data with few steps per output."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from pgm_ext._utils.types import BoolArray, FloatArray
 # many steps per output that is about 0.01, and there is no prior.
 STEPS_PER_OUTPUT = 20
 
+_GRID_STEP_DEVIATIONS = 6  # the most standard deviations of noise in a step of gridded data
+_LEAST_FLOOR, _MOST_FLOOR = 1e-10, 1e-2  # of a column's variance
 _N_FOLDS = 5
 _SAMPLE_WEIGHTS = np.array([0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97])
 _DIAGONAL_WEIGHTS = np.geomspace(1e-8, 4, 60)
@@ -32,6 +34,34 @@ class CovariancePrior(NamedTuple):
         root = np.linalg.cholesky(covariance / scale / scale[:, None])
         trace = (lapack.dtrtri(root, lower=True)[0] ** 2).sum()
         return self.strength * float((trace - len(root)) / 2 + np.log(root.diagonal()).sum())
+
+
+def variance_floors(values: FloatArray) -> FloatArray:
+    """Return the least noise variance for each column of the (T, D) `values`.
+
+    Data that lie on a grid would let the noise shrink to nothing, so its standard deviation stays
+    above a sixth of the grid's step. The floor lies between 1e-10 and 1e-2 of the column's
+    variance, and so follows its units and ignores its origin.
+    """
+    floors = []
+    for column in values.T:
+        levels = np.unique(column[~np.isnan(column)])
+        if len(levels) == 1:
+            floors.append(_LEAST_FLOOR * (levels[0] ** 2 or 1))
+        else:
+            variance = np.nanvar(column)
+            step = np.diff(levels).min()
+            floor = (step / _GRID_STEP_DEVIATIONS) ** 2
+            floors.append(np.clip(floor, _LEAST_FLOOR * variance, _MOST_FLOOR * variance))
+    return np.array(floors)
+
+
+def raise_to_floors(covariance: FloatArray, floors: FloatArray) -> FloatArray:
+    """Return the likeliest covariance that is at least diag(`floors`) every way."""
+    scale = np.sqrt(floors)[:, None] * np.sqrt(floors)
+    variances, directions = np.linalg.eigh(covariance / scale)
+    lifted = covariance + (directions * np.maximum(1 - variances, 0)) @ directions.T * scale
+    return (lifted + lifted.T) / 2
 
 
 def is_scarce(values: FloatArray) -> bool:

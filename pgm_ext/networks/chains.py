@@ -173,7 +173,7 @@ class CoupledChains(ArrayNetwork):
         """The output in the form that kernels read."""
         parameters = self.parameters
         present = ~np.isnan(self.observations)
-        observed, pattern = _patterns(present)
+        observed, pattern = presence_patterns(present)
         stacked = np.concatenate(parameters.means)
         if family := parameters.family:
             counts, log_scale = family.encode(self.observations), np.zeros(len(observed))
@@ -265,7 +265,7 @@ def chunks(rows: IntArray, row_size: int) -> list[IntArray]:
     return np.split(rows, range(length, len(rows), length))
 
 
-def _patterns(present: BoolArray) -> tuple[BoolArray, IntArray]:
+def presence_patterns(present: BoolArray) -> tuple[BoolArray, IntArray]:
     """Return the distinct rows of `present`, and which of them each step has."""
     if present.all():
         return present[:1], np.zeros(len(present), dtype=np.intp)

@@ -28,7 +28,7 @@ class LayeredForest(ArrayNetwork):
     layers
         Top first; the last holds the leaves. Their arrays are shared, not copied.
     labels
-        The names of the nodes' states; by default 0, 1, ...
+        The names of the leaves' states, and of any layer's with as many; by default 0, 1, ...
     """
 
     layers: tuple[ForestLayer, ...]
@@ -41,9 +41,9 @@ class LayeredForest(ArrayNetwork):
         check_layers(layers)
         self.__dict__.update(layers=tuple(layers), labels=labels)
         self.names = ForestNames([layer.shape for layer in layers])
-        self.n_states = layers[0].n_states
-        widths = [layer.n_candidates for layer in layers]
-        super().__init__(forest_domain(self.names, layers[-1].shape, self.n_states, widths, labels))
+        self.n_states = layers[-1].n_states
+        sizes, widths = [x.n_states for x in layers], [x.n_candidates for x in layers]
+        super().__init__(forest_domain(self.names, layers[-1].shape, sizes, widths, labels))
 
     def conditioned(self, evidence: Evidence) -> tuple[ForestLayer, ...]:
         """Return the layers with `evidence` folded into their priors and their own evidence.
@@ -83,7 +83,10 @@ class LayeredForest(ArrayNetwork):
 
     def split_beliefs(self, rows: FloatArray) -> tuple[list[FloatArray], list[FloatArray]]:
         """Undo `join_beliefs`, with views of `rows`."""
-        beliefs = [rows[span, : self.n_states].T for span in self.names.nodes]
+        beliefs = [
+            rows[span, : layer.n_states].T
+            for span, layer in zip(self.names.nodes, self.layers, strict=True)
+        ]
         choices = [
             rows[span, : layer.n_candidates + 1].T
             for span, layer in zip(self.names.choices[1:], self.layers[1:], strict=True)
@@ -108,11 +111,11 @@ class LayeredForest(ArrayNetwork):
         Each node has its `layer`, its flat `index` in that layer, and its state as `label`.
         """
         names = list(itertools.islice(self.names, self.names.nodes[0].stop))
-        labels = self.domain.states(0)
         graph = nx.DiGraph()
         above: list[str] = []
         for depth, (layer, choices, states) in enumerate(zip(self.layers, *state, strict=True)):
             nodes = names[self.names.nodes[depth]]
+            labels = self.domain.states(self.names.nodes[depth].start)
             graph.add_nodes_from(
                 (node, {"layer": depth, "index": index, "label": labels[value]})
                 for index, (node, value) in enumerate(zip(nodes, states.tolist(), strict=True))
@@ -147,15 +150,16 @@ class LayeredForest(ArrayNetwork):
     def log_tables(self) -> list[FloatArray]:
         """Return the tables of `factor_scopes`."""
         top = self.layers[0]
-        tables = [(top.log_evidence + top.log_prior).T + top.log_table[-1]]
+        tables = [(top.log_evidence + top.log_prior + top.log_root_priors).T]
         for layer in self.layers[1:]:
             own = layer.log_prior.T[:, :, None] + layer.log_evidence.T[:, None]
-            own[:, -1] += layer.log_table[-1]
+            own[:, -1] += layer.log_root_priors.T
             tables.append(own)
             for slot, present in enumerate(layer.is_edge):
-                link = np.zeros((layer.n_candidates + 1, self.n_states, self.n_states))
-                link[slot] = layer.log_table[:-1]
-                tables.append(np.broadcast_to(link, (present.sum(), *link.shape)))
+                chosen = layer.log_tables_of(np.flatnonzero(present))[:, :-1]
+                links = np.zeros((len(chosen), layer.n_candidates + 1, *chosen.shape[1:]))
+                links[:, slot] = chosen
+                tables.append(np.broadcast_to(links, (present.sum(), *links.shape[1:])))
         return tables
 
 

@@ -32,7 +32,9 @@ class ForestLayer:
     log_prior
         (C + 1, n): the log weight of each choice, "no parent" last. It need not be normalised.
     log_table
-        (K + 1, K): log P(state | the parent's state) as [parent, child], then the log root prior.
+        (J + 1, K): log P(state | the parent's state) as [parent, child], then the log root prior.
+        The layer above has J states; in the top layer only the last row counts. With a further
+        axis of T tables, node i follows number i mod T.
     log_evidence
         (K, n): the log likelihood of each state; zeros for a hidden node.
     """
@@ -44,11 +46,11 @@ class ForestLayer:
     log_evidence: FloatArray
 
     def __post_init__(self) -> None:
-        n_nodes, n_states = math.prod(self.shape), self.log_table.shape[-1]
+        n_nodes, (_, n_states, *untied) = math.prod(self.shape), self.log_table.shape
         shapes = {
             "candidates": (None, n_nodes),
             "log_prior": (len(self.candidates) + 1, n_nodes),
-            "log_table": (n_states + 1, n_states),
+            "log_table": (None, n_states, None) if untied else (None, n_states),
             "log_evidence": (n_states, n_nodes),
         }
         for name, shape in shapes.items():
@@ -56,6 +58,8 @@ class ForestLayer:
             array = np.ascontiguousarray(getattr(self, name), dtype=kind)
             check_shape(array, name, shape)
             object.__setattr__(self, name, array)
+        if not self.n_tables or n_nodes % self.n_tables:
+            raise ValueError(f"{self.n_tables} tables cannot be dealt evenly to {n_nodes} nodes.")
 
     @classmethod
     def top(cls, shape: tuple[int, ...], log_root_prior: FloatArray) -> Self:
@@ -84,6 +88,27 @@ class ForestLayer:
         """K."""
         return len(self.log_evidence)
 
+    @property
+    def n_parent_states(self) -> int:
+        """J, which is also the row of a table that a root follows."""
+        return len(self.log_table) - 1
+
+    @property
+    def n_tables(self) -> int:
+        """T; 1 if the nodes share a table."""
+        return math.prod(self.log_table.shape[2:])
+
+    @property
+    def log_root_priors(self) -> FloatArray:
+        """(K, n): each node's log root prior."""
+        return np.tile(self.log_table[-1].reshape(self.n_states, -1), self.n_nodes // self.n_tables)
+
+    def log_tables_of(self, nodes: IntArray) -> FloatArray:
+        """Return the (len(nodes), J + 1, K) tables of some nodes, or (1, J + 1, K) if shared."""
+        if self.log_table.ndim == 2:
+            return self.log_table[None]
+        return np.moveaxis(self.log_table, -1, 0)[nodes % self.n_tables]
+
     @cached_property
     def is_edge(self) -> BoolArray:
         """(C, n): whether each slot holds a possible parent."""
@@ -107,7 +132,7 @@ class ForestState(NamedTuple):
 class ForestStatistics(NamedTuple):
     """The posterior expectations that learning needs, over L layers, top first."""
 
-    counts: FloatArray  # (L, K + 1, K): [parent's state, state], and last the roots' states
+    counts: Sequence[FloatArray] | FloatArray  # per layer, laid out like its `log_table`
     choices: tuple[FloatArray, ...]  # per layer (C + 1, n): the probability of each choice
     beliefs: tuple[FloatArray, ...]  # per layer (K, n): the marginals
 
@@ -117,7 +142,8 @@ def check_layers(layers: Sequence[ForestLayer]) -> None:
     if not layers or layers[0].n_candidates:
         raise ValueError("A forest needs a top layer, whose nodes have no candidates.")
     for depth, layer in enumerate(layers):
-        check_shape(layer.log_table, f"log_table of layer {depth}", layers[0].log_table.shape)
+        wanted = (layers[max(depth - 1, 0)].n_states + 1, *layer.log_table.shape[1:])
+        check_shape(layer.log_table, f"log_table of layer {depth}", wanted)
         for name in ("log_prior", "log_table", "log_evidence"):
             array = getattr(layer, name)
             check_entries(array, array < np.inf, f"{name} of layer {depth}", "finite or -inf")
@@ -186,10 +212,10 @@ def repeat_layers(layers: Sequence[ForestLayer], n_copies: int) -> list[ForestLa
 
 
 def parent_states(layers: Sequence[ForestLayer], state: ForestState) -> list[IntArray]:
-    """Return, per layer, the row of `log_table` that each node follows: K for a root."""
+    """Return, per layer, the row of `log_table` that each node follows: J for a root."""
     aboves = [np.zeros(0, dtype=np.intp), *state.states[:-1]]
     return [
-        np.append(above, layer.n_states)[layer.parents_of(choices)]
+        np.append(above, layer.n_parent_states)[layer.parents_of(choices)]
         for layer, choices, above in zip(layers, state.choices, aboves, strict=True)
     ]
 
@@ -202,23 +228,27 @@ def log_weight(layers: Sequence[ForestLayer], state: ForestState) -> float:
     ):
         nodes = np.arange(layer.n_nodes)
         terms = layer.log_prior[choices, nodes] + layer.log_evidence[states, nodes]
-        parts.append((terms + layer.log_table[rows, states]).sum())
+        parts.append((terms + layer.log_table.take(_entries(layer, rows, states))).sum())
     return float(sum(parts))
 
 
 def count_state(layers: Sequence[ForestLayer], state: ForestState) -> ForestStatistics:
     """Return the statistics of one forest and its nodes' states."""
-    n_states = layers[0].n_states
-    counts = [
-        np.bincount(rows * n_states + states, minlength=(n_states + 1) * n_states)
-        for rows, states in zip(parent_states(layers, state), state.states, strict=True)
-    ]
-    widths = [layer.n_candidates + 1 for layer in layers]
+    counts = []
+    for layer, rows, states in zip(layers, parent_states(layers, state), state.states, strict=True):
+        sums = np.bincount(_entries(layer, rows, states), minlength=layer.log_table.size)
+        counts.append(sums.reshape(layer.log_table.shape).astype(float))
     return ForestStatistics(
-        np.array(counts, dtype=float).reshape(len(layers), -1, n_states),
-        tuple(map(_one_hot, state.choices, widths)),
-        tuple(_one_hot(states, n_states) for states in state.states),
+        tuple(counts),
+        tuple(map(_one_hot, state.choices, [layer.n_candidates + 1 for layer in layers])),
+        tuple(map(_one_hot, state.states, [layer.n_states for layer in layers])),
     )
+
+
+def _entries(layer: ForestLayer, rows: IntArray, states: IntArray) -> IntArray:
+    """Return the flat position in `log_table` of the entry that each node uses."""
+    entries = (rows * layer.n_states + states).reshape(-1, layer.n_tables)
+    return (entries * layer.n_tables + np.arange(layer.n_tables)).ravel()
 
 
 def _one_hot(picks: IntArray, n_rows: int) -> FloatArray:

@@ -66,7 +66,7 @@ class ForestNames(LazySequence[str]):
 
 
 class _ForestStates(LazySequence[Sequence[State]]):
-    """The labels for a node, and the numbers of its slots for a choice."""
+    """The labels for a node with as many states as a leaf, and numbers for any other variable."""
 
     def __init__(self, labels: Sequence[State], n_nodes: int, cardinalities: IntArray) -> None:
         self._labels, self._n_nodes, self._cardinalities = labels, n_nodes, cardinalities
@@ -75,19 +75,21 @@ class _ForestStates(LazySequence[Sequence[State]]):
         return len(self._cardinalities)
 
     def _item(self, position: int) -> Sequence[State]:
-        return self._labels if position < self._n_nodes else range(self._cardinalities[position])
+        count = self._cardinalities[position]
+        is_named = position < self._n_nodes and count == len(self._labels)
+        return self._labels if is_named else range(count)
 
 
 def forest_domain(
     names: ForestNames,
     shape: tuple[int, ...],
-    n_states: int,
+    n_states: Sequence[int],
     n_candidates: Sequence[int],
     labels: Sequence[State] | None,
 ) -> Domain:
-    """Return the domain of a forest whose leaves have `shape`, given each layer's C."""
-    cardinalities = np.full(len(names), n_states, dtype=np.intp)
-    for span, count in zip(names.choices, n_candidates, strict=True):
-        cardinalities[span] = count + 1
+    """Return the domain of a forest whose leaves have `shape`, given each layer's K and C."""
+    cardinalities = np.empty(len(names), dtype=np.intp)
+    for depth, (nodes, choices) in enumerate(zip(names.nodes, names.choices, strict=True)):
+        cardinalities[nodes], cardinalities[choices] = n_states[depth], n_candidates[depth] + 1
     states = None if labels is None else _ForestStates(labels, names.nodes[0].stop, cardinalities)
     return Domain(names, cardinalities, states, shape)

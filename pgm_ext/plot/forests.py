@@ -62,7 +62,7 @@ def plot_forest(
         x,
         y,
         s=min(90, 2500 / sizes[-1]),
-        c=_colours(np.vstack(posterior.node_marginals)),
+        c=np.vstack([_colours(beliefs) for beliefs in posterior.node_marginals]),
         edgecolors="black",
         linewidths=(_WIDEST_LINE * as_root).tolist(),
         zorder=3,

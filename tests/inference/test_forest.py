@@ -96,7 +96,7 @@ def test_zeros_give_finite_true_bounds_or_an_error(seed):
             continue
         result = engine(network).expect()
         assert math.isfinite(result.objective)
-        assert not result.statistics.counts[
+        assert not np.array(result.statistics.counts)[
             np.isneginf([x.log_table for x in network.layers])
         ].any()
         for found, expected in zip(result.statistics.beliefs, exact.nodes, strict=True):

@@ -266,7 +266,7 @@ def test_the_counts_for_large_models_are_free_of_the_bias_of_propagation():
     parameters, images = model.parameters_, model.sample(1000, seed=0)
     task = Training.on(parameters, len(images), jitter=False)
     exact, default, bethe = (
-        task.expect(parameters, images, engine, None).statistics.tables
+        np.array(task.expect(parameters, images, engine, None).statistics.tables[1:])
         for engine in (ExactInference, None, LoopyBeliefPropagation)
     )
     assert_allclose(default.sum(axis=(1, 2)), exact.sum(axis=(1, 2)))

@@ -106,6 +106,8 @@ def _tops(layers: Sequence[ForestLayer]) -> Iterator[tuple[IntArray, IntArray]]:
 
 def plan_forest(network: LayeredForest, memory_limit: float) -> tuple[type[Engine], str | None]:
     """Return one engine for many images like `network`, and why it is not exact if it is not."""
+    if is_loop_free(network.layers):
+        return LoopyBeliefPropagation, None
     if len(network) > BATCH_VARIABLES:
         obstacle = f"the forest has more than {BATCH_VARIABLES:,} variables"
     else:
@@ -116,4 +118,4 @@ def plan_forest(network: LayeredForest, memory_limit: float) -> tuple[type[Engin
             obstacle = f"exact inference needs more than {limit:,.0f} bytes"
         else:
             return ExactInference, None
-    return LoopyBeliefPropagation, None if is_loop_free(network.layers) else obstacle
+    return LoopyBeliefPropagation, obstacle

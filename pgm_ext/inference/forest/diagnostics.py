@@ -55,12 +55,12 @@ class ForestDiagnostics(Diagnostics):
         edges = layer.is_edge[:, nodes]
         np.add.at(sent, slots[edges], messages.transpose(0, 2, 1)[edges])
         cavities = safe_log(above) - np.where(above > 0, sent.T, 0)
-        top = ForestLayer.top((len(parents),), np.zeros(layer.n_states))
+        top = ForestLayer.top((len(parents),), np.zeros(layer.n_parent_states))
         below = ForestLayer(
             (len(nodes),),
             slots.astype(np.int32),
             layer.log_prior[:, nodes],
-            layer.log_table,
+            np.moveaxis(layer.log_tables_of(nodes), 0, -1),
             support,
         )
         patch = LayeredForest([replace(top, log_evidence=cavities), below])
@@ -70,10 +70,10 @@ class ForestDiagnostics(Diagnostics):
     def rival(self, push: float) -> Run:
         """Oppose each node's belief, in all the messages that its children send it."""
         run = self.run
-        saved, places = run.state(), np.linspace(0, 1, run.network.n_states)[:, None]
+        saved = run.state()
         messages = [saved.messages[0]]
         for layer, above in zip(run.layers[1:], run.statistics().beliefs, strict=False):
-            logs = safe_log(above)
+            logs, places = safe_log(above), np.linspace(0, 1, len(above))[:, None]
             start = opposed(logs.max(axis=0) - logs, places, push) / max(layer.n_candidates, 1)
             sent = np.exp(start - start.max(axis=0))[:, layer.candidates].swapaxes(0, 1)
             messages.append(np.where(layer.is_edge[:, None], sent, 1))

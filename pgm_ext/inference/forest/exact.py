@@ -1,5 +1,6 @@
 """Exact inference on a small layered forest, through its factor tables."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,23 +41,26 @@ def _statistics(network: LayeredForest, marginals: FloatArray) -> ForestStatisti
 
 def n_entries(layers: Sequence[ForestLayer]) -> int:
     """Return the size of the tables over a node, its choice and one candidate."""
-    return sum(int(x.is_edge.sum()) * (x.n_candidates + 1) * x.n_states**2 for x in layers)
+    return sum(
+        int(x.is_edge.sum()) * (x.n_candidates + 1) * x.n_parent_states * x.n_states for x in layers
+    )
 
 
 def summarise(layers: Sequence[ForestLayer], marginals: FloatArray) -> ForestStatistics:
     """Add up the marginals of the factors, which are grouped as in `log_tables`."""
-    n_states = layers[0].n_states
-    counts = np.zeros((len(layers), n_states + 1, n_states))
-    choices, beliefs = [], []
-    for layer, table in zip(layers, counts, strict=True):
-        size = (layer.n_candidates + 1) * n_states
+    counts, choices, beliefs = [], [], []
+    for layer in layers:
+        size = (layer.n_candidates + 1) * layer.n_states
         own, marginals = np.split(marginals, [layer.n_nodes * size])
-        own = own.reshape(layer.n_nodes, -1, n_states)
+        own = own.reshape(layer.n_nodes, -1, layer.n_states)
         choices.append(own.sum(axis=2).T)
         beliefs.append(own.sum(axis=1).T)
-        table[-1] = own[:, -1].sum(axis=0)
-        for slot, n_edges in enumerate(layer.is_edge.sum(axis=1).tolist()):
-            links, marginals = np.split(marginals, [n_edges * size * n_states])
-            links = links.reshape(n_edges, layer.n_candidates + 1, n_states, n_states)
-            table[:-1] += links[:, slot].sum(axis=0)
-    return ForestStatistics(counts, tuple(choices), tuple(beliefs))
+        pairs = np.zeros((layer.n_nodes, layer.n_parent_states + 1, layer.n_states))
+        pairs[:, -1] = own[:, -1]
+        for slot, present in enumerate(layer.is_edge):
+            shape = (present.sum(), layer.n_candidates + 1, layer.n_parent_states, layer.n_states)
+            links, marginals = np.split(marginals, [math.prod(shape)])
+            pairs[present, :-1] += links.reshape(shape)[:, slot]
+        sums = pairs.reshape(-1, layer.n_tables, pairs[0].size).sum(axis=0)
+        counts.append(sums.T.reshape(layer.log_table.shape))
+    return ForestStatistics(tuple(counts), tuple(choices), tuple(beliefs))

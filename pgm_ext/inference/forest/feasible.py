@@ -8,11 +8,11 @@ from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.forest.fixed import icm
 from pgm_ext.inference.forest.messages import Propagation
 from pgm_ext.inference.sweeps import Ring
-from pgm_ext.inference.tables.base import require_possible_state
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer, ForestState, log_weight
 from pgm_ext.networks.graph import FactorGraph
+from pgm_ext.networks.possible import require_possible_state
 from pgm_ext.networks.reduction import Reduction
 
 _GUIDING_SWEEPS = 10
@@ -59,5 +59,5 @@ def check_possible(layers: Sequence[ForestLayer]) -> None:
 
 
 def _can_be_roots(layer: ForestLayer) -> bool:
-    best = (layer.log_evidence + layer.log_table[-1, :, None]).max(axis=0)
+    best = (layer.log_evidence + layer.log_root_priors).max(axis=0)
     return bool((best + layer.log_prior[-1]).min() > -np.inf)

@@ -16,13 +16,13 @@ class Support(NamedTuple):
     """What the evidence at and below each node says, in logs, per layer from the top."""
 
     own: list[FloatArray]  # (K, n): for each state of the node
-    lifted: list[FloatArray]  # (K + 1, n): for each state of its parent, and last as a root
+    lifted: list[FloatArray]  # (J + 1, n): for each state of its parent, and last as a root
     log_likelihood: float  # of all the evidence, given the forest
 
 
 def lift(layer: ForestLayer, log_support: FloatArray, *, maximise: bool = False) -> FloatArray:
-    """Return the (K + 1, n) support for the state of each node's parent, from that for its own."""
-    lifted = np.empty((layer.n_states + 1, layer.n_nodes))
+    """Return the (J + 1, n) support for the state of each node's parent, from that for its own."""
+    lifted = np.empty((layer.n_parent_states + 1, layer.n_nodes))
     forest_sweeps.lift(layer.log_table, log_support, lifted, maximise)
     return lifted
 
@@ -80,8 +80,9 @@ def draw_down(
 
 def draw_prior(layers: Sequence[ForestLayer], rng: np.random.Generator) -> ForestState:
     """Draw a forest and its states, whatever the evidence."""
-    flat = [np.zeros((layer.n_states + 1, layer.n_nodes)) for layer in layers]
-    return draw_down(layers, Support([rows[:-1] for rows in flat], flat, 0.0), rng)
+    own = [np.zeros(layer.log_evidence.shape) for layer in layers]
+    lifted = [np.zeros((layer.n_parent_states + 1, layer.n_nodes)) for layer in layers]
+    return draw_down(layers, Support(own, lifted, 0.0), rng)
 
 
 def gibbs_sweep(

@@ -65,7 +65,7 @@ class ForestSampler(Sampler):
     def statistics(self) -> FloatArray:
         """Return the present state's `ForestStatistics`, flattened."""
         counts, choices, beliefs = count_state(self._layers, self.state)
-        return np.concatenate([counts, *choices, *beliefs], axis=None)
+        return np.concatenate([*counts, *choices, *beliefs], axis=None)
 
 
 @Gibbs.solves(LayeredForest)
@@ -96,8 +96,8 @@ class SampledForest(SamplingSolver[LayeredForest]):
     def unflatten(self, statistics: FloatArray) -> ForestStatistics:
         """Cut the statistics into the parts that the sampler joined."""
         layers = self.network.layers
-        shapes = [(len(layers), *layers[0].log_table.shape)]
-        shapes += [x.log_prior.shape for x in layers] + [x.log_evidence.shape for x in layers]
+        shapes = [x.log_table.shape for x in layers] + [x.log_prior.shape for x in layers]
+        shapes += [x.log_evidence.shape for x in layers]
         pieces = np.split(statistics, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
-        counts, *rest = (piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True))
-        return ForestStatistics(counts, tuple(rest[: len(layers)]), tuple(rest[len(layers) :]))
+        arrays, n = tuple(map(np.reshape, pieces, shapes)), len(layers)
+        return ForestStatistics(arrays[:n], arrays[n : 2 * n], arrays[2 * n :])

@@ -57,7 +57,7 @@ def fastest_sum(layers: Sequence[ForestLayer]) -> Ring:
 
 
 class Propagation:
-    """The messages from each node to its candidates, (C, K, n) a layer, and the beliefs.
+    """The messages from each node to its candidates, (C, J, n) a layer, and the beliefs.
 
     Parents that share children answer them at the same time, and so can overshoot together. With
     `damping=None` it starts at a half, or 0 without loops, and rises while the beliefs swing;
@@ -75,24 +75,28 @@ class Propagation:
         self.layers, self._ring = layers, ring
         if damping is None and is_loop_free(layers):
             damping = 0.0
+        # If no node has two candidates, later sweeps would only rescale the first one's messages.
+        self._is_one_pass = not damping and all(x.is_edge.sum(axis=0).max() < 2 for x in layers)
         self._damping = Damping(damping, _FIRST_DAMPING, _MOST_DAMPING)
         self._n_sweeps = 0
         self._recent: list[FloatArray] = []
         self._history: MessageExtrapolation | None = None
         self._round_start: FloatArray | None = None  # the beliefs after the last extrapolation
-        self._log_scale = 0.0
-        self._evidence = [self._scaled(layer.log_evidence) for layer in layers]
+        self._log_scales = [np.zeros(layer.n_nodes) for layer in layers]
+        self._evidence = [self._scaled(x.log_evidence, depth) for depth, x in enumerate(layers)]
         self._support = [*(rows.copy() for rows in self._evidence[:-1]), self._evidence[-1]]
         self._beliefs = [np.empty(rows.shape) for rows in self._evidence]
         one = float(ring is Ring.SUM_PRODUCT)
-        self._messages = [np.full((x.n_candidates, *x.log_evidence.shape), one) for x in layers]
+        self._messages = [
+            np.full((x.n_candidates, x.n_parent_states, x.n_nodes), one) for x in layers
+        ]
         if saved is not None:
             self._resume(saved)
         self._kernels = [
             forest_sweeps.Messages(
                 ring,
                 layer.candidates,
-                self._scaled(layer.log_prior),
+                self._scaled(layer.log_prior, depth),
                 np.exp(layer.log_table) if ring is Ring.SUM_PRODUCT else layer.log_table,
                 self._support[depth],
                 self._beliefs[depth - 1],
@@ -116,22 +120,30 @@ class Propagation:
         self._n_sweeps += 1
         if self._damping.adapts and self._damping.value < _MOST_DAMPING:
             self._watch()
-        return change
+        return 0.0 if self._is_one_pass else change
 
     def summarise(self) -> tuple[ForestStatistics, float]:
         """Return the expected statistics, and the Bethe estimate of log Z."""
-        counts = np.zeros((len(self.layers), *self.layers[0].log_table.shape))
+        statistics, [log_partition] = self.summarise_copies(1)
+        return statistics, float(log_partition)
+
+    def summarise_copies(self, n_copies: int) -> tuple[ForestStatistics, FloatArray]:
+        """Do the same, with an estimate for each of the disjoint forests of `repeat_layers`."""
+        counts = tuple(np.zeros(layer.log_table.shape) for layer in self.layers)
         choices = tuple(np.empty(layer.log_prior.shape) for layer in self.layers)
         beliefs = tuple(np.empty(rows.shape) for rows in self._beliefs)
-        parts = zip(self._kernels, beliefs, choices, counts, strict=True)
-        log_partition = self._log_scale + sum(kernel.down(*out) for kernel, *out in parts)
+        log_partitions = np.zeros(n_copies)
+        for depth, kernel in enumerate(self._kernels):
+            terms = self._log_scales[depth].copy()
+            kernel.down(beliefs[depth], choices[depth], counts[depth], terms)
+            log_partitions += terms.reshape(n_copies, -1).sum(axis=1)
         for rows in beliefs:
             if self._ring is not Ring.SUM_PRODUCT:
                 np.exp(rows, out=rows)
-        if log_partition > -math.inf:
+        if log_partitions.min() > -math.inf:
             for rows in (*beliefs, *choices):
                 rows /= rows.sum(axis=0)  # so that a certain state has exactly 1
-        return ForestStatistics(counts, choices, beliefs), log_partition
+        return ForestStatistics(counts, choices, beliefs), log_partitions
 
     def decode(self) -> ForestState:
         """Follow max-product messages from the top down, which keeps tied optima from mixing."""
@@ -140,7 +152,7 @@ class Propagation:
         return draw_down(self.layers, Support(self._support, lifted, math.nan), None)
 
     def logs_at(self, depth: int, nodes: IntArray) -> tuple[FloatArray, FloatArray]:
-        """Return the logs of some nodes' (K, n) support, and of their (C, K, n) messages."""
+        """Return the logs of some nodes' (K, n) support, and of their (C, J, n) messages."""
         support, messages = self._support[depth][:, nodes], self._messages[depth][:, :, nodes]
         if self._ring is Ring.SUM_PRODUCT:
             return safe_log(support), safe_log(messages)
@@ -197,10 +209,10 @@ class Propagation:
                 self._damping.increase(_STEP_CUT)
             self._recent = []
 
-    def _scaled(self, logs: FloatArray) -> FloatArray:
+    def _scaled(self, logs: FloatArray, depth: int) -> FloatArray:
         """Return `logs` in this run's arithmetic, with each node's largest entry as one."""
         peaks = logs.max(axis=0)
-        self._log_scale += float(peaks.sum())
+        self._log_scales[depth] += peaks
         scaled = logs - peaks
         return np.exp(scaled, out=scaled) if self._ring is Ring.SUM_PRODUCT else scaled
 

@@ -20,7 +20,7 @@ from pgm_ext.inference.forest.fixed import lift
 from pgm_ext.inference.sweeps import JITTER, FactorisedSolver, Run
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.forest import LayeredForest
-from pgm_ext.networks.forest_layers import ForestStatistics, count_state
+from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics, count_state
 
 
 class Beliefs(NamedTuple):
@@ -54,7 +54,7 @@ class _BoundRun(ForestRun):
         self.log_priors = [layer.log_prior for layer in layers]
         # In logs: the support for each state of a node, and for each state of its parent.
         self._support = [*(x.log_evidence.copy() for x in layers[:-1]), layers[-1].log_evidence]
-        self._lifted = [np.empty((x.n_states + 1, x.n_nodes)) for x in layers]
+        self._lifted = [np.empty((x.n_parent_states + 1, x.n_nodes)) for x in layers]
         # The probability of each state of a node's parent, and last of its having none.
         self._parents = [np.empty(rows.shape) for rows in self._lifted]
         rng = np.random.default_rng(engine.seed)
@@ -169,8 +169,8 @@ class MeanFieldRun(_BoundRun):
     def statistics(self) -> ForestStatistics:
         """Return the counts, and each layer's marginals."""
         self._mix_observed()
-        counts = [rows @ states.T for rows, states in zip(self._parents, self.states, strict=True)]
-        return ForestStatistics(np.array(counts), tuple(self.choices), tuple(self.states))
+        counts = tuple(map(_products, self.layers, self._parents, self.states))
+        return ForestStatistics(counts, tuple(self.choices), tuple(self.states))
 
     def _prepare(self) -> None:
         self._observed = [np.isfinite(x.log_evidence).sum() == x.n_nodes for x in self.layers]
@@ -197,6 +197,14 @@ class MeanFieldRun(_BoundRun):
         return change
 
 
+def _products(layer: ForestLayer, parents: FloatArray, states: FloatArray) -> FloatArray:
+    """Return Σ_i parents[b, i] states[a, i], over the nodes of each of a layer's tables."""
+    left, right = (
+        np.moveaxis(x.reshape(len(x), -1, layer.n_tables), 2, 0) for x in (parents, states)
+    )
+    return np.moveaxis(left @ right.mT, 0, 2).reshape(layer.log_table.shape)
+
+
 class StructuredRun(_BoundRun):
     """Coordinate ascent on Π q(z_i) q(x_i | the state of i's parent)."""
 
@@ -219,7 +227,7 @@ class StructuredRun(_BoundRun):
 
     def statistics(self) -> ForestStatistics:
         """Return the counts, and each layer's marginals."""
-        counts = np.zeros((len(self.layers), *self.layers[0].log_table.shape))
+        counts = tuple(np.zeros(layer.log_table.shape) for layer in self.layers)
         for depth, states in enumerate(self.states):
             self._choose(depth, None)
             self._lower(depth, counts[depth])

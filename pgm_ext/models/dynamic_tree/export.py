@@ -28,21 +28,22 @@ def families(prior: LayeredForest) -> Iterator[tuple[int, int, list[int]]]:
 
 def tabulate(prior: LayeredForest) -> list[TabularCPD]:
     """Return every variable's CPD, or raise `TooLargeError` with their size."""
-    n_states, layers = prior.n_states, prior.layers
+    layers = prior.layers
     n_entries = sum(
-        int(count) * (layer.n_candidates + 1) * n_states ** (n_parents + 1)
+        int(count) * (layer.n_candidates + 1) * layer.n_states * layer.n_parent_states**n_parents
         for layer in layers
         for n_parents, count in enumerate(np.bincount(layer.is_edge.sum(axis=0)))
     )
     check_memory(8 * n_entries + _CPD_OVERHEAD * len(prior), "The CPDs of this dynamic tree")
     _check_range(prior)
-    top = prior.names.nodes[0]
-    cpds = [_cpd(prior, [i], np.exp(layers[0].log_table[-1])) for i in range(top.start, top.stop)]
+    top = enumerate(np.exp(layers[0].log_root_priors.T), start=prior.names.nodes[0].start)
+    cpds = [_cpd(prior, [i], values) for i, values in top]
     for depth, index, family in families(prior):
         layer = layers[depth]
-        table = np.exp(layer.log_table)
+        [table] = np.exp(layer.log_tables_of(np.array([index])))
         # An empty slot has probability zero, so any distribution will do for it.
-        values = np.empty((n_states, layer.n_candidates + 1) + (n_states,) * (len(family) - 2))
+        parents = (layer.n_parent_states,) * (len(family) - 2)
+        values = np.empty((layer.n_states, layer.n_candidates + 1, *parents))
         values.T[...] = table[-1]
         for axis, slot in enumerate(np.flatnonzero(layer.is_edge[:, index]), start=1):
             np.moveaxis(values[:, slot], (axis, 0), (-2, -1))[...] = table[:-1]

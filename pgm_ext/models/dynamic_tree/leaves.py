@@ -10,28 +10,34 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.checks import as_floats, check_entries, is_plain
 from pgm_ext._utils.images import could_be_colours
 from pgm_ext._utils.labels import Labels, as_labels, void_mark
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, State
+from pgm_ext.models.dynamic_tree.outputs import GaussianOutput
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
 from pgm_ext.networks.domain import label_order
 from pgm_ext.networks.evidence import FREE
 from pgm_ext.networks.forest_layers import ForestLayer, repeat_layers
 
 ImageLike: TypeAlias = ArrayLike | pd.Series | pd.DataFrame
-"""States in the model's shape, NaN or masked where missing; or likelihoods, states last."""
+"""Pixels in the model's shape, NaN or masked where missing; or likelihoods, states last."""
 
 ImagesLike: TypeAlias = ImageLike | Sequence[ImageLike]
 """An array with a first axis over images, or a list of them."""
 
 Leaves: TypeAlias = NDArray[np.int32] | FloatArray
-"""N images of n leaves: (N, n) state indices with `FREE` for missing, or (N, n, K) likelihoods."""
+"""N images of n leaves: (N, n) state indices with `FREE` for missing, or (N, n, K) likelihoods.
+
+Under a Gaussian output they are (N, n, D) values, with NaN for missing.
+"""
 
 _Rows = TypeVar("_Rows", FloatArray, Leaves)
 
 _BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
+_MOST_SURVEYED = 2**22  # leaves times states
 
 
 def read_leaves(
@@ -41,6 +47,9 @@ def read_leaves(
 
     Unless there are `several`, `value` is one image, with no first axis over the images.
     """
+    if parameters.output is not None:
+        channels = parameters.output.channels
+        return read_pixels(value, parameters.shapes[-1], channels, name, several=several)[0]
     array, shape, n_states = as_labels(value, name), parameters.shapes[-1], parameters.n_states
     found = array.shape[int(several) :]
     labels = parameters.labels or range(n_states)
@@ -63,6 +72,34 @@ def read_leaves(
     )
 
 
+def read_pixels(
+    value: ImagesLike,
+    shape: tuple[int, ...],
+    channels: tuple[int, ...] | None,
+    name: str,
+    *,
+    several: bool,
+) -> tuple[FloatArray, tuple[int, ...]]:
+    """Return real-valued images as (N, n, D), and the shape of a pixel: `channels`, unless None."""
+    array = as_floats(value, name, missing=True)
+    found = array.shape[int(several) :]
+    pixel = found[len(shape) :][:1] if channels is None else channels
+    if found != (*shape, *pixel) or 0 in pixel:
+        wanted = str((*("n_images",) * several, *shape, *(channels or ()))).replace("'", "")
+        more = ", or that and an axis of channels" * (channels is None)
+        raise ValueError(f"{name} must have shape {wanted}{more}, not {array.shape}.")
+    return array.reshape(-1, math.prod(shape), math.prod(pixel)), pixel
+
+
+def is_stack(value: ImagesLike, parameters: TreeParameters, name: str) -> bool:
+    """Say whether `value` holds several images, rather than one."""
+    one = parameters.shapes[-1] + (parameters.output.channels if parameters.output else ())
+    found = (
+        as_floats(value, name, missing=True) if parameters.output else as_labels(value, name)
+    ).shape
+    return found[1 : len(one) + 1] == one
+
+
 def find_labels(value: ImagesLike, parameters: TreeParameters) -> tuple[State, ...] | None:
     """Return the sorted values in some images, if they are not state indices already."""
     array, n_states = as_labels(value, "images"), parameters.n_states
@@ -75,7 +112,8 @@ def find_labels(value: ImagesLike, parameters: TreeParameters) -> tuple[State, .
     if len(values) != n_states:
         raise ValueError(
             f"images hold {len(values)} distinct values, {reprlib.repr(values)}, but n_states is "
-            f"{n_states}. Change that, or name every state with labels=."
+            f"{n_states}. Change that, name every state with labels=, or for real values pass "
+            'output="gaussian".'
         )
     if (mark := void_mark(values)) is not None and values != list(range(-1, n_states - 1)):
         raise ValueError(
@@ -94,15 +132,35 @@ def split_batches(leaves: _Rows) -> list[_Rows]:
     return [leaves[first : first + size] for first in range(0, len(leaves), size)]
 
 
-def observe(layers: Sequence[ForestLayer], leaves: Leaves) -> list[ForestLayer]:
+def surveyed(leaves: Leaves, n_states: int) -> Leaves:
+    """Return evenly spaced images, few enough to hold a number for each state of each leaf."""
+    return leaves[:: math.ceil(math.prod(leaves.shape[:2]) * n_states / _MOST_SURVEYED)]
+
+
+def log_evidence(leaves: Leaves, n_states: int, output: GaussianOutput | None) -> FloatArray:
+    """Return the (K, N n) log-likelihood of each state of each leaf."""
+    if leaves.ndim == 2:
+        rows, states = safe_log(np.eye(n_states)), np.ravel(leaves).astype(np.intp)
+        return np.column_stack([rows, np.zeros(n_states)]).take(states, axis=1)
+    values = np.asarray(leaves, dtype=float).reshape(-1, leaves.shape[2])
+    if output is None:
+        return safe_log(np.ascontiguousarray(values.T))
+    return output.log_densities(values)
+
+
+def leaf_beliefs(leaves: Leaves, parameters: TreeParameters) -> FloatArray:
+    """Return the (N, n, K) chance of each state given the pixel alone; 0 if that tells nothing."""
+    logs = log_evidence(leaves, parameters.n_states, parameters.output)
+    beliefs = np.where(logs.any(axis=0), np.nan_to_num(forest_sweeps.softmax(logs)), 0)
+    return beliefs.T.reshape(*leaves.shape[:2], -1)
+
+
+def observe(
+    layers: Sequence[ForestLayer], leaves: Leaves, output: GaussianOutput | None
+) -> list[ForestLayer]:
     """Return a copy of `layers` for each image of `read_leaves`; one keeps the layers' shapes."""
     *hidden, last = layers if len(leaves) == 1 else repeat_layers(layers, len(leaves))
-    if leaves.ndim == 3:
-        log_evidence = safe_log(np.ascontiguousarray(leaves.reshape(last.n_nodes, -1).T))
-    else:
-        rows, states = safe_log(np.eye(last.n_states)), np.ravel(leaves).astype(np.intp)
-        log_evidence = np.column_stack([rows, np.zeros(len(rows))]).take(states, axis=1)
-    return [*hidden, replace(last, log_evidence=log_evidence)]
+    return [*hidden, replace(last, log_evidence=log_evidence(leaves, last.n_states, output))]
 
 
 def _indices(array: Labels, labels: Sequence[State], name: str) -> NDArray[np.int32]:

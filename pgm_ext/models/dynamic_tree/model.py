@@ -1,7 +1,7 @@
 """The dynamic tree."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, NoReturn, Self, TypeVar, overload
@@ -16,7 +16,7 @@ from pgmpy.models import DiscreteBayesianNetwork
 from pgm_ext._utils.checks import check_count, check_memory, check_shape, read_only
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.types import FloatArray, Kind, Seed, State, Variable
+from pgm_ext._utils.types import FloatArray, IntArray, Kind, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
@@ -35,19 +35,26 @@ from pgm_ext.models.dynamic_tree import export, queries
 from pgm_ext.models.dynamic_tree.leaves import (
     ImageLike,
     ImagesLike,
+    Leaves,
     find_labels,
+    is_stack,
     observe,
     read_leaves,
+    read_pixels,
     split_batches,
 )
 from pgm_ext.models.dynamic_tree.parameters import (
+    OutputName,
     ShapeLike,
+    TablesLike,
     TreeParameters,
     check_labels,
     check_parameters,
     regular_parameters,
 )
 from pgm_ext.models.dynamic_tree.queries import Images
+from pgm_ext.models.dynamic_tree.seeding import seed_output
+from pgm_ext.models.dynamic_tree.smoothing import Smoothing
 from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.forest import LayeredForest
@@ -72,29 +79,36 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     """A prior over forests in which each node picks its parent, and over the nodes' states.
 
     A node picks one of its candidates in the layer above, or none, by a softmax of affinities. It
-    draws its state from its layer's table given that parent's state, or else from the layer's root
-    prior (Williams and Adams, 1999). The leaves are the pixels.
+    draws its state from a table given that parent's state, or else from a root prior (Williams and
+    Adams, 1999). The leaves' states are the pixels, or choose the pixels' Gaussians.
 
     As a pgmpy network it is read-only, and built only when pgmpy asks. "x2_0_3" is node (0, 3) of
     layer 2, counting from the top; "z2_0_3" is its choice, a slot of its candidates or, last, none.
 
     Wherever a method takes an image, that is an array of states in the model's `shape`, with NaN or
-    a mask on missing leaves, or an array of likelihoods with a further axis of K.
+    a mask on missing leaves, or an array of likelihoods with a further axis of K. Under a
+    Gaussian output it is an array of real values, with any number of channels along a last axis.
 
     Parameters
     ----------
     shape
         (W,) or (H, W), of any size. Each layer halves the one below, rounding up, to a single node.
     n_states
-        K, the number of states of every node.
+        The number of states of every node, or a list with that of each layer, top first.
     span
         The number of nearest nodes along each axis that are candidates.
     roots
         Whether a node below the top may have no parent. With ``span=1, roots=False`` the model is a
         fixed quadtree.
+    tied
+        Whether the nodes of a layer share their table and root prior. Untied, the model learns what
+        belongs where, which suits aligned images such as digits or faces.
+    output
+        "categorical" if the pixels are the leaves' states. "gaussian" gives each of those states a
+        mean and a covariance over the channels, which `fit` learns.
     labels
-        The value that stands for each state in images. By default 0, 1, ..., unless `fit` finds K
-        other values.
+        The value that stands for each of the leaves' K states in images. By default 0, 1, ...,
+        unless `fit` finds K other values.
     seed
         The source of the starting points and draws of `fit`.
 
@@ -106,7 +120,8 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     trace_, n_iter_, converged_
         The objective after each EM iteration, their number, and whether the tolerance was met.
     kind_
-        Whether the objective is "exact", a "lower_bound" or an "estimate" of the log-likelihood.
+        Whether the objective is "exact", a "lower_bound" or an "estimate" of the log-likelihood,
+        less any penalty.
 
     References
     ----------
@@ -122,9 +137,11 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     """
 
     shape: tuple[int, ...]
-    n_states: int
+    n_states: int | tuple[int, ...]
     span: int | None  # None, as is `roots`, where the layers came from `from_parameters`
     roots: bool | None
+    tied: bool
+    output: OutputName
     labels: tuple[State, ...] | None
     kind_: Kind | None
     _editable_copy = "to_bayesian_network"
@@ -133,23 +150,27 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     def __init__(
         self,
         shape: ShapeLike,
-        n_states: int = 2,
+        n_states: int | Sequence[int] = 2,
         *,
         span: int = 2,
         roots: bool = True,
+        tied: bool = True,
+        output: OutputName = "categorical",
         labels: Iterable[State] | None = None,
         seed: Seed = 0,
     ) -> None:
-        origin = regular_parameters(shape, n_states, span, bool(roots), labels)
+        origin = regular_parameters(shape, n_states, span, bool(roots), labels, tied, output)
         self._begin(origin, seed, int(span), bool(roots))
 
     @classmethod
     def from_parameters(
         cls,
         affinities: Iterable[ArrayLike],
-        cpts: ArrayLike,
-        root_priors: ArrayLike,
+        cpts: TablesLike,
+        root_priors: TablesLike,
         *,
+        output_means: ArrayLike | None = None,
+        output_covariances: ArrayLike | None = None,
         shape: ShapeLike | None = None,
         labels: Iterable[State] | None = None,
         seed: Seed = 0,
@@ -165,17 +186,21 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
             last and -inf for non-candidates. `fit` keeps a layer's equal affinities for parents
             equal, and likewise those for "no parent".
         cpts
-            Per layer below the top, (K, K) as [parent, child]; or one table for all.
+            Per layer below the top, (J, K) as [parent, child], or (n, J, K) for a table a node; or
+            one table for all.
         root_priors
-            Per layer, (K,); or one for all.
+            Per layer, (K,) or (n, K); or one for all.
+        output_means, output_covariances
+            For a Gaussian output: (K,), or (K, D) with channels; and a variance or a (D, D) matrix,
+            for each of the leaves' states or one for all.
         shape
             How the leaves are laid out; by default (n,).
         labels, seed
             As in the constructor.
         """
-        return cls._starting_from(
-            check_parameters(affinities, cpts, root_priors, shape, labels), seed
-        )
+        output = output_means, output_covariances
+        origin = check_parameters(affinities, cpts, root_priors, shape, labels, *output)
+        return cls._starting_from(origin, seed)
 
     @classmethod
     def _starting_from(
@@ -190,7 +215,9 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     ) -> None:
         """Set the options, and the parameters near which each fit starts."""
         LazyGraph.__init__(self)
-        self.shape, self.n_states, self.labels = origin.shapes[-1], origin.n_states, origin.labels
+        self.n_states = origin.sizes if len(set(origin.sizes)) > 1 else origin.n_states
+        self.shape, self.labels = origin.shapes[-1], origin.labels
+        self.tied, self.output = origin.tied, origin.output_name
         self.span, self.roots, self.seed = span, roots, seed
         self._origin = origin
         self._hold(origin)
@@ -198,10 +225,10 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     def _rebuilt(self, options: Mapping[str, Any]) -> Self:
         if self.span is not None:
             return super()._rebuilt(options)
-        for name in ("shape", "n_states", "span", "roots"):
+        for name in ("shape", "n_states", "span", "roots", "tied", "output"):
             if not np.array_equal(np.ravel(options[name]), np.ravel(getattr(self, name))):
                 raise ValueError(f"{name} cannot change, as the layers came from from_parameters.")
-        labels = check_labels(options["labels"], self.n_states)
+        labels = check_labels(options["labels"], self._origin.n_states, self.output)
         return self._starting_from(replace(self._origin, labels=labels), options["seed"])
 
     def _check_parameters(self, parameters: object) -> TreeParameters:
@@ -214,8 +241,11 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
             raise ValueError(
                 f"parameters_ must have the layers {origin.shapes}, not {parameters.shapes}."
             )
-        check_shape(parameters.cpts, "cpts", origin.cpts.shape)
         parameters.check()
+        for mine, theirs in zip(origin.tables(), parameters.tables(), strict=True):
+            check_shape(theirs, "A layer's cpts with its root prior", mine.shape)
+        if parameters.output_name != self.output:
+            raise ValueError(f"parameters_ must have a {self.output} output, as the model has.")
         return parameters
 
     def _hold(self, parameters: TreeParameters) -> None:
@@ -229,7 +259,10 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
         *,
         warm_start: bool = False,
     ) -> Self:
-        """Learn the tables, root priors and tied affinities by EM, and return the model.
+        """Learn the tables, root priors, affinities and any Gaussians by EM; return the model.
+
+        With untied tables, layers of different sizes or a Gaussian output, a weak prior smooths the
+        parameters, and the objective includes its penalty.
 
         Parameters
         ----------
@@ -244,15 +277,10 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
             Start from the present parameters, rather than near those the model was built with.
         """
         estimator = choose_estimator(estimator)
-        origin = self.parameters_ if warm_start else self._origin
-        if origin.labels is None:
-            origin = replace(origin, labels=find_labels(images, origin))
-        leaves = read_leaves(images, origin, "images", several=True)
-        batches = split_batches(leaves)
+        task, leaves = self._training(images, warm_start)
         if estimator.engine is None and self._plan()[0] is ExactInference:
             estimator = replace(estimator, engine=ExactInference)
-        task = Training.on(origin, len(leaves), jitter=not warm_start, seed=self.seed)
-        fit = estimator.run(task, batches, self.seed)
+        fit = estimator.run(task, split_batches(leaves), self.seed)
         return self.adopt(fit, kind_=fit.kind)
 
     def given(self, leaves: ImageLike) -> LayeredForest:
@@ -261,7 +289,8 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
         Any engine runs on it, and its partition function is the image's likelihood.
         """
         read = read_leaves(leaves, self.parameters_, "leaves", several=False)
-        return LayeredForest(observe(self.prior.layers, read), self.parameters_.labels)
+        layers = observe(self.prior.layers, read, self.parameters_.output)
+        return LayeredForest(layers, self.parameters_.labels)
 
     def score(
         self, images: ImagesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
@@ -285,9 +314,26 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     ) -> FloatArray:
         """Return the posterior of each pixel's state, as (n_images, *shape, K).
 
-        An observed pixel is certain. The options are those of `score`.
+        An observed label is certain. The options are those of `score`.
         """
         return self._marginals(self._read(images), engine, n_jobs)
+
+    def impute(
+        self, image: ImagesLike, *, engine: EngineFactory | None = None, n_jobs: int | None = None
+    ) -> NDArray[np.generic]:
+        """Return a copy of an image, or of a stack of them, with the missing pixels filled in.
+
+        A label becomes the most probable one, and a real value its posterior mean. The options are
+        those of `score`.
+
+        Examples
+        --------
+        >>> DynamicTree((4,), 2, span=1).impute([0, np.nan, np.nan, 1]).tolist()
+        [0, 0, 1, 1]
+        """
+        several = is_stack(image, self.parameters_, "image")
+        filled = self._filled(self._read(image, several=several), engine, n_jobs)
+        return filled if several else filled[0]
 
     @overload
     def sample(
@@ -302,14 +348,14 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     def sample(
         self, n_images: int, seed: Seed = None, *, return_forests: bool = False
     ) -> NDArray[np.generic] | Sample:
-        """Draw images, as an (n_images, *shape) array of labels.
+        """Draw images, as an (n_images, *shape) array of labels, or real values and any channels.
 
         With `return_forests`, the result is a pair of the `images` and their `forests`: networkx
         graphs with edges from parent to child, whose nodes have their states as `label`. Without
         a `seed`, each call draws afresh.
         """
         n_images, prior = check_count(n_images, "n_images"), self.prior
-        per_leaf = _FOREST_BYTES if return_forests else _IMAGE_BYTES
+        per_leaf = self._pixel_bytes() + _FOREST_BYTES * return_forests
         check_memory(per_leaf * n_images * math.prod(self.shape), f"{n_images:,} samples")
         rng, images, forests = self.generator(seed), [], []
         for batch in split_batches(np.broadcast_to(0, (n_images, math.prod(self.shape)))):
@@ -318,10 +364,8 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
             for i in range(len(batch) if return_forests else 0):
                 parts = (tuple(x.reshape(len(batch), -1)[i] for x in part) for part in drawn)
                 forests.append(prior.to_digraph(ForestState(*parts)))
-        states = np.concatenate(images)
-        if prior.labels is not None:
-            states = pd.Series(list(prior.labels)).to_numpy()[states]
-        return Sample(states, forests) if return_forests else states
+        pixels = self._draw_pixels(np.concatenate(images), rng)
+        return Sample(pixels, forests) if return_forests else pixels
 
     @cached_property
     def prior(self) -> LayeredForest:
@@ -404,9 +448,51 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     def _adj(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
         return self._succ
 
-    def _read(self, images: ImagesLike) -> Images:
-        leaves = read_leaves(images, self.parameters_, "images", several=True)
-        return Images(self.prior.layers, leaves)
+    def _training(self, images: ImagesLike, warm_start: bool) -> tuple[Training, Leaves]:
+        """Read the images of a fit, and settle where it starts and under what prior."""
+        origin = self.parameters_ if warm_start else self._origin
+        is_open = not warm_start and self.span is not None  # no parameter has been given or learned
+        leaves: Leaves
+        if origin.output is None:
+            origin = replace(origin, labels=origin.labels or find_labels(images, origin))
+            leaves = read_leaves(images, origin, "images", several=True)
+        else:
+            settled = None if is_open else origin.output.channels
+            leaves, channels = read_pixels(images, self.shape, settled, "images", several=True)
+        split_batches(leaves)  # which refuses an empty stack
+        if origin.output is not None and is_open:
+            rng = np.random.default_rng(self.seed)
+            origin = replace(origin, output=seed_output(leaves, channels, origin.n_states, rng))
+        task = Training.on(origin, len(leaves), jitter=not warm_start, seed=self.seed)
+        if origin.is_uniform and origin.output is None:
+            return task, leaves
+        clusters = is_open and not origin.is_uniform
+        return replace(task, smoothing=Smoothing.of(origin, leaves), clusters=clusters), leaves
+
+    def _read(self, images: ImagesLike, *, several: bool = True) -> Images:
+        name = "images" if several else "image"
+        leaves = read_leaves(images, self.parameters_, name, several=several)
+        return Images(self.prior.layers, leaves, self.parameters_.output)
+
+    def _named(self, states: IntArray) -> NDArray[np.generic]:
+        labels = self.parameters_.labels
+        return states if labels is None else pd.Series(list(labels)).to_numpy()[states]
+
+    def _draw_pixels(self, states: IntArray, rng: np.random.Generator) -> NDArray[np.generic]:
+        output = self.parameters_.output
+        return self._named(states) if output is None else output.draw(states, rng)
+
+    def _pixel_bytes(self) -> int:
+        output = self.parameters_.output
+        return _IMAGE_BYTES * (1 if output is None else 1 + output.centres.shape[1])
+
+    def _filled(
+        self, images: Images, engine: EngineFactory | None, n_jobs: int | None
+    ) -> NDArray[np.generic]:
+        pixels = np.concatenate(self._each(queries.filled, images, engine, n_jobs, scoring=False))
+        if images.output is None:
+            return self._named(pixels.astype(np.intp).reshape(-1, *self.shape))
+        return pixels.reshape(-1, *self.shape, *images.output.channels)
 
     def _score(self, images: Images, engine: EngineFactory | None, n_jobs: int | None) -> Score:
         totals = self._each(queries.total_score, images, engine, n_jobs)
@@ -416,10 +502,10 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     def _marginals(
         self, images: Images, engine: EngineFactory | None, n_jobs: int | None
     ) -> FloatArray:
-        n_bytes = 16 * math.prod(images.leaves.shape[:2]) * self.n_states
+        n_bytes = 16 * math.prod(images.leaves.shape[:2]) * self.parameters_.n_states
         check_memory(n_bytes, f"The marginals of {len(images.leaves):,} images")
         parts = self._each(queries.marginals, images, engine, n_jobs, scoring=False)
-        return np.concatenate(parts).reshape(-1, *self.shape, self.n_states)
+        return np.concatenate(parts).reshape(-1, *self.shape, self.parameters_.n_states)
 
     def _each(
         self,

@@ -39,7 +39,8 @@ class Batch(NamedTuple):
 
     def network(self, parameters: PositionParameters) -> PositionedForest:
         """Return the network of these images."""
-        forest = LayeredForest(observe(parameters.layers(), self.leaves), parameters.labels)
+        layers = observe(parameters.layers(), self.leaves, parameters.output)
+        forest = LayeredForest(layers, parameters.labels)
         return PositionedForest(forest, parameters.geometry, self.positions)
 
 
@@ -71,7 +72,7 @@ class PositionTraining:
         return self.discrete.size(batch.leaves)
 
     def initial(self, batches: Sequence[Batch], rng: np.random.Generator) -> PositionParameters:
-        """Return the origin, with its tables perturbed if that is wanted."""
+        """Return the origin, with the tables that `discrete` starts from."""
         return cast(PositionParameters, self.discrete.initial([x.leaves for x in batches], rng))
 
     def expect(
@@ -90,9 +91,12 @@ class PositionTraining:
             error.add_note("That is an image's, under the parameters that fit starts from.")
             raise
         forest, scatter = result.statistics
-        counts = TreeCounts.of(forest, len(batch.leaves))
+        counts = TreeCounts.of(forest, len(batch.leaves)).with_output(
+            parameters, batch.leaves, forest
+        )
         state = result.state if self.discrete.resumes else None
-        return result._replace(statistics=(counts, scatter), state=state)
+        result = result._replace(statistics=(counts, scatter), state=state)
+        return self.discrete.penalised(result, parameters, len(batch.leaves))
 
     def maximize(
         self, parameters: PositionParameters, statistics: tuple[TreeCounts, Scatter]

@@ -32,12 +32,11 @@ from pgm_ext.models.dynamic_tree.geometry import (
     read_positions,
     stated_axes,
 )
-from pgm_ext.models.dynamic_tree.leaves import ImageLike, ImagesLike, find_labels, read_leaves
+from pgm_ext.models.dynamic_tree.leaves import ImageLike, ImagesLike, is_stack
 from pgm_ext.models.dynamic_tree.model import DynamicTree, Sample, choose_estimator
-from pgm_ext.models.dynamic_tree.parameters import ShapeLike, TreeParameters
+from pgm_ext.models.dynamic_tree.parameters import OutputName, ShapeLike, TablesLike, TreeParameters
 from pgm_ext.models.dynamic_tree.position_training import PositionTraining, pair_batches
 from pgm_ext.models.dynamic_tree.queries import Images
-from pgm_ext.models.dynamic_tree.training import Training
 from pgm_ext.networks.forest_layers import ForestState, repeat_layers
 from pgm_ext.networks.forest_positions import PositionedForest
 
@@ -61,7 +60,7 @@ class PositionEncodingDynamicTree(DynamicTree):
 
     Parameters
     ----------
-    shape, n_states, span, roots, labels, seed
+    shape, n_states, span, roots, tied, output, labels, seed
         As in `DynamicTree`.
     positions
         Where the leaves are unless a call says otherwise; by default at their indices, as (row,
@@ -95,27 +94,40 @@ class PositionEncodingDynamicTree(DynamicTree):
     def __init__(
         self,
         shape: ShapeLike,
-        n_states: int = 2,
+        n_states: int | Sequence[int] = 2,
         *,
         span: int = 2,
         roots: bool = True,
+        tied: bool = True,
+        output: OutputName = "categorical",
         labels: Iterable[State] | None = None,
         positions: ArrayLike | None = None,
         seed: Seed = 0,
     ) -> None:
-        super().__init__(shape, n_states, span=span, roots=roots, labels=labels, seed=seed)
+        super().__init__(
+            shape,
+            n_states,
+            span=span,
+            roots=roots,
+            tied=tied,
+            output=output,
+            labels=labels,
+            seed=seed,
+        )
         self._place(positions)
 
     @classmethod
     def from_parameters(
         cls,
         affinities: Iterable[ArrayLike],
-        cpts: ArrayLike,
-        root_priors: ArrayLike,
+        cpts: TablesLike,
+        root_priors: TablesLike,
         covariances: ArrayLike | None = None,
         root_means: ArrayLike | None = None,
         root_covariances: ArrayLike | None = None,
         *,
+        output_means: ArrayLike | None = None,
+        output_covariances: ArrayLike | None = None,
         positions: ArrayLike | None = None,
         shape: ShapeLike | None = None,
         labels: Iterable[State] | None = None,
@@ -125,7 +137,7 @@ class PositionEncodingDynamicTree(DynamicTree):
 
         Parameters
         ----------
-        affinities, cpts, root_priors, shape, labels, seed
+        affinities, cpts, root_priors, output_means, output_covariances, shape, labels, seed
             As in `DynamicTree.from_parameters`.
         covariances
             Of a node about its parent: a variance or a (D, D) matrix, per layer below the top or
@@ -137,7 +149,14 @@ class PositionEncodingDynamicTree(DynamicTree):
             As in the constructor.
         """
         model = super().from_parameters(
-            affinities, cpts, root_priors, shape=shape, labels=labels, seed=seed
+            affinities,
+            cpts,
+            root_priors,
+            output_means=output_means,
+            output_covariances=output_covariances,
+            shape=shape,
+            labels=labels,
+            seed=seed,
         )
         model._place(
             positions,
@@ -182,7 +201,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         positions: ArrayLike | None = None,
         warm_start: bool = False,
     ) -> Self:
-        """Learn the tables, root priors and links' covariances by EM, and return the model.
+        """Learn the tables, any output and the links' covariances by EM, and return the model.
 
         The affinities are learned too if the positions differ between images.
 
@@ -198,9 +217,8 @@ class PositionEncodingDynamicTree(DynamicTree):
             set, they give the scale of any Gaussians that `from_parameters` did not state.
         """
         estimator = choose_estimator(estimator)
-        origin = self.parameters_ if warm_start else self._origin
-        origin = replace(origin, labels=origin.labels or find_labels(images, origin))
-        leaves = read_leaves(images, origin, "images", several=True)
+        discrete, leaves = self._training(images, warm_start)
+        origin = cast(PositionParameters, discrete.origin)
         if positions is None or warm_start:
             places = self._positions(positions, origin, len(leaves))
         else:
@@ -212,8 +230,7 @@ class PositionEncodingDynamicTree(DynamicTree):
             origin = replace(origin, positions=places[0])
         # A floor above the starting point would cost the first step its guarantee of progress.
         floor = np.linalg.eigvalsh(origin.covariances).min(initial=least_variance(places))
-        discrete = Training.on(origin, len(leaves), jitter=not warm_start)
-        task = PositionTraining(discrete, floor, holds_affinities=shared)
+        task = PositionTraining(replace(discrete, origin=origin), floor, holds_affinities=shared)
         fit = estimator.run(task, pair_batches(leaves, places), self.seed)
         return self.adopt(cast("Fit[TreeParameters]", fit), kind_=fit.kind)
 
@@ -223,8 +240,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         `StructuredMeanField`, `MeanField`, `LoopyBeliefPropagation` and `AutoInference` run on it,
         and their posteriors have `positions` and `position_covariances`. Other engines refuse it.
         """
-        index = leaves.index if isinstance(leaves, pd.Series | pd.DataFrame) else None
-        places = self._positions(align(positions, index, "positions"), self.parameters_, None)
+        places = self._positions(_aligned(positions, leaves), self.parameters_, None)
         return PositionedForest(super().given(leaves), self.parameters_.geometry, places)
 
     def score(
@@ -270,6 +286,23 @@ class PositionEncodingDynamicTree(DynamicTree):
         """
         return self._marginals(self._read(images, positions), engine, n_jobs)
 
+    def impute(
+        self,
+        image: ImagesLike,
+        *,
+        positions: ArrayLike | None = None,
+        engine: EngineFactory | None = None,
+        n_jobs: int | None = None,
+    ) -> Drawn:
+        """Fill in missing pixels as `DynamicTree.impute` does, given where the leaves are.
+
+        The options are those of `predict_proba`.
+        """
+        several = is_stack(image, self.parameters_, "image")
+        places = positions if several else _aligned(positions, image)
+        filled = self._filled(self._read(image, places, several=several), engine, n_jobs)
+        return filled if several else filled[0]
+
     def sample(  # type: ignore[override]
         self,
         n_images: int,
@@ -286,15 +319,15 @@ class PositionEncodingDynamicTree(DynamicTree):
         n_images, parameters = check_count(n_images, "n_images"), self.parameters_
         if not (return_forests or return_positions):
             return super().sample(n_images, seed)
-        per_leaf = (_FOREST_BYTES if return_forests else _LEAF_BYTES) + _STATE_BYTES * self.n_states
+        per_leaf = (_FOREST_BYTES if return_forests else _LEAF_BYTES) + self._pixel_bytes()
+        per_leaf += _STATE_BYTES * max(parameters.sizes)
         per_leaf += _AXIS_BYTES * parameters.geometry.n_axes
         check_memory(per_leaf * n_images * math.prod(self.shape), f"{n_images:,} samples")
         rng, layers = self.generator(seed), repeat_layers(self.prior.layers, n_images)
         state = draw_prior(layers, rng)
         drawn = draw_positions(layers, state.choices, parameters.geometry, rng)
-        names = pd.Series(list(parameters.labels or range(self.n_states))).to_numpy()
-        images = names[state.states[-1].reshape(n_images, *self.shape)]
-        positions = drawn[-1].reshape(*images.shape, -1)
+        images = self._draw_pixels(state.states[-1].reshape(n_images, *self.shape), rng)
+        positions = drawn[-1].reshape(n_images, *self.shape, -1)
         if not return_forests:
             return images, positions
         forests = [self._forest(state, drawn, index) for index in range(n_images)]
@@ -312,8 +345,10 @@ class PositionEncodingDynamicTree(DynamicTree):
         nx.set_node_attributes(graph, dict(zip(graph, places, strict=True)), "position")
         return graph
 
-    def _read(self, images: ImagesLike, positions: ArrayLike | None = None) -> Images:
-        plain = super()._read(images)
+    def _read(
+        self, images: ImagesLike, positions: ArrayLike | None = None, *, several: bool = True
+    ) -> Images:
+        plain = super()._read(images, several=several)
         places = self._positions(positions, self.parameters_, len(plain.leaves))
         each = np.broadcast_to(places, (len(plain.leaves), *places.shape[1:]))
         return replace(plain, geometry=self.parameters_.geometry, positions=each)
@@ -335,3 +370,9 @@ class PositionEncodingDynamicTree(DynamicTree):
                 "positions that differ by image, or its Gaussians do not have the grid's axes."
             )
         return parameters.positions[None]
+
+
+def _aligned(positions: ArrayLike | None, image: ImagesLike) -> ArrayLike | None:
+    """Put one image's positions in the order of its index, if pandas holds both."""
+    index = image.index if isinstance(image, pd.Series | pd.DataFrame) else None
+    return align(positions, index, "positions")

@@ -8,14 +8,15 @@ from typing import Self, TypeVar, cast
 import numpy as np
 
 from pgm_ext._utils.convergence import warn_unconverged
-from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference import ExactInference
+from pgm_ext.inference.forest.propagation import PropagationRun
 from pgm_ext.inference.results import Score
-from pgm_ext.inference.sweeps import SweepSolver
+from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, split_batches
+from pgm_ext.models.dynamic_tree.leaves import Leaves, log_evidence, observe, split_batches
+from pgm_ext.models.dynamic_tree.outputs import GaussianOutput
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer
@@ -30,12 +31,13 @@ class Images:
 
     layers: Sequence[ForestLayer]
     leaves: Leaves
+    output: GaussianOutput | None
     geometry: Geometry | None = None
     positions: FloatArray | None = None
 
     def network(self) -> LayeredForest | PositionedForest:
         """Return one network that holds a forest for each image."""
-        forest = LayeredForest(observe(self.layers, self.leaves))
+        forest = LayeredForest(observe(self.layers, self.leaves, self.output))
         if self.geometry is None or self.positions is None:
             return forest
         return PositionedForest(forest, self.geometry, self.positions)
@@ -65,19 +67,22 @@ def each_score(engine: EngineFactory, images: Images) -> list[float]:
     """Return each image's log-likelihood, with as much work shared as the engine allows.
 
     Exact inference puts every image to one engine on the prior. An iterative method sweeps over
-    the whole batch, and then reads off each image's objective by resuming from its part of the run.
+    the whole batch. Belief propagation then has each image's objective at hand; the others read it
+    off by resuming from the image's part of the run.
     """
     singles = images.split(1)
     built = engine(singles[0].network())
     if isinstance(built, ExactInference):
         prior = LayeredForest(images.layers)
         solver = engine(prior).solver
-        return [solver.log_partition(_evidence(prior, image)) for image in images.leaves]
+        return [solver.log_partition(_evidence(prior, single)) for single in singles]
     if isinstance(built.solver, SweepSolver):
         with suppress(ImpossibleEvidenceError):  # the loop below then finds which
-            state, _ = _settle(engine, images, None)
+            run = _settle(engine, images, None)
+            if isinstance(run, PropagationRun):
+                return list(run.messages.summarise_copies(len(singles))[1])
             return [
-                _settle(engine, single, _part(state, index, len(singles)))[1]
+                _settle(engine, single, _part(run.state(), index, len(singles))).objective()
                 for index, single in enumerate(singles)
             ]
     return [total_score(engine, single) for single in singles]
@@ -89,23 +94,33 @@ def marginals(engine: EngineFactory, images: Images) -> FloatArray:
     return posterior.marginals.reshape(*images.leaves.shape[:2], -1)
 
 
-def _evidence(prior: LayeredForest, image: Leaves) -> Evidence:
+def filled(engine: EngineFactory, images: Images) -> Leaves:
+    """Return each pixel's posterior mean under a Gaussian output, or else its likeliest state."""
+    beliefs = marginals(engine, images)
+    if images.output is None:
+        return beliefs.argmax(axis=2).astype(np.int32)
+    pixels = np.asarray(images.leaves, dtype=float).reshape(-1, images.leaves.shape[2])
+    return images.output.filled(pixels, beliefs.reshape(len(pixels), -1).T)
+
+
+def _evidence(prior: LayeredForest, image: Images) -> Evidence:
     """Return one image as evidence on the prior, whose first variables are the leaves."""
     states = np.full(len(prior), FREE)
-    if image.ndim == 2:
-        return Evidence(states, dict(enumerate(safe_log(image))))
-    states[: len(image)] = image
+    if image.leaves.ndim == 3:
+        logs = log_evidence(image.leaves, prior.n_states, image.output)
+        return Evidence(states, dict(enumerate(logs.T.copy())))
+    states[: image.leaves.size] = image.leaves[0]
     return Evidence(states)
 
 
-def _settle(engine: EngineFactory, images: Images, state: object) -> tuple[object, float]:
-    """Sweep to convergence, and return the run's state and objective."""
+def _settle(engine: EngineFactory, images: Images, state: object) -> Run:
+    """Sweep to convergence, and return the run."""
     network = images.network()
     solver = engine(network).solver
     assert isinstance(solver, SweepSolver)
     run, outcome = solver.solve(Evidence.parse(network.domain), state)
     warn_unconverged(outcome, solver.engine.tol, solver.method)
-    return run.state(), run.objective()
+    return run
 
 
 def _part(state: _State, index: int, n_images: int) -> _State:

@@ -1,7 +1,7 @@
 """The two steps of EM for a dynamic tree (Adams and Williams, 2003).
 
-Node i has the state x_i and the choice z_i of a parent. Over a layer's nodes and all images, the
-E-step sums
+Node i has the state x_i and the choice z_i of a parent. Over all images, and the nodes that share a
+table, the E-step sums
 
     n(j, k) = Σ q(z_i = c, x_c = j, x_i = k),    r(k) = Σ q(z_i = none, x_i = k),
 
@@ -9,6 +9,8 @@ and each node's q(z_i). The M-step sets the table's row j ∝ n(j, ·) and the r
 affinities have no closed form, so each class a takes steps of iterative scaling,
 
     a ← a + log(Σ q(z_i in the class) / Σ p(z_i in the class)).
+
+A Gaussian output gives each state the mean and covariance of the pixels, weighted by q(x_i).
 """
 
 import math
@@ -16,7 +18,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +32,14 @@ from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_statistics
 from pgm_ext.models.dynamic_tree.leaves import Leaves, observe
+from pgm_ext.models.dynamic_tree.outputs import ErrorSums
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters, log_priors
+from pgm_ext.models.dynamic_tree.seeding import seed_counts
+from pgm_ext.models.dynamic_tree.smoothing import Smoothing
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics, count_state
+
+_Result = TypeVar("_Result", bound=Expectations)  # type: ignore[type-arg]
 
 # No probability that starts positive falls below this, so that new images stay possible.
 _FLOOR = 1e-6
@@ -49,18 +56,30 @@ _UNAVERAGED_STEPS = 20  # after which the counts of successive E-steps are blend
 class TreeCounts(NamedTuple):
     """Expectations that add up over images."""
 
-    tables: FloatArray  # (L, K + 1, K): as in `ForestStatistics`
+    tables: tuple[FloatArray, ...]  # laid out like `TreeParameters.tables`
     choices: tuple[FloatArray, ...]  # per layer below the top, (C + 1, n)
+    output: ErrorSums | None = None
 
     @classmethod
     def of(cls, statistics: ForestStatistics, n_images: int) -> Self:
-        """Add up the statistics of a batch over its images."""
+        """Add up the statistics of a batch over its images, but for those of the output."""
+        top, *rest = (x if x.ndim == 2 else np.moveaxis(x, -1, 0) for x in statistics.counts)
         split = (rows.reshape(len(rows), n_images, -1) for rows in statistics.choices[1:])
-        return cls(statistics.counts, tuple(rows.sum(axis=1) for rows in split))
+        return cls((top[..., -1:, :], *rest), tuple(rows.sum(axis=1) for rows in split))
 
     def scaled(self, factor: float) -> Self:
-        """Return the counts times `factor`."""
-        return type(self)(factor * self.tables, tuple(factor * rows for rows in self.choices))
+        """Return the counts of the tables and the choices, times `factor`."""
+        tables, choices = (tuple(factor * x for x in part) for part in (self.tables, self.choices))
+        return type(self)(tables, choices)
+
+    def with_output(
+        self, parameters: TreeParameters, batch: Leaves, statistics: ForestStatistics
+    ) -> Self:
+        """Add the sums that any Gaussians are learned from."""
+        if parameters.output is None:
+            return self
+        pixels = np.asarray(batch, dtype=float).reshape(-1, batch.shape[2])
+        return self._replace(output=parameters.output.error_sums(pixels, statistics.beliefs[-1]))
 
 
 class Chain(NamedTuple):
@@ -89,17 +108,24 @@ class Training:
         Whether there is memory to keep each batch's messages between E-steps.
     key
         The seed of the samplers.
+    smoothing
+        The prior on the parameters, if there is one.
+    clusters
+        Whether the first tables come from the images instead. That takes a `smoothing`.
     """
 
     origin: TreeParameters
     jitter: bool
     resumes: bool
     key: int = 0
+    smoothing: Smoothing | None = None
+    clusters: bool = False
 
     @classmethod
     def on(cls, origin: TreeParameters, n_images: int, *, jitter: bool, seed: Seed = 0) -> Self:
         """Return the task for so many images."""
-        n_bytes = 8 * n_images * origin.n_states * sum(slots.size for slots in origin.candidates)
+        pairs = zip(origin.sizes, origin.candidates, strict=False)
+        n_bytes = 8 * n_images * sum(n_states * slots.size for n_states, slots in pairs)
         resumes = n_bytes <= _MOST_SAVED_BYTES / 2  # the old and the new
         return cls(origin, jitter, resumes, int(np.random.default_rng(seed).integers(2**63)))
 
@@ -108,14 +134,14 @@ class Training:
         return math.prod(batch.shape[:2])
 
     def initial(self, batches: Sequence[Leaves], rng: np.random.Generator) -> TreeParameters:
-        """Return the origin, perturbed if that is wanted."""
+        """Return the origin, with its tables perturbed or taken from the images if so wanted."""
+        if self.clusters:
+            return self._with_counts(self.origin, seed_counts(self.origin, batches, rng))
         if not self.jitter:
             return self.origin
-        cpts, root_priors = (
-            _normalised(table * rng.lognormal(0, _JITTER, table.shape), table)
-            for table in (self.origin.cpts, self.origin.root_priors)
-        )
-        return replace(self.origin, cpts=cpts, root_priors=root_priors)
+        tables = self.origin.tables()
+        noisy = [table * rng.lognormal(0, _JITTER, table.shape) for table in tables]
+        return self.origin.with_tables(list(map(_normalised, noisy, tables)))
 
     def expect(
         self,
@@ -128,10 +154,14 @@ class Training:
 
         With no `engine`, the objective is that of belief propagation. Around loops its counts
         favour sharper tables than the truth, so they come from a sampler instead, unless zeros
-        might trap it.
+        might trap it or the tables are too many for its few draws.
         """
-        layers, (state, chain) = observe(parameters.layers(), batch), start or (None, None)
-        samples = engine is None and not is_loop_free(layers) and not has_zeros(layers)
+        layers, (state, chain) = (
+            observe(parameters.layers(), batch, parameters.output),
+            start or (None, None),
+        )
+        samples = engine is None and parameters.is_uniform
+        samples = samples and not is_loop_free(layers) and not has_zeros(layers)
         max_iter = _FRESH_SWEEPS if state is None else _RESUMED_SWEEPS
         engine = engine or partial(LoopyBeliefPropagation, max_iter=max_iter, tol=E_STEP_TOL)
         try:
@@ -143,19 +173,32 @@ class Training:
         chain = self._sample(layers, batch, chain) if samples else None
         counts = chain.counts if chain else TreeCounts.of(result.statistics, len(batch))
         state = result.state if self.resumes else None
-        return Expectations(
-            counts, result.log_partition, result.kind, (state, chain), result.mean_log_weight
-        )
+        counts = counts.with_output(parameters, batch, result.statistics)
+        result = result._replace(statistics=counts, state=(state, chain))
+        return self.penalised(result, parameters, len(batch))
+
+    def penalised(self, result: _Result, parameters: TreeParameters, n_images: int) -> _Result:
+        """Take some images' share of any penalty off the objective of their `result`."""
+        if self.smoothing is None:
+            return result
+        objective = result.objective - n_images * self.smoothing.penalty(parameters)
+        if result.log_partition is None:
+            return result._replace(mean_log_weight=objective)
+        return result._replace(log_partition=objective)
 
     def maximize(self, parameters: TreeParameters, statistics: TreeCounts) -> TreeParameters:
         """Normalise the counts, and match each class of affinities to its expected choices."""
         layers = parameters.affinities, parameters.classes, statistics.choices
-        return replace(
-            parameters,
-            affinities=tuple(map(fit_affinities, *layers)),
-            cpts=_normalised(statistics.tables[1:, :-1], parameters.cpts),
-            root_priors=_normalised(statistics.tables[:, -1], parameters.root_priors),
-        )
+        learned = replace(parameters, affinities=tuple(map(fit_affinities, *layers)))
+        if self.smoothing and parameters.output and statistics.output:
+            output = self.smoothing.fit_output(parameters.output, statistics.output)
+            learned = replace(learned, output=output)
+        return self._with_counts(learned, statistics.tables)
+
+    def _with_counts(self, old: TreeParameters, counts: Sequence[FloatArray]) -> TreeParameters:
+        if self.smoothing is not None:
+            counts = list(map(np.add, counts, self.smoothing.counts))
+        return old.with_tables(list(map(_normalised, counts, old.tables())))
 
     def _sample(self, layers: Sequence[ForestLayer], batch: Leaves, chain: Chain | None) -> Chain:
         """Advance a batch's chain, and blend the counts of its draws into the earlier ones."""

@@ -9,12 +9,13 @@ from pgm_ext._utils.stored import check_reals, check_type
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.models import DynamicTree, PositionEncodingDynamicTree
 from pgm_ext.models.dynamic_tree.geometry import PositionParameters
+from pgm_ext.models.dynamic_tree.outputs import GaussianOutput
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
 from pgm_ext.persistence.codec import Layout, describe_fitted, record, restore_fitted
 
 _Tree = TypeVar("_Tree", bound=DynamicTree)
 
-_TREE = "shapes candidates classes affinities cpts root_priors labels"
+_TREE = "shapes candidates classes affinities cpts root_priors labels output"
 _GEOMETRY = "covariances root_means root_covariances"
 
 
@@ -49,14 +50,16 @@ def _build_with_positions(
     return model
 
 
+def _parameters(tag: str, cls: type[TreeParameters], fields: str) -> Layout:
+    """Return the layout of a tree's parameters, which in format 1 have no `output`."""
+    layout = record(tag, cls, fields, cls.check)
+    return Layout(tag, cls, layout.describe, partial(layout.build, output=None))
+
+
 PARTS = [
-    record("dynamic_tree_parameters", TreeParameters, _TREE, TreeParameters.check),
-    record(
-        "position_parameters",
-        PositionParameters,
-        f"{_TREE} {_GEOMETRY} positions",
-        PositionParameters.check,
-    ),
+    record("gaussian_output", GaussianOutput, "means covariances", GaussianOutput.check),
+    _parameters("dynamic_tree_parameters", TreeParameters, _TREE),
+    _parameters("position_parameters", PositionParameters, f"{_TREE} {_GEOMETRY} positions"),
 ]
 
 MODELS = [

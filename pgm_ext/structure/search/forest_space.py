@@ -42,6 +42,11 @@ class FlatForest:
     @classmethod
     def of(cls, networks: Sequence[LayeredForest], uniform: bool) -> "FlatForest":
         """Lay out the networks, with proposals that are `uniform` or follow the prior."""
+        for network in networks:
+            if {x.log_table.shape for x in network.layers} != {
+                network.layers[0].log_table.shape[:2]
+            }:
+                raise ValueError("A search needs tied tables, and as many states in every layer.")
         by_depth = list(zip(*(network.layers for network in networks), strict=True))
         sizes = [layers[0].n_nodes for layers in by_depth]
         n_bytes = 32.0 * sum(sizes) * len(networks) * (networks[0].n_states + 1)

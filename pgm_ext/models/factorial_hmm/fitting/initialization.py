@@ -15,7 +15,7 @@ from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference import BeamSearch, ExactInference, StructuredMeanField
 from pgm_ext.inference.budget import forward_backward_work, work_within
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization, Fit
-from pgm_ext.learning.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce
+from pgm_ext.learning.shrinkage import STEPS_PER_OUTPUT, choose_prior, is_scarce, variance_floors
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, join
 from pgm_ext.models.factorial_hmm.fitting.discrete import search_discrete
 from pgm_ext.models.factorial_hmm.fitting.proposals import Proposer, fill, stacked_marginals
@@ -23,7 +23,6 @@ from pgm_ext.models.factorial_hmm.fitting.training import (
     Training,
     by_chain,
     floor_covariance,
-    variance_floors,
 )
 from pgm_ext.models.factorial_hmm.parameters import CovarianceType, FactorialParameters
 from pgm_ext.networks.chain_outputs import Categorical, Poisson

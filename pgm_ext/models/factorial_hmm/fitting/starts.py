@@ -12,7 +12,7 @@ from pgm_ext._utils.convergence import warn, warn_unconverged
 from pgm_ext._utils.timeline import Step
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.learning.em import ExpectationMaximization, Fit
-from pgm_ext.learning.shrinkage import CovariancePrior, choose_prior, is_scarce
+from pgm_ext.learning.shrinkage import CovariancePrior, choose_prior, is_scarce, variance_floors
 from pgm_ext.models.factorial_hmm.fitting.batches import group, joinable_steps
 from pgm_ext.models.factorial_hmm.fitting.initialization import (
     RandomTraining,
@@ -22,7 +22,7 @@ from pgm_ext.models.factorial_hmm.fitting.initialization import (
     loosened,
     rough_marginals,
 )
-from pgm_ext.models.factorial_hmm.fitting.training import Training, standard_form, variance_floors
+from pgm_ext.models.factorial_hmm.fitting.training import Training, standard_form
 from pgm_ext.models.factorial_hmm.observations import (
     SequenceLike,
     column_names,

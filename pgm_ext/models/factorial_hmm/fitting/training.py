@@ -25,7 +25,7 @@ from pgm_ext.inference import AutoInference
 from pgm_ext.inference.chains.exact import expect_joined
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_expectations
-from pgm_ext.learning.shrinkage import CovariancePrior
+from pgm_ext.learning.shrinkage import CovariancePrior, raise_to_floors
 from pgm_ext.models.factorial_hmm.fitting.batches import Sequences, joinable_steps
 from pgm_ext.models.factorial_hmm.parameters import CovarianceType, FactorialParameters, constrained
 from pgm_ext.networks.chains import ChainStatistics, CoupledChains
@@ -34,8 +34,6 @@ from pgm_ext.networks.chains import ChainStatistics, CoupledChains
 _SMALLEST_PROBABILITY = 1e-10
 _FEWEST_VISITS = 1e-10
 _SINGULAR = 1e-10  # an eigenvalue of A, over the largest, that counts as zero
-_GRID_STEP_DEVIATIONS = 6  # the most standard deviations of noise in a step of gridded data
-_LEAST_FLOOR, _MOST_FLOOR = 1e-10, 1e-2  # of a column's variance
 
 Starts: TypeAlias = tuple[WarmStart | None, ...]
 """For each sequence of a batch, the state from which its engine resumes."""
@@ -179,26 +177,6 @@ def _summed(network: CoupledChains, expected: ChainStatistics, firsts: IntArray)
     return Statistics(marginals[firsts].sum(axis=0), expected.transitions, sums)
 
 
-def variance_floors(values: FloatArray) -> FloatArray:
-    """Return the least noise variance for each column of the (T, D) `values`.
-
-    Data that lie on a grid would let the noise shrink to nothing, so its standard deviation stays
-    above a sixth of the grid's step. The floor lies between 1e-10 and 1e-2 of the column's
-    variance, and so follows its units and ignores its origin.
-    """
-    floors = []
-    for column in values.T:
-        levels = np.unique(column[~np.isnan(column)])
-        if len(levels) == 1:
-            floors.append(_LEAST_FLOOR * (levels[0] ** 2 or 1))
-        else:
-            variance = np.nanvar(column)
-            step = np.diff(levels).min()
-            floor = (step / _GRID_STEP_DEVIATIONS) ** 2
-            floors.append(np.clip(floor, _LEAST_FLOOR * variance, _MOST_FLOOR * variance))
-    return np.array(floors)
-
-
 def floor_covariance(
     covariance: FloatArray, floors: FloatArray, covariance_type: CovarianceType
 ) -> FloatArray:
@@ -206,10 +184,7 @@ def floor_covariance(
     if covariance_type != "full":
         least = floors if covariance_type == "diag" else floors.max()
         return np.diag(np.maximum(constrained(covariance, covariance_type).diagonal(), least))
-    scale = np.sqrt(floors)[:, None] * np.sqrt(floors)
-    variances, directions = np.linalg.eigh(covariance / scale)
-    lifted = covariance + (directions * np.maximum(1 - variances, 0)) @ directions.T * scale
-    return (lifted + lifted.T) / 2
+    return raise_to_floors(covariance, floors)
 
 
 def _shared_noise(network: CoupledChains, expected: ChainStatistics) -> SharedNoise:
