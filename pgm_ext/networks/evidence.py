@@ -1,5 +1,6 @@
 """Evidence, translated from names to array positions."""
 
+import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from pgm_ext.networks.domain import Domain, factor_order, label_order
 _ArrayEvidence: TypeAlias = NDArray[np.generic] | Sequence[object]
 # A mapping is invariant in its keys, so only Any admits a dictionary with string keys.
 EvidenceLike: TypeAlias = Mapping[Any, State] | pd.Series | _ArrayEvidence | None
-VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor | pd.Series] | None
+VirtualEvidenceLike: TypeAlias = Iterable[DiscreteFactor | pd.Series] | NDArray[np.generic] | None
 
 KEYED = (dict, Mapping, pd.Series)  # the quickest test first
 
@@ -120,29 +121,48 @@ def _array_states(domain: Domain, evidence: _ArrayEvidence) -> IntArray:
     return np.where(missing, FREE, values).astype(np.intp)
 
 
-def _log_likelihoods(domain: Domain, factors: VirtualEvidenceLike) -> dict[int, FloatArray]:
+def _log_likelihoods(domain: Domain, virtual: VirtualEvidenceLike) -> dict[int, FloatArray]:
+    if isinstance(virtual, np.ndarray) and virtual.dtype != object:
+        return _array_likelihoods(domain, virtual)
+    factors = [virtual] if isinstance(virtual, DiscreteFactor | pd.Series) else virtual or ()
     result: dict[int, FloatArray] = {}
-    for factor in [factors] if isinstance(factors, DiscreteFactor | pd.Series) else factors or ():
-        position, values = _likelihood(domain, factor)
-        result[position] = result.get(position, 0) + safe_log(values)
+    with np.errstate(divide="ignore"):
+        for factor in factors:
+            position, values = _likelihood(domain, factor)
+            logs = np.log(values)
+            result[position] = result[position] + logs if position in result else logs
     return result
+
+
+def _array_likelihoods(domain: Domain, virtual: NDArray[np.generic]) -> dict[int, FloatArray]:
+    """Read weights that are laid out like a posterior's marginals, ignoring any padding."""
+    sizes = domain.cardinalities[: domain.n_laid_out]
+    values = as_floats(virtual, "virtual_evidence", (*domain.shape, int(sizes.max())))
+    check_entries(values, values >= 0, "virtual_evidence", "non-negative")
+    rows = safe_log(values).reshape(len(sizes), -1)
+    return {position: rows[position, :size] for position, size in enumerate(sizes.tolist())}
 
 
 def _likelihood(domain: Domain, factor: object) -> tuple[int, FloatArray]:
     """Return the position of the variable that a factor or Series is over, and its weights."""
     if isinstance(factor, DiscreteFactor) and len(factor.variables) == 1:
-        variable, given = factor.variables[0], to_numpy(factor.values)
+        variable, given = factor.variables[0], factor.values
+        given = given if type(given) is np.ndarray else to_numpy(given)
     elif isinstance(factor, pd.Series) and factor.name is not None:
         variable, given = factor.name, factor
     else:
         raise ValueError(
             "virtual_evidence must be a list of factors over one variable, or of Series that are "
-            f"named after one; found {factor!r}."
+            f"named after one, or else a numpy array; found {factor!r}."
         )
     position = domain.index(variable)
     name, states = f"The virtual evidence on {variable!r}", domain.states(position)
-    values = as_floats(given, name, (len(states),))
-    check_entries(values, values >= 0, name, "non-negative")
+    plain = type(given) is np.ndarray and given.dtype == float and given.shape == (len(states),)
+    if plain and all(0 <= value < math.inf for value in given.tolist()):
+        values = given  # for thousands of factors, the general checks cost more than inference
+    else:
+        values = as_floats(given, name, (len(states),))
+        check_entries(values, values >= 0, name, "non-negative")
     if isinstance(factor, pd.Series):
         return position, values[label_order(variable, factor.index, states)]
     return position, values[factor_order(factor, variable, states)]

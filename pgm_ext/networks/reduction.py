@@ -37,18 +37,21 @@ class Reduction:
 
     def __init__(self, original: FactorGraph, evidence: Evidence) -> None:
         self._original = original
-        allowed = _allowed_states(original, evidence)
+        allowed = tables_forms.allow_states(original, evidence.states)
+        virtual = _virtual_weights(original, evidence)
+        if virtual is not None:
+            allowed &= virtual > -np.inf
         has_zeros = _prune(original, allowed)
-        self._merge(allowed, evidence)
+        self._merge(allowed, virtual)
         # Factors that merge can rule out together what none of them does alone.
         while has_zeros:
             remaining = np.ones(self.graph.n_states, dtype=bool)
             if not _prune(self.graph, remaining) or remaining.all():
                 break
             allowed[allowed & (self.renamed >= 0).repeat(original.cardinalities)] = remaining
-            self._merge(allowed, evidence)
+            self._merge(allowed, virtual)
 
-    def _merge(self, allowed: BoolArray, evidence: Evidence) -> None:
+    def _merge(self, allowed: BoolArray, virtual: FloatArray | None) -> None:
         """Build the graph over the `allowed` states."""
         original = self._original
         ranked = tables_forms.rank_states(original, allowed)
@@ -59,10 +62,10 @@ class Reduction:
             original, self.renamed, cardinalities
         )
         self._places, sums = tables_forms.merge_tables(original, *ranked, targets, table_offsets)
-        for position, log_likelihood in evidence.log_likelihoods.items():
-            weights = log_likelihood[self.allowed_states(position)]
-            first = table_offsets[self.renamed[position]]  # a settled variable's is the constant
-            sums[first : first + len(weights)] += weights
+        if virtual is not None:
+            remains = (self.renamed >= 0).repeat(original.cardinalities)
+            sums[: cardinalities.sum()] += virtual[allowed & remains]
+            sums[-1] += virtual[allowed & ~remains].sum()
         self.log_constant = float(sums.item(-1))
         n = original.n_counters and int(np.count_nonzero(self.renamed[-original.n_counters :] >= 0))
         self.graph = FactorGraph(cardinalities, scopes, scope_offsets, sums[:-1], table_offsets, n)
@@ -109,13 +112,14 @@ class Reduction:
         return np.concatenate([marginals, [1, 0]])[self._places]
 
 
-def _allowed_states(graph: FactorGraph, evidence: Evidence) -> BoolArray:
-    """Flag the states that the evidence does not rule out."""
-    allowed = tables_forms.allow_states(graph, evidence.states)
-    for position, log_likelihood in evidence.log_likelihoods.items():
-        first = graph.state_offsets[position]
-        allowed[first : first + len(log_likelihood)] &= log_likelihood > -np.inf
-    return allowed
+def _virtual_weights(graph: FactorGraph, evidence: Evidence) -> FloatArray | None:
+    """Return the virtual evidence, if there is any, as log weights over the states."""
+    if not (given := evidence.log_likelihoods):
+        return None
+    weights, weighted = np.zeros(graph.n_states), np.zeros(graph.n_variables, dtype=bool)
+    weighted[positions := sorted(given)] = True
+    weights[weighted.repeat(graph.cardinalities)] = np.concatenate([given[i] for i in positions])
+    return weights
 
 
 def _prune(graph: FactorGraph, allowed: BoolArray) -> bool:

@@ -132,7 +132,8 @@ class Engine(FrameQueries, EliminationQueries, Inference):
             A dictionary from variables to state names. Or an array of state indices, shaped like
             the result of `decode`, in which NaN or a mask marks the unobserved.
         virtual_evidence
-            Factors over one variable each, by which the model is multiplied.
+            Factors over one variable each, by which the model is multiplied. Or a numpy array of
+            every variable's weights, shaped like a posterior's `marginals`.
         show_progress
             Show a bar if the run takes more than two seconds.
         do

@@ -4,8 +4,10 @@ from functools import partial
 from typing import cast
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext._kernels import tables_blocks
+from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.numerics import draw_key, safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
@@ -86,9 +88,13 @@ class _Schedule:
         if not (self.partitions and graph.has_zeros.any()):
             return rng.integers(graph.cardinalities, dtype=np.intp)
         states = find_possible_state(graph, rng.random(graph.n_states))
-        return (
-            max_product(self.reduction, GUIDING_SWEEPS, ROUGH_TOL)[0] if states is None else states
-        )
+        if states is None:
+            states, _ = max_product(self.reduction, GUIDING_SWEEPS, ROUGH_TOL)
+            warn(
+                "The zeros leave Gibbs no scattered starts, so its chains may agree and be stuck.",
+                ConvergenceWarning,
+            )
+        return states
 
     def reduced_state(self, states: IntArray) -> IntArray | None:
         """Return a state of the whole graph as one of the reduced graph, if it is possible."""

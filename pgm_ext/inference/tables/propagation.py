@@ -3,17 +3,17 @@
 import numpy as np
 
 from pgm_ext._kernels import tables_sweeps
-from pgm_ext._utils.convergence import Convergence, warn_unconverged
+from pgm_ext._utils.convergence import Convergence, iterate, warn_unconverged
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
-from pgm_ext.inference.max_product import MAX_PRODUCT_DAMPING, best_reading
+from pgm_ext.inference.max_product import DECODING_SWEEPS, MAX_PRODUCT_DAMPING, best_reading
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
-from pgm_ext.networks.possible import require_possible_state
+from pgm_ext.networks.possible import find_possible_state, require_possible_state
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
 
@@ -170,8 +170,13 @@ def max_product(
 
     weight, best, outcome = best_reading(run, read_off, _SWEEPS_PER_READING, max_iter, tol)
     if weight == -np.inf:
-        best = require_possible_state(graph, run.totals)
-        icm(graph, best)
+        # Where zeros keep max-product from settling, sum-product often knows more.
+        guide = Messages(reduction, damping)
+        iterate(lambda: guide.sweep(1.0), min(max_iter, DECODING_SWEEPS), tol, "Sum-product")
+        first = find_possible_state(graph, guide.totals)
+        search = require_possible_state if first is None else find_possible_state
+        found = [states for states in (search(graph, run.totals), first) if states is not None]
+        best = max(found, key=lambda states: icm(graph, states))
     return best, outcome
 
 

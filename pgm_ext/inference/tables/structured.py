@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import entr
 
 from pgm_ext._kernels import tables_blocks
-from pgm_ext._utils.convergence import iterate
+from pgm_ext._utils.convergence import Convergence, iterate
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray, Kind, Variable
 from pgm_ext.errors import ImpossibleEvidenceError
@@ -16,7 +16,12 @@ from pgm_ext.inference.max_product import DECODING_SWEEPS, GUIDING_SWEEPS
 from pgm_ext.inference.sweeps import ROUGH_TOL, Run
 from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.blocks import Blocks, block_icm
-from pgm_ext.inference.tables.mean_field import IndependentBeliefs, initial_beliefs, jittered
+from pgm_ext.inference.tables.mean_field import (
+    IndependentBeliefs,
+    independent_run,
+    initial_beliefs,
+    jittered,
+)
 from pgm_ext.inference.tables.partition import Ties
 from pgm_ext.inference.tables.propagation import Messages, max_product
 from pgm_ext.networks.evidence import Evidence
@@ -125,6 +130,10 @@ class TableClusters(TableSweeps[StructuredMeanField]):
                     raise ValueError(f"clusters must be disjoint, but {variable!r} comes twice.")
                 seen.add(position)
             labels[positions] = min(positions, default=0)
+        if n_counters := self.domain.n_counters:  # each goes with a bit of the link that sets it
+            graph = self.graph
+            links = graph.edge_factors[graph.incident[graph.incident_offsets[-n_counters - 1 : -1]]]
+            labels[-n_counters:] = labels[graph.scopes[graph.scope_offsets[links]]]
         return labels
 
     def _blocks(self, reduction: Reduction) -> Blocks:
@@ -155,6 +164,27 @@ class TableClusters(TableSweeps[StructuredMeanField]):
         )
         return max(runs, key=lambda run: run.trial(_TRIAL_SWEEPS))
 
+    def solve(
+        self, evidence: Evidence, state: object = None, trace: list[float] | None = None
+    ) -> tuple[Run, Convergence]:
+        """Keep mean field's answer if it is better: a counter between clusters cannot move."""
+        run, outcome = super().solve(evidence, state if isinstance(state, _State) else None, trace)
+        assert isinstance(run, ClusterBeliefs)
+        reduction = run.reduction
+        if run.blocks.independent or not reduction.graph.n_counters:
+            return run, outcome
+        beliefs = reduction.restrict_beliefs(run.beliefs())
+        rival = independent_run(reduction, beliefs, self.engine.damping or 0.0)
+        if rival.objective() == -np.inf:
+            beliefs[:] = initial_beliefs(reduction, np.random.default_rng(self.engine.seed))
+        rival_trace = None if trace is None else list[float]()
+        rival_outcome = self.settle(rival, rival_trace)
+        if rival.objective() <= run.objective():
+            return run, outcome
+        if trace is not None:
+            trace[:] = rival_trace or []
+        return rival, rival_outcome
+
     def _resume(self, reduction: Reduction, state: _State, damping: float) -> Run | None:
         graph = reduction.graph
         if not (
@@ -184,8 +214,8 @@ class TableClusters(TableSweeps[StructuredMeanField]):
 
     def kind_of(self, run: Run, converged: bool) -> Kind:
         """Say "exact" if no factor that the evidence leaves spans two clusters."""
-        assert isinstance(run, ClusterBeliefs)
-        return "exact" if run.blocks.independent else "lower_bound"
+        exact = isinstance(run, ClusterBeliefs) and run.blocks.independent
+        return "exact" if exact else "lower_bound"
 
     def search(self, evidence: Evidence) -> IntArray:
         """Improve max-product's state a cluster at a time."""
