@@ -29,6 +29,7 @@ plugins:
 
 nav:
   - index.md
+  - coming-from.md
   - Inference:
       - engines.md
       - choosing-an-engine.md
