@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from pgm_ext.inference import ExactInference, LoopyBeliefPropagation
 from pgm_ext.learning import DiscreteEM
-from pgm_ext.models import FactorialHMM
+from pgm_ext.models import DeformableCRF, FactorialHMM
 from pgm_ext.structure import chow_liu, learn_network
 
 PAGE = (Path(__file__).parents[1] / "docs/coming-from.md").read_text(encoding="utf-8")
@@ -203,3 +203,25 @@ def test_hmmlearn(job, theirs, ours, hmmlearn_names):
         close(theirs[1].mean(), ours.states[:, 0].mean(), atol=0.1)
     else:
         close(theirs, ours)
+
+
+@rows("pydensecrf")
+def test_pydensecrf(job, theirs, ours):
+    peer = pytest.importorskip("pydensecrf.densecrf", reason="pydensecrf2 is not installed")
+    from pydensecrf.utils import unary_from_softmax
+
+    rng = np.random.default_rng(0)
+    height, width, n_classes = 32, 48, 3
+    truth = np.digitize(np.indices((height, width)).sum(axis=0), [28, 50])
+    image = (200 * np.eye(3)[truth] + rng.integers(10, size=(height, width, 3))).astype(np.uint8)
+    votes = np.where(rng.random(truth.shape) < 0.7, truth, rng.integers(3, size=truth.shape))
+    p = 0.15 + 0.55 * (np.arange(n_classes)[:, None, None] == votes)
+    dense = peer.DenseCRF2D(width, height, n_classes)
+    dense.setUnaryEnergy(unary_from_softmax(p))
+    dense.addPairwiseGaussian(sxy=3, compat=3)
+    dense.addPairwiseBilateral(sxy=80, srgb=13, rgbim=image, compat=10)
+    names = {"np": np, "DeformableCRF": DeformableCRF, "dense": dense, "image": image, "p": p}
+    for call in (theirs, ours):
+        found = eval(call, names | {"H": height, "W": width, "K": n_classes})
+        labels = found if job == "Labels" else found.argmax(axis=2)
+        assert (labels == truth).mean() > 0.97
