@@ -35,6 +35,7 @@ nav:
       - choosing-an-engine.md
       - exact-inference.md
       - most-probable-state.md
+      - constraints.md
       - whole-tables.md
       - sampling.md
       - free-energies.md

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
-from pgmpy.models import DiscreteMarkovNetwork
+from pgmpy.models import DiscreteMarkovNetwork, FactorGraph
 
 import pgm_ext
 from pgm_ext import cluster, models, structure
-from pgm_ext.factors import LogLinearFactor
+from pgm_ext.factors import CardinalityFactor, LogLinearFactor, ParityFactor
 from pgm_ext.inference import ExactInference
 from pgm_ext.learning import (
     ContrastiveDivergence,
@@ -92,6 +92,17 @@ def markov_network():
     return network
 
 
+def factor_graph():
+    factors = [
+        ParityFactor(range(40), 1, {3: ["off", "on"]}),
+        CardinalityFactor([5, "a", 3], [0, 1, -np.inf, 2]),
+        DiscreteFactor([3], [2], [1, 4], {3: ["on", "off"]}),
+    ]
+    graph = FactorGraph([(variable, factor) for factor in factors for variable in factor.variables])
+    graph.add_factors(*factors)
+    return graph
+
+
 def field():
     model = models.MarkovRandomField([("sky", 7), (7, "hidden")], latents={"hidden": 2}, seed=3)
     model.add_factors(LogLinearFactor([7, "size"], [2, 2], {"agree": np.eye(2)}, [0.3]))
@@ -117,6 +128,7 @@ def clusters(model):
 
 EXAMPLES = {
     "bayesian_network": Example(lambda: structure.chow_liu(TABLE), as_it_is, marginals),
+    "factor_graph": Example(factor_graph, as_it_is, marginals),
     "markov_network": Example(markov_network, as_it_is, marginals),
     "grid_mrf": Example(
         lambda: models.GridMRF(UNARY, [[0.7, 0], [-1, 0.2]], edge_weights=EDGE_WEIGHTS),
