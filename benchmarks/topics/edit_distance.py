@@ -17,12 +17,15 @@ from benchmarks.harness import (
     timed,
 )
 from pgm_ext.readwrite.bracket import format_bracket, parse_bracket
-from pgm_ext.structure.edit_distance import pairwise_tree_edit_distance, tree_edit_distance
+from pgm_ext.structure.edit_distance import (
+    TreeMetric,
+    pairwise_tree_edit_distance,
+    tree_edit_distance,
+)
 from tests.oracles.edit_distance import shaped_tree
 
 # Shape, nodes, whether x-ted and edist finish in seconds, whether apted does.
 PAIRS = [
-    ("random", 20, True, True),
     ("random", 200, True, True),
     ("random", 1000, True, False),
     ("binary", 1023, True, False),
@@ -84,6 +87,32 @@ def single_pairs():
         apted = time_apted(trees, distance) if with_apted else "-"
         gain = speedup(min(others), own) if others else "-"
         table.add(shape, n, duration(own), *(list(map(duration, others)) or "--"), apted, gain)
+    return table
+
+
+def small_pairs():
+    table = Table(
+        "Edit distance of small trees",
+        "The mean over 100 pairs of random trees. `tree_edit_distance` converts the networkx"
+        " graphs, while `TreeMetric`, like the peers, is given converted trees.",
+        ["Nodes", "x-ted", "edist", "tree_edit_distance", "Speed-up", "TreeMetric", "Speed-up"],
+    )
+    pairs, metric = [(i, i + 1) for i in range(100)], TreeMetric()
+    for n in (10, 20, 40):
+        trees = draw("random", n, 101)
+        prepared = list(map(metric.prepare, trees))
+        calls = [
+            partial(loop, call, pairs)
+            for call in (
+                *peers(trees),
+                lambda i, j, trees=trees: tree_edit_distance(trees[i], trees[j]),
+                lambda i, j, trees=prepared: metric.distances(trees[i], [trees[j]]).item(),
+            )
+        ]
+        assert all(call() == calls[0]() for call in calls)
+        *others, whole, kept = (seconds / len(pairs) for seconds in race(*calls))
+        cells = [(duration(own), speedup(min(others), own)) for own in (whole, kept)]
+        table.add(n, *map(duration, others), *cells[0], *cells[1])
     return table
 
 
@@ -151,6 +180,7 @@ def bounds():
 
 def run():
     yield single_pairs()
+    yield small_pairs()
     yield bounds()
     yield large_pairs()
     yield all_pairs()

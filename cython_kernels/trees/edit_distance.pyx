@@ -16,7 +16,9 @@ This module picks among them, holds their memory, and traces the mapping back.
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t
+from libc.stdlib cimport free, malloc
 
+from common.buffers cimport checked, data_of, doubles
 from trees.edit_bounds cimport all_bands, band_width, band_work, preorders_exceed
 from trees.edit_paths cimport MAX_LANES, outer_paths, row_length
 from trees.edit_strategy cimport STRATEGY_ROWS, choose_paths, follow_choices
@@ -30,6 +32,11 @@ from trees.edit_unordered cimport (
 
 import numpy as np
 
+cdef enum:
+    UNCHECKED_BYTES = 1 << 20
+
+cdef object empty = np.empty, INT32 = np.dtype(np.int32)
+
 
 @cython.final
 @cython.internal
@@ -37,32 +44,37 @@ cdef class Memory:
     """Buffers that last from pair to pair: linear ones, and tables that grow on demand."""
 
     cdef object check_size
-    cdef double[::1] tables
-    cdef double[:, ::1] floats
-    cdef int32_t[:, ::1] ints
-    cdef Py_ssize_t[:, ::1] columns
+    cdef double* tables
+    cdef Py_ssize_t n_table_bytes
+    cdef double* floats[3]  # of the source, the target and the pair
+    cdef int32_t* ints[3]
 
-    def __init__(self, Py_ssize_t n_nodes, check_size):
-        cdef Py_ssize_t length = row_length(n_nodes) + 2
-        self.check_size = check_size
-        self.tables = np.empty(1)
-        self.floats = np.empty((3, FLOATS_PER_NODE * length))
-        self.ints = np.empty((3, (INTS_PER_NODE + 2) * length), np.int32)
-        self.columns = np.empty((3, 2 * length), np.intp)
-
-    cdef void lend(self, Pair* pair) noexcept:
-        pair.column_costs, pair.tasks = &self.floats[2, 0], &self.ints[2, 0]
-        pair.columns = <Column*>&self.columns[0, 0]
-        pair.path_columns = <Column*>&self.columns[1, 0]
-        pair.stack = <void**>&self.columns[2, 0]
+    cdef int lend(self, Pair* pair, Py_ssize_t n_nodes) except -1:
+        cdef Py_ssize_t k, length = row_length(n_nodes) + 2
+        cdef Py_ssize_t n_floats = FLOATS_PER_NODE * length, n_ints = (INTS_PER_NODE + 2) * length
+        self.floats[0] = <double*>checked(
+            malloc(3 * (8 * n_floats + sizeof(Column) * length + 4 * n_ints))
+        )
+        pair.columns = <Column*>(self.floats[0] + 3 * n_floats)
+        pair.path_columns, pair.stack = pair.columns + length, <void**>(pair.columns + 2 * length)
+        for k in range(3):
+            self.floats[k] = self.floats[0] + k * n_floats
+            self.ints[k] = <int32_t*>(pair.columns + 3 * length) + k * n_ints
+        pair.column_costs, pair.tasks = self.floats[2], self.ints[2]
+        return 0
 
     cdef double* reserve(self, Pair* pair, Py_ssize_t n_bytes) except NULL nogil:
-        if n_bytes > 8 * self.tables.shape[0]:
-            with gil:
-                self.check_size(n_bytes, pair.source.n - 1, pair.target.n - 1)
-                self.tables = np.empty(1)  # frees the old tables first
-                self.tables = np.empty(n_bytes // 8 + 1)
-        return &self.tables[0]
+        if n_bytes > self.n_table_bytes:
+            if n_bytes > UNCHECKED_BYTES:
+                with gil:
+                    self.check_size(n_bytes, pair.source.n - 1, pair.target.n - 1)
+            free(self.tables)
+            self.tables, self.n_table_bytes = <double*>malloc(n_bytes + 8), n_bytes
+        return <double*>checked(self.tables)
+
+    def __dealloc__(self):
+        free(self.tables)
+        free(self.floats[0])
 
 
 cdef int match_leaves(cost_t* matched, Pair* pair) except -1 nogil:
@@ -229,53 +241,73 @@ cdef double measure(
     return distance if distance <= bound else INFINITY
 
 
+def pack(list parents, list labels, dict codes, freeze):
+    """Return a forest as `distances` reads it. `codes` numbers the frozen labels, and grows."""
+    cdef Py_ssize_t node, n = len(parents) + 1
+    packed = empty((2, n), INT32)
+    cdef int32_t* size = <int32_t*>data_of(packed, 4)
+    cdef int32_t* code = size + n
+    size[0], code[0] = 1, 0
+    for node in range(1, n):
+        label = labels[node - 1]
+        if type(label) is not str and type(label) is not int:
+            label = freeze(label)
+        size[node], code[node] = 1, codes.setdefault(label, len(codes) + 1)
+    for node in range(n - 1, 0, -1):
+        size[<Py_ssize_t>parents[node - 1] + 1] += size[node]
+    return packed
+
+
 def distances(
-    const int32_t[:, ::1] source,
-    const int32_t[:, ::1] targets,
-    const Py_ssize_t[::1] starts,
+    source,
+    targets,
+    Py_ssize_t n_targets,
     costs,
     bint ordered,
     double bound,
     double patience,
     check_size,
-    int32_t[::1] partners=None,
+    partners=None,
 ):
-    """Return the distance from `source` to each target; infinity where it is above `bound`.
+    """Return the distance from `source` to the first targets; infinity where it is above `bound`.
 
     A tree is a row of subtree sizes over a row of label codes, in preorder; code 0 is the node
-    above the roots. The targets lie end to end, from `starts`. `costs` is None, or the deletion,
+    above the roots. The targets lie end to end. `costs` is None, or the deletion,
     insertion and substitution costs by code. Paths are chosen for each pair of subtrees once
     sweeping one side takes over `patience` cells for each pair of nodes. `check_size(n_bytes, n,
     m)` may refuse a pair. With one target, `partners` takes the match of each matched source node.
     """
-    cdef const double[::1] deletion, insertion
-    cdef const double[:, ::1] substitution
     cdef const double* deletions = NULL
     cdef const double* insertions = NULL
-    cdef int32_t* mapping = NULL if partners is None else &partners[0]
+    cdef int32_t* mapping = <int32_t*>data_of(partners, 4)
     cdef Tree f, g
     cdef Pair pair
-    cdef Py_ssize_t k, n_nodes = source.shape[1]
     pair.source, pair.target, pair.substitution, pair.work = &f, &g, NULL, 0
     if costs is not None:
         deletion, insertion, substitution = costs
-        deletions, insertions, pair.substitution = &deletion[0], &insertion[0], &substitution[0, 0]
-        f.code_stride, g.code_stride = substitution.shape[1], 1
-    for k in range(starts.shape[0]):
-        n_nodes = max(n_nodes, targets[0, starts[k]])
-    cdef Memory memory = Memory(n_nodes, check_size)
-    memory.lend(&pair)
-    result = np.empty(starts.shape[0])
-    cdef double[::1] out = result
+        deletions, insertions = doubles(deletion), doubles(insertion)
+        pair.substitution, f.code_stride, g.code_stride = doubles(substitution), len(insertion), 1
+    f.size, g.size = <int32_t*>data_of(source, 4), <int32_t*>data_of(targets, 4)
+    f.n = f.size[0]
+    f.code, g.code = f.size + f.n, g.size + <Py_ssize_t>targets.size // 2
+    cdef Py_ssize_t k, start = 0, n_nodes = f.n
+    for _ in range(n_targets):
+        n_nodes = max(n_nodes, g.size[start])
+        start += g.size[start]
+    cdef Memory memory = Memory.__new__(Memory)
+    memory.check_size = check_size
+    memory.lend(&pair, n_nodes)
+    result = empty(n_targets)
+    cdef double* out = doubles(result)
     with nogil:
-        f.n, f.size, f.code = source.shape[1], &source[0, 0], &source[1, 0]
-        describe(&f, deletions, &memory.ints[0, 0], &memory.floats[0, 0])
-        for k in range(starts.shape[0]):
-            g.size, g.code = &targets[0, starts[k]], &targets[1, starts[k]]
+        describe(&f, deletions, memory.ints[0], memory.floats[0])
+        for k in range(n_targets):
             g.n = g.size[0]
-            describe(&g, insertions, &memory.ints[1, 0], &memory.floats[1, 0])
+            describe(&g, insertions, memory.ints[1], memory.floats[1])
             if deletions:
                 out[k] = measure(<double*>NULL, &pair, memory, ordered, bound, patience, mapping)
             else:
                 out[k] = measure(<int32_t*>NULL, &pair, memory, ordered, bound, patience, mapping)
+            g.size += g.n
+            g.code += g.n
     return result

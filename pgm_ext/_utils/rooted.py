@@ -1,25 +1,22 @@
 """Reading networkx graphs as rooted, ordered forests."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import networkx as nx
 
-
-class Preorder(NamedTuple):
-    """A forest's nodes, each before its children, with its parent's index (-1 at a root)."""
-
-    nodes: list[Hashable]
-    parents: list[int]
-    depths: list[int]
+from pgm_ext._kernels import trees_rooted
+from pgm_ext._utils.internals import adjacency_of, attributes_of, parents_of
 
 
-def preorder(graph: nx.Graph, root: Hashable | None = None, name: str = "the tree") -> Preorder:
+def preorder(
+    graph: nx.Graph, root: Hashable | None = None, name: str = "the tree"
+) -> tuple[list[Hashable], list[int], list[int]]:
     """Walk a forest, taking roots and children in the order in which they were added.
 
-    An undirected tree hangs from `root`, or else from its graph attribute ``"root"``. Anything
-    that is not a forest is refused, with `name` in the message.
+    Return the nodes, each before its children, their parents' indices (-1 at a root) and their
+    depths. An undirected tree hangs from `root`, or else from its graph attribute ``"root"``.
+    Anything that is not a forest is refused, with `name` in the message.
     """
     if not isinstance(graph, nx.Graph):
         advice = " parse_bracket reads bracket notation." if isinstance(graph, str) else ""
@@ -28,61 +25,53 @@ def preorder(graph: nx.Graph, root: Hashable | None = None, name: str = "the tre
         for tail, head in graph.edges():
             if graph.number_of_edges(tail, head) > 1:
                 raise ValueError(f"There are parallel edges from {tail!r} to {head!r} in {name}.")
-    neighbours, directed = dict(graph.adjacency()), graph.is_directed()
-    walk, seen = Preorder([], [], []), set()
-    nodes, parents, depths = walk
-    pending = [(node, -1, 0) for node in reversed(_roots(graph, neighbours, root, name))]
-    while pending:
-        node, parent, depth = pending.pop()
-        if node in seen:
-            fault = "has two parents" if directed else "closes a cycle"
-            raise ValueError(f"Node {node!r} of {name} {fault}.")
-        seen.add(node)
-        if children := neighbours[node]:
-            if not directed and parent >= 0:
-                children = [child for child in children if child != nodes[parent]]
-            index = len(nodes)
-            pending += [(child, index, depth + 1) for child in children][::-1]
-        nodes.append(node)
-        parents.append(parent)
-        depths.append(depth)
-    if len(nodes) < len(graph):
-        stray = next(node for node in graph if node not in seen)
+    neighbours, directed = dict(adjacency_of(graph)), graph.is_directed()
+    if directed:
+        roots = trees_rooted.sources(parents_of(graph))
+        if root is not None and neighbours and root not in roots:
+            raise ValueError(f"Node {root!r} is not a root of {name}, which is directed.")
+    else:
+        roots = [_root_of(graph, root, name)] if neighbours else []
+    try:
+        walk = trees_rooted.walk(neighbours, roots, directed)
+    except KeyError as repeated:
+        fault = "has two parents" if directed else "closes a cycle"
+        raise ValueError(f"Node {repeated.args[0]!r} of {name} {fault}.") from None
+    if neighbours:
         fault = "lies on or below a cycle" if directed else "is not connected to the root"
-        raise ValueError(f"Node {stray!r} of {name} {fault}.")
+        raise ValueError(f"Node {next(iter(neighbours))!r} of {name} {fault}.")
     return walk
 
 
-def _roots(
-    graph: nx.Graph,
-    neighbours: Mapping[Hashable, Iterable[Hashable]],
-    root: Hashable | None,
-    name: str,
-) -> list[Hashable]:
-    if not neighbours:
-        return []
-    if graph.is_directed():
-        children = set(chain.from_iterable(neighbours.values()))
-        roots = [node for node in graph if node not in children]
-        if root is not None and root not in roots:
-            raise ValueError(f"Node {root!r} is not a root of {name}, which is directed.")
-        return roots
+def _root_of(graph: nx.Graph, root: Hashable | None, name: str) -> Hashable:
     root = graph.graph.get("root") if root is None else root
     if root not in graph:
         raise ValueError(f"As {name} is undirected, root must be one of its nodes; got {root!r}.")
-    return [root]
+    return root
 
 
 def labels_of(
     graph: nx.Graph, nodes: Sequence[Hashable], label: Hashable, name: str = "the tree"
 ) -> list[Any]:
     """Return the attribute `label` of each node, all of which must have it."""
-    attributes = dict(graph.nodes(data=True))
+    attributes = attributes_of(graph)
     try:
-        return [attributes[node][label] for node in nodes]
+        return trees_rooted.look_up(attributes, nodes, label)
     except KeyError:
         bare = next(node for node in nodes if label not in attributes[node])
         raise ValueError(
             f"Node {bare!r} of {name} has no attribute {label!r}; it has {list(attributes[bare])}. "
             "Name the attribute with label=, or pass label=None to go by shape alone."
         ) from None
+
+
+def edges_above(
+    graph: nx.Graph, nodes: Sequence[Hashable], parents: Sequence[int]
+) -> list[dict[Any, Any] | None]:
+    """Return the attributes of the edge from each node's parent, or None at a root."""
+    neighbours, is_multigraph = adjacency_of(graph), graph.is_multigraph()
+    edges = [
+        neighbours[nodes[parent]][node] if parent >= 0 else None
+        for node, parent in zip(nodes, parents, strict=True)
+    ]
+    return [next(iter(edge.values())) if is_multigraph and edge else edge for edge in edges]

@@ -1,6 +1,7 @@
 """A picture of the mapping between two trees."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -15,6 +16,8 @@ from pgm_ext.structure.edit_distance import EditScript, tree_edit_script
 
 COLORS = {"keep": "#dddddd", "relabel": "#f0c542", "delete": "#ee8866", "insert": "#77bbee"}
 
+_CENTRED: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
+
 _Layout = dict[Hashable, tuple[float, float]]
 
 
@@ -24,6 +27,7 @@ def plot_edit_mapping(
     script: EditScript | None = None,
     *,
     label: Hashable = "label",
+    edge_label: Hashable = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw two trees side by side, with arcs between matched nodes and colours for the edits.
@@ -34,12 +38,13 @@ def plot_edit_mapping(
         The source and the target.
     script
         From `tree_edit_script`; by default the ordered one with unit costs.
-    label
-        The attribute to write on each node, or None.
+    label, edge_label
+        The attributes to write on each node and each edge, or None. The default script compares
+        them.
     ax
         Where to draw; by default a new figure.
     """
-    script = tree_edit_script(a, b, label) if script is None else script
+    script = tree_edit_script(a, b, label, edge_label=edge_label) if script is None else script
     assert script is not None  # only an upper bound can leave no script
     left, right = map(tree_layout, (a, b), script.roots)
     shift = max((x for x, _ in left.values()), default=0) + 1.5
@@ -52,8 +57,8 @@ def plot_edit_mapping(
         raise ValueError("The script is for another pair of trees: their nodes differ.")
 
     ax = axes_or_new(ax, figsize=(8, 4))
-    _draw_tree(ax, a, left, source_kinds, label)
-    _draw_tree(ax, b, right, target_kinds, label)
+    _draw_tree(ax, a, left, source_kinds, label, edge_label)
+    _draw_tree(ax, b, right, target_kinds, label, edge_label)
     for old, new in script.mapping.items():
         arc = FancyArrowPatch(left[old], right[new], arrowstyle="-", linestyle="--", zorder=0)
         arc.set_connectionstyle("arc3", rad=-0.15)
@@ -68,7 +73,12 @@ def plot_edit_mapping(
 
 
 def _draw_tree(
-    ax: Axes, tree: nx.Graph, layout: _Layout, kinds: dict[Hashable, str], label: Hashable
+    ax: Axes,
+    tree: nx.Graph,
+    layout: _Layout,
+    kinds: dict[Hashable, str],
+    label: Hashable,
+    edge_label: Hashable,
 ) -> None:
     edges = [(layout[parent], layout[child]) for parent, child in tree.edges()]
     ax.add_collection(LineCollection(edges, colors="0.2", linewidths=1, zorder=1))
@@ -77,4 +87,11 @@ def _draw_tree(
     ax.scatter(x, y, s=450 * scale**2, c=[COLORS[kinds[node]] for node in layout], zorder=2)
     if label is not None:
         for place, text in zip(layout.values(), labels_of(tree, list(layout), label), strict=True):
-            ax.text(*place, str(text), ha="center", va="center", size=10 * scale, parse_math=False)
+            ax.text(*place, str(text), size=10 * scale, **_CENTRED)
+    if edge_label is not None:
+        box = {"color": "white", "pad": 1}
+        for parent, child, attributes in tree.edges(data=True):
+            if edge_label not in attributes:
+                raise ValueError(f"Edge {(parent, child)!r} has no attribute {edge_label!r}.")
+            middle, text = np.mean([layout[parent], layout[child]], axis=0), attributes[edge_label]
+            ax.text(*middle, str(text), size=8 * scale, bbox=box, **_CENTRED)

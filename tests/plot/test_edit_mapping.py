@@ -36,3 +36,11 @@ def test_a_script_for_other_trees_is_refused():
     a, b = parse_bracket("{a}"), parse_bracket("{a{b}}")
     with pytest.raises(ValueError, match="another pair"):
         plot_edit_mapping(b, a, tree_edit_script(a, b))
+
+
+def test_edge_labels_are_compared_and_written():
+    a, b = parse_bracket("{a{b}}"), parse_bracket("{a{b}}")
+    a.edges[0, 1]["role"], b.edges[0, 1]["role"] = "old", "new"
+    ax = plot_edit_mapping(a, b, edge_label="role")
+    assert ax.get_title().endswith(" 1")
+    assert {"old", "new"} <= {text.get_text() for text in ax.texts}

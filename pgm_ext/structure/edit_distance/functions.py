@@ -23,12 +23,14 @@ def tree_edit_distance(
     label: Hashable = "label",
     ordered: bool = True,
     *,
+    edge_label: Hashable = None,
     root: Roots = None,
     upper_bound: float | None = None,
     node_match: NodeMatch = None,
     node_subst_cost: PairCost = None,
     node_del_cost: NodeCost = None,
     node_ins_cost: NodeCost = None,
+    edge_subst_cost: PairCost = None,
 ) -> float | None:
     """Return the least cost of deleting, inserting and relabelling nodes to turn `a` into `b`.
 
@@ -45,6 +47,10 @@ def tree_edit_distance(
         If false, ignore the order of siblings and return the constrained distance, in which
         disjoint subtrees map to disjoint subtrees. It bounds the general unordered distance,
         which is NP-hard, from above.
+    edge_label
+        An edge attribute to compare too, which every edge must have. An edge belongs to the node
+        below it: the two are deleted, inserted or relabelled in one edit. That a root has no edge
+        counts as a label of its own.
     root
         For undirected trees: a node that they all have, or a pair with one for each.
     upper_bound
@@ -55,6 +61,10 @@ def tree_edit_distance(
     node_del_cost, node_ins_cost
         A number, or a function of a node's attribute dict; 1 by default. Each function is called
         once for each distinct dict, or pair of them.
+    edge_subst_cost
+        A function of two edges' attribute dicts that replaces the comparison of their labels; a
+        root against an edge costs 1. With this or `node_subst_cost`, a match costs the sum of
+        what its nodes and its edges cost.
 
     Raises
     ------
@@ -78,14 +88,17 @@ def tree_edit_distance(
     metric = TreeMetric(
         label,
         ordered,
+        edge_label=edge_label,
         node_match=node_match,
         node_subst_cost=node_subst_cost,
         node_del_cost=node_del_cost,
         node_ins_cost=node_ins_cost,
+        edge_subst_cost=edge_subst_cost,
     )
-    source, target = map(metric.prepare, (a, b), _each_root(root, (a, b)), _NAMES)
-    [distance] = metric.distances(source, [target], upper_bound=upper_bound)
-    return None if distance == math.inf else float(distance)
+    root_a, root_b = _each_root(root, (a, b))
+    source, target = metric.prepare(a, root_a, _NAMES[0]), metric.prepare(b, root_b, _NAMES[1])
+    distance: float = metric.distances(source, [target], upper_bound=upper_bound).item()
+    return None if distance == math.inf else distance
 
 
 def tree_edit_script(
@@ -94,6 +107,7 @@ def tree_edit_script(
     label: Hashable = "label",
     ordered: bool = True,
     *,
+    edge_label: Hashable = None,
     root: Roots = None,
     upper_bound: float | None = None,
     **costs: Unpack[CostOptions],
@@ -104,12 +118,12 @@ def tree_edit_script(
 
     Parameters
     ----------
-    a, b, label, ordered, root
+    a, b, label, ordered, edge_label, root
         As in `tree_edit_distance`.
     upper_bound
         Return None if the distance is greater.
     **costs
-        `node_match`, `node_subst_cost`, `node_del_cost` and `node_ins_cost`, as there.
+        `node_match` and the options that end in ``_cost``, as there.
 
     Examples
     --------
@@ -121,7 +135,7 @@ def tree_edit_script(
     >>> format_bracket(script.apply(a))
     '{r{x{a}{c}}}'
     """
-    metric = TreeMetric(label, ordered, **costs)
+    metric = TreeMetric(label, ordered, edge_label=edge_label, **costs)
     root_a, root_b = _each_root(root, (a, b))
     source, target = map(metric.prepare, (a, b), (root_a, root_b), _NAMES)
     alignment = metric.align(source, target, upper_bound=upper_bound)
@@ -137,6 +151,7 @@ def pairwise_tree_edit_distance(
     *,
     label: Hashable = "label",
     ordered: bool = True,
+    edge_label: Hashable = None,
     root: Roots = None,
     upper_bound: float | None = None,
     n_jobs: int | None = None,
@@ -151,7 +166,7 @@ def pairwise_tree_edit_distance(
     ----------
     trees, others
         The trees of the rows and of the columns. Each is prepared once.
-    label, ordered
+    label, ordered, edge_label
         As in `tree_edit_distance`, which gives the method and its sources.
     root
         For undirected trees: a node that they all have, or a list with one for each.
@@ -160,7 +175,7 @@ def pairwise_tree_edit_distance(
     n_jobs
         The workers that share the rows.
     **costs
-        `node_match`, `node_subst_cost`, `node_del_cost` and `node_ins_cost`, as there.
+        `node_match` and the options that end in ``_cost``, as there.
 
     Examples
     --------
@@ -171,7 +186,7 @@ def pairwise_tree_edit_distance(
     """
     if isinstance(trees, nx.Graph) or isinstance(others, nx.Graph):
         raise TypeError("Expected lists of trees; tree_edit_distance compares a single pair.")
-    metric = TreeMetric(label, ordered, **costs)
+    metric = TreeMetric(label, ordered, edge_label=edge_label, **costs)
     graphs = {f"trees[{index}]": tree for index, tree in enumerate(trees)}
     n_rows = len(graphs)
     if others is not None:
@@ -184,6 +199,8 @@ def pairwise_tree_edit_distance(
 
 def _each_root(root: Roots, graphs: Sequence[nx.Graph]) -> list[Hashable | None]:
     """Read `root` as a node of every undirected graph if it is one, or else as a node for each."""
+    if root is None:
+        return [None] * len(graphs)
     wanted = [isinstance(graph, nx.Graph) and not graph.is_directed() for graph in graphs]
     undirected = list(compress(graphs, wanted))
     shared = bool(undirected) and all(root in graph for graph in undirected)

@@ -1,8 +1,8 @@
 """Trees prepared once, and the distances between them."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from pgm_ext._kernels import trees_edit_distance
 from pgm_ext._utils.checks import check_choice, check_memory, check_number
-from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.rooted import labels_of, preorder
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.rooted import edges_above, labels_of, preorder
+from pgm_ext._utils.types import FloatArray
 from pgm_ext.structure.edit_distance.costs import (
     Attributes,
     Costs,
     CostTables,
+    Example,
     NodeCost,
     NodeMatch,
     PairCost,
@@ -34,7 +34,7 @@ _ROUNDING = 1e-12  # the fraction by which a sum of costs may pass `upper_bound`
 _Packed: TypeAlias = NDArray[np.int32]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class PreparedTree:
     """A forest in preorder, for the `TreeMetric` that prepared it.
 
@@ -60,19 +60,27 @@ class Alignment(NamedTuple):
     insertion_costs: list[float]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Job:
     """All that the kernel needs to compare one tree with many. It pickles."""
 
     targets: _Packed
-    starts: IntArray
     tables: CostTables | None
     ordered: bool
     bound: float
 
-    def run(self, source: _Packed, partners: _Packed | None = None) -> FloatArray:
-        options = self.tables, self.ordered, self.bound, PATIENCE, _check_size
-        return trees_edit_distance.distances(source, self.targets, self.starts, *options, partners)
+    def run(self, source: _Packed, n_targets: int, partners: _Packed | None = None) -> FloatArray:
+        return trees_edit_distance.distances(
+            source,
+            self.targets,
+            n_targets,
+            self.tables,
+            self.ordered,
+            self.bound,
+            PATIENCE,
+            _check_size,
+            partners,
+        )
 
 
 def _check_size(n_bytes: int, n: int, m: int) -> None:
@@ -80,8 +88,7 @@ def _check_size(n_bytes: int, n: int, m: int) -> None:
 
 
 def _run_row(job: _Job, row: tuple[_Packed, int]) -> FloatArray:
-    source, first = row
-    return replace(job, starts=job.starts[first:]).run(source)
+    return job.run(*row)
 
 
 class TreeMetric:
@@ -91,8 +98,10 @@ class TreeMetric:
 
     Parameters
     ----------
-    label, ordered, node_match, node_subst_cost, node_del_cost, node_ins_cost
-        As in `tree_edit_distance`, which gives the method and its sources.
+    label, ordered, edge_label
+        What is compared, as in `tree_edit_distance`, which gives the method and its sources.
+    node_match, node_subst_cost, node_del_cost, node_ins_cost, edge_subst_cost
+        The costs, as there.
 
     Examples
     --------
@@ -110,17 +119,28 @@ class TreeMetric:
         label: Hashable = "label",
         ordered: bool = True,
         *,
+        edge_label: Hashable = None,
         node_match: NodeMatch = None,
         node_subst_cost: PairCost = None,
         node_del_cost: NodeCost = None,
         node_ins_cost: NodeCost = None,
+        edge_subst_cost: PairCost = None,
     ) -> None:
         check_choice(ordered, "ordered", (True, False))
         self.label = label
         self.ordered = ordered
-        self.costs = Costs(node_match, node_subst_cost, node_del_cost, node_ins_cost)
+        self.edge_label = edge_label
+        self.costs = Costs(
+            label,
+            edge_label,
+            node_match,
+            node_subst_cost,
+            node_del_cost,
+            node_ins_cost,
+            edge_subst_cost,
+        )
         self._codes: dict[Hashable, int] = {}
-        self._examples: dict[int, Attributes] = {}
+        self._examples: dict[int, Example] = {}
         self._subtrees: dict[tuple[int, ...], int] = {}
 
     def prepare(
@@ -138,11 +158,24 @@ class TreeMetric:
             What errors call it.
         """
         nodes, parents, _ = preorder(graph, root, name)
-        sizes = [1] * (len(nodes) + 1)
-        for index in range(len(nodes), 0, -1):
-            sizes[parents[index - 1] + 1] += sizes[index]
-        codes = [0, *self._encode(graph, nodes, name)]
-        return PreparedTree(nodes, parents, np.array([sizes, codes], dtype=np.int32))
+        costs = self.costs
+        # Nodes share a code where no cost can tell them apart.
+        needs_labels = self.label is not None and costs.compare_labels
+        kinds = labels_of(graph, nodes, self.label, name) if needs_labels else [0] * len(nodes)
+        if costs.read_attributes:
+            kinds = [graph.nodes[node] for node in nodes]
+        edges = None
+        if costs.compare_edges:
+            edges = edges_above(graph, nodes, parents)
+            kinds = list(zip(kinds, self._edge_keys(edges, nodes, name), strict=True))
+        packed = trees_edit_distance.pack(parents, kinds, self._codes, freeze)
+        if not costs.are_unit:
+            for index, code in enumerate(packed[1, 1:].tolist()):
+                if code not in self._examples:
+                    edge = edges[index] if edges else None
+                    edge = None if edge is None else dict(edge)
+                    self._examples[code] = Example(dict(graph.nodes[nodes[index]]), edge)
+        return PreparedTree(nodes, parents, packed)
 
     def key(self, tree: PreparedTree) -> Hashable:
         """Return a key that two trees share just when they have one shape and the same labels.
@@ -175,8 +208,8 @@ class TreeMetric:
         upper_bound
             Greater distances are inf.
         """
-        [packed], job = self._job([source], targets, upper_bound)
-        return job.run(packed)
+        [packed], job = self._job([source.packed], targets, upper_bound)
+        return job.run(packed, len(targets))
 
     def pairwise(
         self,
@@ -201,24 +234,24 @@ class TreeMetric:
         targets = sources if targets is None else targets
         n, m = len(sources), len(targets)
         check_memory(16 * n * m, f"The distances between {n:,} and {m:,} trees")
-        packed, job = self._job(sources, targets, upper_bound)
+        packed, job = self._job([tree.packed for tree in sources], targets, upper_bound)
         mirror = square and (job.tables is None or job.tables.is_symmetric())
-        tasks = [(source, index if mirror else 0) for index, source in enumerate(packed)]
+        tasks = [(source, index + 1 if mirror else m) for index, source in enumerate(packed)]
         matrix = np.empty((n, m))
         rows = parallel_map(partial(_run_row, job), tasks, n_jobs, "Edit distances")
         for index, row in enumerate(rows):
-            matrix[index, m - len(row) :] = row
+            matrix[index, : len(row)] = row
             if mirror:
-                matrix[index:, index] = row
+                matrix[: len(row), index] = row
         return matrix
 
     def align(
         self, source: PreparedTree, target: PreparedTree, *, upper_bound: float | None = None
     ) -> Alignment | None:
         """Return an optimal mapping, or None if it costs more than `upper_bound`."""
-        [packed], job = self._job([source], [target], upper_bound)
+        [packed], job = self._job([source.packed], [target], upper_bound)
         partners = np.zeros(packed.shape[1], dtype=np.int32)
-        [distance] = job.run(packed, partners)
+        [distance] = job.run(packed, 1, partners)
         if distance == math.inf:
             return None
         codes, partner_codes = packed[1], job.targets[1, partners]
@@ -231,23 +264,20 @@ class TreeMetric:
         columns = (partners - 1, costs, insertions)
         return Alignment(float(distance), *(column[1:].tolist() for column in columns))
 
-    def _encode(self, graph: nx.Graph, nodes: list[Hashable], name: str) -> list[int]:
-        """Give nodes one code where no cost can tell them apart."""
-        needs_labels = self.label is not None and self.costs.compare_labels
-        kinds = labels_of(graph, nodes, self.label, name) if needs_labels else [0] * len(nodes)
-        if self.costs.read_attributes:
-            kinds = [graph.nodes[node] for node in nodes]
-        known = self._codes
-        codes = [known.setdefault(key, len(known) + 1) for key in map(freeze, kinds)]
-        if not self.costs.are_unit:
-            for code, node in zip(codes, nodes, strict=True):
-                if code not in self._examples:
-                    self._examples[code] = dict(graph.nodes[node])
-        return codes
+    def _edge_keys(
+        self, edges: list[Attributes | None], nodes: list[Hashable], name: str
+    ) -> Iterator[Hashable]:
+        for node, edge in zip(nodes, edges, strict=True):
+            if edge is not None and self.edge_label is not None and self.edge_label not in edge:
+                raise ValueError(
+                    f"The edge above node {node!r} of {name} has no attribute "
+                    f"{self.edge_label!r}; it has {list(edge)}. Name one with edge_label=."
+                )
+            yield self.costs.edge_key(edge)
 
     def _job(
         self,
-        sources: Sequence[PreparedTree],
+        rows: list[_Packed],
         targets: Sequence[PreparedTree],
         upper_bound: float | None,
     ) -> tuple[list[_Packed], _Job]:
@@ -255,21 +285,22 @@ class TreeMetric:
         bound = math.inf
         if upper_bound is not None and upper_bound != math.inf:
             bound = check_number(upper_bound, "upper_bound", minimum=0) * (1 + _ROUNDING)
-        packed, tables = [tree.packed for tree in sources], None
-        joined, offsets = _join(targets)
-        if not self.costs.are_unit:
-            recoded, ends = _join(sources)
-            tables = self.costs.tabulate(self._recode(recoded), self._recode(joined), self.label)
-            packed = [part.copy() for part in np.split(recoded, ends[1:], axis=1)[:-1]]
-        return packed, _Job(joined, offsets[:-1], tables, self.ordered, bound)
+        if self.costs.are_unit and len(targets) == 1:
+            return rows, _Job(targets[0].packed, None, self.ordered, bound)
+        joined = _join([tree.packed for tree in targets])
+        if self.costs.are_unit:
+            return rows, _Job(joined, None, self.ordered, bound)
+        recoded = _join(rows)
+        tables = self.costs.tabulate(self._recode(recoded), self._recode(joined))
+        ends = np.cumsum([row.shape[1] for row in rows], dtype=int)
+        rows = [part.copy() for part in np.split(recoded, ends, axis=1)[:-1]]
+        return rows, _Job(joined, tables, self.ordered, bound)
 
-    def _recode(self, packed: _Packed) -> list[Attributes]:
+    def _recode(self, packed: _Packed) -> list[Example]:
         """Renumber the codes in `packed` without gaps; return a node of each kind."""
         codes, packed[1] = np.unique(packed[1], return_inverse=True)
         return [self._examples[code] for code in codes[1:].tolist()]
 
 
-def _join(trees: Sequence[PreparedTree]) -> tuple[_Packed, IntArray]:
-    parts = [tree.packed for tree in trees]
-    joined = np.concatenate([np.empty((2, 0), np.int32), *parts], axis=1)
-    return np.ascontiguousarray(joined), offsets_of([part.shape[1] for part in parts])
+def _join(trees: list[_Packed]) -> _Packed:
+    return np.ascontiguousarray(np.concatenate([np.empty((2, 0), np.int32), *trees], axis=1))

@@ -6,8 +6,8 @@ from typing import Literal
 
 import networkx as nx
 
-from pgm_ext._utils.rooted import preorder
-from pgm_ext.structure.edit_distance.costs import Attributes, freeze
+from pgm_ext._utils.rooted import edges_above, preorder
+from pgm_ext.structure.edit_distance.costs import Attributes, Costs, Example, freeze
 from pgm_ext.structure.edit_distance.metric import Alignment, PreparedTree, TreeMetric
 
 
@@ -29,6 +29,8 @@ class Edit:
     parent, position, children
         Where an inserted node goes (None is the level of the roots), and the nodes it adopts,
         all by their names in the target.
+    edge_attributes
+        Those of the edge above a relabelled or inserted node afterwards; None at a root.
     """
 
     kind: Literal["delete", "relabel", "insert"]
@@ -38,6 +40,7 @@ class Edit:
     parent: Hashable | None = None
     position: int = 0
     children: tuple[Hashable, ...] = ()
+    edge_attributes: Attributes | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class EditScript:
     def apply(self, source: nx.Graph) -> nx.DiGraph:
         """Return an edited copy of `source`, whose nodes have their names in the target.
 
+        An edge's attributes follow the node below it.
+
         Parameters
         ----------
         source
@@ -78,18 +83,23 @@ class EditScript:
         children, attributes = self._survivors(source)
         for edit in self.operations:
             if edit.kind == "relabel":
-                attributes[self.mapping[edit.node]] = edit.attributes
+                attributes[self.mapping[edit.node]] = Example(edit.attributes, edit.edge_attributes)
             elif edit.kind == "insert":
                 _insert(edit, children)
-                attributes[edit.node] = edit.attributes
+                attributes[edit.node] = Example(edit.attributes, edit.edge_attributes)
         result = nx.DiGraph()
-        result.add_nodes_from((node, attributes[node]) for node in [*children.pop(None), *children])
-        result.add_edges_from((node, child) for node in children for child in children[node])
+        nodes = [*children.pop(None), *children]
+        result.add_nodes_from((node, attributes[node].node) for node in nodes)
+        result.add_edges_from(
+            (node, child, attributes[child].edge or {})
+            for node in children
+            for child in children[node]
+        )
         return result
 
     def _survivors(
         self, source: nx.Graph
-    ) -> tuple[dict[Hashable, list[Hashable]], dict[Hashable, Attributes]]:
+    ) -> tuple[dict[Hashable, list[Hashable]], dict[Hashable, Example]]:
         """Make the deletions; return the children and attributes of what is left."""
         nodes, parents, _ = preorder(source, self.roots[0], "the source")
         deleted = {edit.node for edit in self.operations if edit.kind == "delete"}
@@ -102,7 +112,18 @@ class EditScript:
             if node not in deleted:
                 children[adopters[parent]].append(adopters[index])
                 children[adopters[index]] = []
-        return children, {new: source.nodes[old] for old, new in self.mapping.items()}
+        attributes = _attributes(source, nodes, parents)
+        return children, {new: attributes[old] for old, new in self.mapping.items()}
+
+
+def _attributes(
+    graph: nx.Graph, nodes: list[Hashable], parents: list[int]
+) -> dict[Hashable, Example]:
+    """Copy the attributes of each node and of the edge above it."""
+    return {
+        node: Example(dict(graph.nodes[node]), None if edge is None else dict(edge))
+        for node, edge in zip(nodes, edges_above(graph, nodes, parents), strict=True)
+    }
 
 
 def _insert(edit: Edit, children: dict[Hashable, list[Hashable]]) -> None:
@@ -121,6 +142,8 @@ def write_edits(
 ) -> tuple[dict[Hashable, Hashable], tuple[Edit, ...]]:
     """Return an alignment as a mapping between names, and as edits."""
     (a, b), (source, target) = graphs, trees
+    before = _attributes(a, source.nodes, source.parents)
+    after = _attributes(b, target.nodes, target.parents)
     mapping, deletions, relabellings = {}, [], []
     for node, partner, cost in zip(
         source.nodes, alignment.partners, alignment.source_costs, strict=True
@@ -129,14 +152,22 @@ def write_edits(
             deletions.append(Edit("delete", node, cost))
             continue
         mapping[node] = target.nodes[partner]
-        old, new = a.nodes[node], b.nodes[mapping[node]]
-        # A user's function may charge nothing for a change, which still has to be made.
-        if cost or (not metric.costs.compare_labels and freeze(old) != freeze(new)):
-            relabellings.append(Edit("relabel", node, cost, dict(new)))
-    return mapping, (*deletions, *relabellings, *_insertions(b, target, alignment))
+        old, new = before[node], after[mapping[node]]
+        if cost or _is_free_change(metric.costs, old, new):
+            relabellings.append(Edit("relabel", node, cost, new.node, edge_attributes=new.edge))
+    return mapping, (*deletions, *relabellings, *_insertions(after, target, alignment))
 
 
-def _insertions(graph: nx.Graph, target: PreparedTree, alignment: Alignment) -> Iterator[Edit]:
+def _is_free_change(costs: Costs, old: Example, new: Example) -> bool:
+    """Whether a user's function charged nothing for a change, which still has to be made."""
+    if not costs.compare_labels and freeze(old.node) != freeze(new.node):
+        return True
+    return costs.edge_subst_cost is not None and freeze(old.edge) != freeze(new.edge)
+
+
+def _insertions(
+    attributes: dict[Hashable, Example], target: PreparedTree, alignment: Alignment
+) -> Iterator[Edit]:
     """Insert parents first, so that each adopts its nearest matched descendants."""
     matched = set(alignment.partners)
     adopted: dict[int, list[Hashable]] = {
@@ -150,7 +181,6 @@ def _insertions(graph: nx.Graph, target: PreparedTree, alignment: Alignment) -> 
     for index, (node, parent) in enumerate(zip(target.nodes, target.parents, strict=True)):
         if index in adopted:
             place = names[parent], n_children[parent], tuple(adopted[index])
-            yield Edit(
-                "insert", node, alignment.insertion_costs[index], dict(graph.nodes[node]), *place
-            )
+            own, edge = attributes[node]
+            yield Edit("insert", node, alignment.insertion_costs[index], own, *place, edge)
         n_children[parent] += 1

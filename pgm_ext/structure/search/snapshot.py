@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from pgm_ext._utils.rooted import preorder
+from pgm_ext._utils.rooted import edges_above, preorder
 from pgm_ext.structure.edit_distance.costs import Attributes
 from pgm_ext.structure.search.space import Point
 
@@ -29,8 +29,7 @@ class Snapshot:
             raise ValueError(f"There are no nodes in {name}.")
         if graph.is_multigraph():
             raise TypeError(f"Expected a Graph or a DiGraph as {name}, not a multigraph.")
-        pairs = zip(names, parents, strict=True)
-        links = [dict(graph.adj[names[up]][node]) if up >= 0 else {} for node, up in pairs]
+        links = [dict(edge or {}) for edge in edges_above(graph, names, parents)]
         nodes = [(node, dict(data)) for node, data in graph.nodes(data=True)]
         attributes = graph.graph | ({} if graph.is_directed() else {"root": names[0]})
         return cls(names, parents, nodes, links, attributes, graph.is_directed())
