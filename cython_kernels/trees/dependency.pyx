@@ -19,6 +19,7 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int16_t, uint64_t
 
+from common.buffers cimport doubles, integers
 from common.draws cimport pick, random_bits, uniform
 from common.interrupt cimport check_interrupt
 from common.vecmath cimport axpy, fill, softmax
@@ -42,7 +43,17 @@ def tally_pairs(
                     block[columns[u, row] * stride + columns[v, row]] += weights[row]
 
 
-@cython.auto_pickle(False)
+def softmax_rows(logs, log_normalisers):
+    """Turn each row of logs into probabilities in place, and write its log normaliser."""
+    cdef double* rows = doubles(logs)
+    cdef double* out = doubles(log_normalisers)
+    cdef Py_ssize_t r, n_rows = log_normalisers.size, n = logs.size // max(n_rows, 1)
+    with nogil:
+        for r in range(n_rows):
+            out[r] = softmax(rows + r * n, rows + r * n, n)
+
+
+@cython.final
 cdef class Trees:
     """Some trees over the same columns, with scratch space for one thread.
 
@@ -64,15 +75,19 @@ cdef class Trees:
         self.below = np.empty(log_tables.shape[1])
         self.conditionals = np.empty((log_tables.shape[2], log_tables.shape[1]))
 
-    cdef inline double look_up(self, Py_ssize_t tree, const int16_t* row) noexcept nogil:
-        """The log-likelihood of a complete row, where row[-1] is 0."""
+    cdef inline double look_up(
+        self, Py_ssize_t tree, const int16_t* row, const Py_ssize_t* starts
+    ) noexcept nogil:
+        """The log-likelihood of a complete row, where row[-1] is 0, from its rows of the tables."""
         cdef const Py_ssize_t* parents = &self.parents[tree, 0]
         cdef const double* table = &self.log_tables[tree, 0, 0]
-        cdef Py_ssize_t v, width = self.log_tables.shape[2]
-        cdef double result = 0
-        for v in range(self.n_columns):
-            result += table[(self.offsets[v] + row[v]) * width + row[parents[v]]]
-        return result
+        cdef Py_ssize_t v = 0, n = self.n_columns
+        cdef double even = 0, odd = 0  # two sums, so that neither waits for the other
+        while v + 1 < n:
+            even += table[starts[v] + row[parents[v]]]
+            odd += table[starts[v + 1] + row[parents[v + 1]]]
+            v += 2
+        return even + odd + (table[starts[v] + row[parents[v]]] if v < n else 0)
 
     cdef inline double message(
         self, Py_ssize_t tree, Py_ssize_t v, Py_ssize_t state, Py_ssize_t given
@@ -171,21 +186,24 @@ cdef class Trees:
     def log_likelihoods(self, const int16_t[:, ::1] rows):
         """Return each row's log-likelihood under each tree, with empty cells summed out."""
         cdef Py_ssize_t r, v, tree, n_trees = self.parents.shape[0]
-        cdef double[:, ::1] result = np.empty((rows.shape[0], n_trees))
-        cdef int16_t[::1] padded = np.zeros(self.n_columns + 1, np.int16)
-        cdef int16_t* row = &padded[1]
+        result = np.empty((rows.shape[0], n_trees))
+        scratch = np.zeros(2 * self.n_columns + 1, np.intp)
+        cdef double* out = doubles(result)
+        cdef Py_ssize_t* starts = integers(scratch)
+        cdef int16_t* row = <int16_t*>(starts + self.n_columns + 1)
         cdef int16_t lowest
         with nogil:
             for r in range(rows.shape[0]):
                 lowest = 0
                 for v in range(self.n_columns):
                     row[v] = rows[r, v]
+                    starts[v] = (self.offsets[v] + row[v]) * self.log_tables.shape[2]
                     lowest = min(lowest, row[v])
                 for tree in range(n_trees):
-                    result[r, tree] = (
-                        self.collect(tree, row) if lowest < 0 else self.look_up(tree, row)
+                    out[r * n_trees + tree] = (
+                        self.collect(tree, row) if lowest < 0 else self.look_up(tree, row, starts)
                     )
-        return np.asarray(result)
+        return result
 
     def beliefs(
         self,

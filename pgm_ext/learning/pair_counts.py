@@ -6,17 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from pgm_ext._kernels import trees_dependency
+from pgm_ext._kernels import trees_dependency, trees_pairs
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
 
-_CELLS_PER_CHUNK, _COUNTS_PER_GROUP = 2**19, 2**15
+_CELLS_PER_CHUNK = 2**19
 # With more indicators to a column than this, tallying beats a matrix product.
 _MOST_INDICATORS = 8
-# Counts found by subtraction are zero if they are below this fraction of the total.
-_ROUNDING = 1e-14
 _WORKING_COPIES = 4
 
 
@@ -40,18 +38,14 @@ class PairCounter:
         self.cardinalities = cardinalities
         self.offsets = offsets_of(cardinalities)
         self.n_states = int(self.offsets[-1])
+        self.most_states = int(cardinalities.max(initial=0))
         self.column_of = np.repeat(np.arange(len(cardinalities)), cardinalities)
         states = np.arange(self.n_states)
         self.state_of = states - self.offsets[self.column_of]
         self._kept = np.flatnonzero(self.state_of)
         self.n_moments = len(self._kept) + 1
         self._by_column = sparse.csr_array((np.ones(self.n_states), states, self.offsets))
-        # A first state's indicator is the constant less the column's other indicators.
-        slots, firsts = np.arange(1, self.n_moments), self.offsets[:-1]
-        rows = np.concatenate([self._kept, firsts, firsts[self.column_of[self._kept]]])
-        columns = np.concatenate([slots, np.zeros_like(firsts), slots])
-        signs = np.repeat([1.0, -1.0], [self.n_states, len(slots)])
-        self._expansion = sparse.csr_array((signs, (rows, columns)))
+        self._tallies = self.n_moments > _MOST_INDICATORS * len(cardinalities)
 
     @classmethod
     def of(cls, schema: Schema, n_tables: int = 1) -> "PairCounter":
@@ -76,14 +70,18 @@ class PairCounter:
         step = max(_CELLS_PER_CHUNK // self.n_moments, 1024)
         return (slice(start, start + step) for start in range(0, n_rows, step))
 
-    def groups(self, n_tables: int) -> list[slice]:
-        """Split a stack of tables into runs that fit in the cache, to be handled at once."""
-        step = _COUNTS_PER_GROUP // self.n_states**2 + 1
-        return [slice(start, start + step) for start in range(0, n_tables, step)]
+    def add_moments(self, codes: Codes, weights: FloatArray, moments: FloatArray) -> None:
+        """Add a chunk of complete rows to K tables of `moments`, under (n_rows, K) `weights`."""
+        if self._tallies:
+            for table, own in zip(moments, weights.T, strict=True):
+                table += self._tally(codes[own > 0], own[own > 0])
+        else:
+            rows, weights = np.ascontiguousarray(codes, np.int16), np.ascontiguousarray(weights)
+            trees_pairs.add_moments(self.offsets, rows, weights, moments)
 
     def moments(self, codes: Codes, weights: FloatArray | None) -> FloatArray:
         """Return the moments of a chunk of complete rows."""
-        if self.n_moments > _MOST_INDICATORS * len(self.cardinalities):
+        if self._tallies:
             return self._tally(codes, np.ones(len(codes)) if weights is None else weights)
         states = self.state_of[self._kept].astype(codes.dtype)
         return _gram(codes.T[self.column_of[self._kept]] == states[:, None], weights)
@@ -100,19 +98,19 @@ class PairCounter:
         moments[1:, 1:] += covariances[np.ix_(self._kept, self._kept)]
         return moments
 
-    def expand(self, moments: FloatArray) -> FloatArray:
-        """Turn moments into counts, or a stack of them into a stack."""
-        counts = _times(self._expansion, _times(self._expansion, moments).mT)
-        counts *= counts > _ROUNDING * moments[..., :1, :1]
-        return np.abs(counts, out=counts)
+    def expand(self, moments: FloatArray, prior: FloatArray | None = None) -> FloatArray:
+        """Turn moments into counts, or a stack of them into a stack, and add any `prior` counts."""
+        counts = np.empty((*moments.shape[:-2], self.n_states, self.n_states))
+        trees_pairs.expand(self.offsets, np.ascontiguousarray(moments), prior, counts)
+        return counts
 
     def sum_states(self, values: FloatArray) -> FloatArray:
-        """Sum the rows of a vector, a matrix or a stack of matrices over each column's states."""
-        return _times(self._by_column, values)
+        """Sum the rows of a vector or a matrix over each column's states."""
+        return self._by_column @ values
 
     def sum_blocks(self, values: FloatArray) -> FloatArray:
-        """Sum each block of a symmetric (S, S) array, or of each in a stack."""
-        return self.sum_states(self.sum_states(values).mT)
+        """Sum each block of a symmetric (S, S) array."""
+        return self.sum_states(self.sum_states(values).T)
 
     def spread(self, total: float) -> FloatArray:
         """Return the counts of `total` rows that are spread evenly over all joint states."""
@@ -128,14 +126,6 @@ class PairCounter:
         trees_dependency.tally_pairs(columns, self.offsets, np.ascontiguousarray(weights), counts)
         upper = counts[np.ix_(self._kept, self._kept)]
         return _bordered(upper + np.triu(upper, 1).T, upper.diagonal(), weights.sum())
-
-
-def _times(matrix: sparse.csr_array, values: FloatArray) -> FloatArray:
-    """Return `matrix @ values`, which scipy cannot do for a stack."""
-    if values.ndim < 3:
-        return matrix @ values
-    side_by_side = matrix @ values.swapaxes(0, 1).reshape(values.shape[1], -1)
-    return side_by_side.reshape(matrix.shape[0], len(values), -1).swapaxes(0, 1)
 
 
 def _gram(indicators: NDArray[np.bool_] | FloatArray, weights: FloatArray | None) -> FloatArray:

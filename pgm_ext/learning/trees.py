@@ -7,9 +7,8 @@ import networkx as nx
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
-from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
+from pgm_ext._kernels import trees_pairs
 from pgm_ext._utils.frames import Schema
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.learning.pair_counts import PairCounter
@@ -48,8 +47,7 @@ def fit_forests(
     With a `penalty`, in nats per parameter, only edges that gain more than they cost are kept.
     With `shared`, all the trees have one structure.
     """
-    groups = counter.groups(len(counts))
-    gains = np.concatenate([edge_gains(counter, counts[group]) for group in groups])
+    gains = edge_gains(counter, counts)
     if penalty is not None:
         gains -= penalty * np.outer(counter.cardinalities - 1, counter.cardinalities - 1)
     if shared:
@@ -67,43 +65,20 @@ def edge_gains(counter: PairCounter, counts: FloatArray) -> FloatArray:
 
     Margins come from each pair's own table, since smoothing may differ from pair to pair.
     """
-    margins = counter.sum_states(counts).mT
-    totals = counter.sum_states(margins)
-    singles = counter.sum_states(_x_log_x(margins))
-    gains = counter.sum_blocks(_x_log_x(counts)) - singles - singles.mT + _x_log_x(totals)
-    least = totals.min(axis=(-2, -1), keepdims=True)
-    return gains * np.divide(least, totals, out=np.zeros_like(totals), where=totals > 0)
-
-
-def _x_log_x(values: FloatArray) -> FloatArray:
-    logs = np.maximum(values, np.finfo(float).tiny)
-    np.log(logs, out=logs)
-    logs *= values
-    return logs
+    gains = np.empty(counts.shape[:-2] + counter.cardinalities.shape * 2)
+    trees_pairs.edge_gains(counter.offsets, np.ascontiguousarray(counts, float), gains)
+    return gains
 
 
 def maximum_forests(gains: FloatArray, root: int = 0) -> tuple[IntArray, IntArray]:
     """Return the parents and orders of maximum spanning forests; a gain of -inf is no edge.
 
-    `gains` is (K, n, n). A piece that lacks `root` is rooted at its first node.
+    `gains` is (K, n, n). A piece that lacks `root` is rooted at its first node. Of equal gains, the
+    earlier in the upper triangle wins.
     """
-    n_graphs, n, _ = gains.shape
-    graph, u, v = np.nonzero(np.triu(gains > -np.inf, 1))
-    values = gains[graph, u, v]
-    # scipy minimises, and reads zero as no edge.
-    highest, lowest = values.max(initial=0), values.min(initial=0)
-    costs = 1 + (highest - values) / (highest - lowest or 1)
-    # One hub joins every node at a greater cost, so that one search serves all the pieces.
-    hub = n_graphs * n
-    spokes = np.tile(np.where(np.arange(n) == root, 3, 4 + np.arange(n)), n_graphs)
-    sources = np.concatenate([graph * n + u, np.full(hub, hub)])
-    targets = np.concatenate([graph * n + v, np.arange(hub)]).astype(np.int32)
-    starts = np.searchsorted(sources, np.arange(hub + 2)).astype(np.int32)
-    joined = sparse.csr_array((np.concatenate([costs, spokes]), targets, starts), (hub + 1,) * 2)
-    visits, above = breadth_first_order(minimum_spanning_tree(joined), hub, directed=False)
-    parents = np.where(above[:hub] == hub, NO_PARENT, above[:hub] % n)
-    orders = visits[1:][np.argsort(visits[1:] // n, kind="stable")] % n
-    return parents.reshape(-1, n).astype(np.intp), orders.reshape(-1, n).astype(np.intp)
+    parents, orders = np.empty(gains.shape[:2], np.intp), np.empty(gains.shape[:2], np.intp)
+    trees_pairs.maximum_forests(np.ascontiguousarray(gains, float), root, parents, orders)
+    return parents, orders
 
 
 def conditional_tables(counter: PairCounter, counts: FloatArray, parents: IntArray) -> FloatArray:
@@ -111,18 +86,10 @@ def conditional_tables(counter: PairCounter, counts: FloatArray, parents: IntArr
 
     A parent's state that has no count gives a uniform column.
     """
-    # A root takes the margin of its table with a child, which is smoothed as the others are.
-    partners, linked = np.indices(parents.shape)[-1], parents != NO_PARENT
-    *forests, children = np.nonzero(linked)
-    partners[(*forests, parents[linked])] = children
-    partner = np.where(linked, parents, partners)[..., counter.column_of, None]
-    given = np.arange(counter.cardinalities.max())
-    columns = np.minimum(counter.offsets[partner] + given, counter.n_states - 1)
-    tables = np.take_along_axis(counts, columns, axis=-1) * (given < counter.cardinalities[partner])
-    at_root = ~linked[..., counter.column_of]
-    tables[at_root] = tables[at_root].sum(axis=1, keepdims=True)
-    tables += (counter.sum_states(tables) == 0)[..., counter.column_of, :]
-    return np.ascontiguousarray(tables / counter.sum_states(tables)[..., counter.column_of, :])
+    tables = np.empty((*parents.shape[:-1], counter.n_states, counter.most_states))
+    counts, parents = np.ascontiguousarray(counts, float), np.ascontiguousarray(parents, np.intp)
+    trees_pairs.conditional_tables(counter.offsets, counts, parents, tables)
+    return tables
 
 
 def tree_network(schema: Schema, parents: IntArray, tables: FloatArray) -> DiscreteBayesianNetwork:

@@ -125,8 +125,7 @@ def normalize(log_joint: FloatArray) -> tuple[FloatArray, FloatArray]:
 
     An impossible row gives zeros and -inf.
     """
-    peaks = np.maximum(log_joint.max(axis=-1, keepdims=True), np.finfo(float).min)
-    posteriors = np.exp(log_joint - peaks)
-    sums = posteriors.sum(axis=-1, keepdims=True)
-    posteriors /= np.maximum(sums, 1)
-    return posteriors, (peaks + safe_log(sums))[..., 0]
+    posteriors = np.array(log_joint, float, order="C")
+    log_normalisers = np.empty(posteriors.shape[:-1])
+    trees_dependency.softmax_rows(posteriors, log_normalisers)
+    return posteriors, log_normalisers

@@ -1,15 +1,15 @@
 """The steps of EM for a mixture of trees (Meilă and Jordan, 2000)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import xlogy
 
-from pgm_ext._kernels import trees_dependency
+from pgm_ext._kernels import trees_dependency, trees_pairs
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.frames import Codes, Schema
+from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.solver import Expectations
@@ -62,7 +62,7 @@ class MixtureTask:
     n_components: int
     penalty: float | None
     shared: bool
-    prior: FloatArray = field(default_factory=lambda: np.zeros(()))
+    prior: FloatArray | None = None
     total_weight: float = 1.0
     init: str = "clusters"
     annealing_rounds: int = 1
@@ -97,7 +97,7 @@ class MixtureTask:
     def _random_trees(self, pooled: FloatArray, rng: np.random.Generator) -> MixtureParameters:
         """Fit all the rows with each of some trees that take strong edges at random."""
         counter, n_trees = self.counter, self.n_components
-        counts = counter.expand(pooled) + self.prior
+        counts = counter.expand(pooled, self.prior)
         gains = edge_gains(counter, counts)
         parents, orders = maximum_forests(gains * rng.exponential(size=(n_trees, *gains.shape)))
         tables = conditional_tables(counter, counts[None], parents)
@@ -124,10 +124,11 @@ class MixtureTask:
         check_memory(32 * len(rows.codes) * self.n_components, f"{self.n_components:,} components")
         indicators = (rows.codes[:, counter.column_of] == counter.state_of).astype(float)
         responsibilities = rng.dirichlet(np.ones(self.n_components), len(indicators))
+        weights = rows.weights[:, None] / min(rows.weights.mean(), 1)
         for _ in range(_CLUSTERING_STEPS):
-            responsibilities *= rows.weights[:, None] / min(rows.weights.mean(), 1)
+            responsibilities *= weights
             counts, sizes = indicators.T @ responsibilities + 0.5, responsibilities.sum(axis=0) + 1
-            tables = counts / counter.sum_states(counts)[counter.column_of]
+            tables = counts / np.add.reduceat(counts, counter.offsets[:-1])[counter.column_of]
             responsibilities = normalize(indicators @ np.log(tables) + np.log(sizes))[0]
         parents = np.full((self.n_components, n), NO_PARENT)
         orders = np.tile(np.arange(n), (self.n_components, 1))
@@ -147,56 +148,46 @@ class MixtureTask:
     ) -> tuple[FloatArray, float]:
         """Return the (K, R, R) moments and the log-likelihood, at inverse temperature `beta`."""
         moments = np.zeros((self.n_components, self.counter.n_moments, self.counter.n_moments))
-        trees, log_likelihood = parameters.kernel(), 0.0
+        trees, log_weights, log_likelihood = parameters.kernel(), safe_log(parameters.weights), 0.0
         for rows in self.counter.chunks(len(batch.codes)):
-            codes, weights = batch.codes[rows], batch.weights[rows]
-            responsibilities, log_likelihoods = normalize(beta * parameters.log_joint(codes))
+            codes, weights = as_rows(batch.codes[rows]), batch.weights[rows]
+            shares, log_likelihoods = normalize(beta * (trees.log_likelihoods(codes) + log_weights))
             log_likelihood += float(weights @ log_likelihoods)
-            self._add_moments(
-                trees, np.ascontiguousarray(codes), responsibilities, weights, moments
-            )
+            shares[shares <= _NEGLIGIBLE] = 0
+            shares *= weights[:, None]
+            if codes.min() == MISSING:
+                has_gap = codes.min(axis=1) == MISSING
+                self._add_gappy_rows(trees, codes[has_gap], shares[has_gap], moments)
+                codes, shares = codes[~has_gap], shares[~has_gap]
+            self.counter.add_moments(codes, shares, moments)
         return moments, log_likelihood
 
     def maximize(
         self, parameters: MixtureParameters | None, statistics: FloatArray
     ) -> MixtureParameters:
         """Fit a tree to each component's moments."""
-        counts = np.empty((len(statistics), self.counter.n_states, self.counter.n_states))
-        for group in self.counter.groups(len(counts)):
-            np.add(self.counter.expand(statistics[group]), self.prior, out=counts[group])
+        counts = self.counter.expand(statistics, self.prior)
         forests = fit_forests(self.counter, counts, penalty=self.penalty, shared=self.shared)
         sizes = statistics[:, 0, 0]
         return MixtureParameters(self.schema, sizes / sizes.sum(), *forests)
 
     def log_prior(self, parameters: MixtureParameters) -> float:
         """Return the part of the objective that does not depend on the rows."""
-        counter, parents = self.counter, parameters.parents
-        parent = parents[:, counter.column_of, None]
-        at_root, given = parent == NO_PARENT, np.arange(parameters.tables.shape[2])
-        states = np.arange(counter.n_states)[:, None]
-        in_use = given < np.where(at_root, 1, counter.cardinalities[parent])
-        columns = np.where(at_root | ~in_use, states, counter.offsets[parent] + given)
-        imagined = xlogy(self.prior[states, columns] * in_use, parameters.tables).sum()
-        freedom = counter.cardinalities - 1
-        n_parameters = (freedom * freedom[parents])[parents != NO_PARENT].sum()
-        return float(imagined - (self.penalty or 0) * n_parameters)
+        offsets, parents, result = self.counter.offsets, parameters.parents, 0.0
+        if self.prior is not None:
+            result += trees_pairs.log_likelihood(offsets, self.prior, parents, parameters.tables)
+        if self.penalty:
+            freedom = self.counter.cardinalities - 1
+            result -= self.penalty * int((freedom * freedom[parents])[parents != NO_PARENT].sum())
+        return result
 
-    def _add_moments(
-        self,
-        trees: trees_dependency.Trees,
-        codes: Codes,
-        responsibilities: FloatArray,
-        weights: FloatArray,
-        moments: FloatArray,
+    def _add_gappy_rows(
+        self, trees: trees_dependency.Trees, codes: Codes, shares: FloatArray, moments: FloatArray
     ) -> None:
-        counter, has_gap = self.counter, codes.min(axis=1) == MISSING
-        for component, responsibility in enumerate(np.ascontiguousarray(responsibilities.T)):
-            counted, weight = responsibility > _NEGLIGIBLE, responsibility * weights
-            if len(whole := np.flatnonzero(counted & ~has_gap)):
-                moments[component] += counter.moments(codes[whole], weight[whole])
-            if len(gappy := np.flatnonzero(counted & has_gap)):
+        counter = self.counter
+        for component, share in enumerate(shares.T):
+            if len(counted := np.flatnonzero(share)):
+                rows, weights = as_rows(codes[counted]), share[counted]
                 covariances = np.zeros((counter.n_states, counter.n_states))
-                beliefs = trees.beliefs(
-                    component, as_rows(codes[gappy]), weight[gappy], covariances
-                )
-                moments[component] += counter.expected_moments(beliefs, covariances, weight[gappy])
+                beliefs = trees.beliefs(component, rows, weights, covariances)
+                moments[component] += counter.expected_moments(beliefs, covariances, weights)
