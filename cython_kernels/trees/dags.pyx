@@ -322,8 +322,8 @@ cdef class OrderSearch:
         for i in range(self.n):
             rank -= self.totals[i] > floor
             if rank < 0:
-                break
-        return i
+                return i
+        return self.n - 1
 
     cdef int descend(self) except -1 nogil:
         """Move the queued columns to their best places. Ties walk among equivalent networks."""
