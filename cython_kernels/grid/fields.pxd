@@ -6,7 +6,7 @@
 
 from common.semirings cimport MaxSum, SumProduct
 from common.vecmath cimport out_ptr
-from grid.rows cimport PER_EDGE, POTTS, SHARED, Edges, Lattice, entry, send_state
+from grid.rows cimport POTTS, SHARED, Edges, Lattice, entry, send_state
 
 
 cdef inline void add_expected(
@@ -17,17 +17,19 @@ cdef inline void add_expected(
     cdef Py_ssize_t j, k, lanes = g.lanes
     cdef const double* q = beliefs + e.half_row * g.n_states * lanes + e.shift
     cdef const double* weights = e.planes
-    cdef const double* mean
-    cdef bint shared = g.form == SHARED, weighted = g.form != PER_EDGE
+    cdef double equal
+    cdef bint shared = g.form == SHARED
     cdef Edges inward = e[0]
     inward.own_step = e.other_step
     for k in range(g.n_states):
-        mean = q + k * lanes
-        if g.form != POTTS:
+        if g.form == POTTS:
+            for j in range(n):
+                equal = q[k * lanes + j]
+                field[k * lanes + j] += weights[j] * equal + weights[lanes + j] * (1 - equal)
+        else:
             send_state(<SumProduct*>NULL, g, shared, &inward, k * e.own_step, q, spare, n)
-            mean = spare
-        for j in range(n):
-            field[k * lanes + j] += weights[j] * mean[j] if weighted else mean[j]
+            for j in range(n):
+                field[k * lanes + j] += weights[j] * spare[j] if shared else spare[j]
 
 
 cdef inline void add_given(
@@ -43,8 +45,8 @@ cdef inline void add_given(
         place = k * e.own_step
         if g.form == POTTS:
             for j in range(n):
-                high = planes[j]
-                field[k * lanes + j] += high if others[j] == k else 0.0
+                high, low = planes[j], planes[lanes + j]
+                field[k * lanes + j] += high if others[j] == k else low
         elif g.n_states == 2:  # a choice vectorises, where a look-up does not
             for j in range(n):
                 low = entry(<MaxSum*>NULL, g, shared, planes, place, j)

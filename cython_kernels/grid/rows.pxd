@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 
 from common.columns cimport scale_columns, subtract_peaks, sum_columns
 from common.semirings cimport (
-    LOG_SUM, MAX_SUM, SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, plus, times, times_in, zero,
+    SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, plus, times, times_in, zero,
 )
 from common.vecmath cimport Bits, fill, out_ptr, vexp, vlog
 
@@ -26,6 +26,7 @@ cdef enum:  # sides; flipping the lowest bit gives the opposite one
 
 cdef struct Lattice:
     Py_ssize_t height, width, n_states, lanes, n_planes
+    Py_ssize_t reach  # further from its diagonal, a table is at its least
     int form, ring
     const double* planes  # (rows, 2, 2, n_planes, lanes): the edges to the right, and down
     const double* table
@@ -150,6 +151,26 @@ cdef inline void send_state(
         k, place, source = k + 2, place + 2 * step, source + 2 * lanes
 
 
+cdef inline void send_banded(
+    const Lattice* g, bint shared, const Edges* e, const double* source, out_ptr out, out_ptr mass,
+    Py_ssize_t n,
+) noexcept nogil:
+    """The table's least entry times the whole source, plus its excess near the diagonal."""
+    cdef Py_ssize_t j, x, y, place, lanes = g.lanes, corner = g.n_states - 1
+    cdef const double* planes = e.planes
+    cdef double excess
+    sum_columns(source, lanes, g.n_states, mass, n)
+    for y in range(g.n_states):
+        for j in range(n):
+            out[y * lanes + j] = entry(<SumProduct*>NULL, g, shared, planes, corner, j) * mass[j]
+        for x in range(max(y - g.reach, 0), min(y + g.reach + 1, g.n_states)):
+            place = x * e.own_step + y * e.other_step
+            for j in range(n):
+                excess = entry(<SumProduct*>NULL, g, shared, planes, place, j)
+                excess -= entry(<SumProduct*>NULL, g, shared, planes, corner, j)
+                out[y * lanes + j] += excess * source[x * lanes + j]
+
+
 cdef inline void soften(
     const Lattice* g, bint shared, const Edges* e, Py_ssize_t place, const double* source,
     out_ptr peaks, out_ptr masses, Py_ssize_t n,
@@ -176,10 +197,11 @@ cdef inline void send(
     if g.form == POTTS:
         if g.ring == SUM_PRODUCT:
             send_potts(<SumProduct*>NULL, g, e, source, out, spare, n)
-        elif g.ring == MAX_SUM:
-            send_potts(<MaxSum*>NULL, g, e, source, out, spare, n)
         else:
             send_potts(<LogSum*>NULL, g, e, source, out, spare, n)
+        return
+    if g.ring == SUM_PRODUCT and 2 * g.reach + 2 < g.n_states:
+        send_banded(g, shared, e, source, out, spare, n)
         return
     for state in range(g.n_states):
         place, plane = state * e.other_step, out + state * g.lanes
@@ -187,8 +209,7 @@ cdef inline void send(
             send_state(<SumProduct*>NULL, g, shared, e, place, source, plane, n)
         else:
             send_state(<MaxSum*>NULL, g, shared, e, place, source, plane, n)
-            if g.ring == LOG_SUM:
-                soften(g, shared, e, place, source, plane, spare, n)
+            soften(g, shared, e, place, source, plane, spare, n)
 
 
 cdef inline void multiply(

@@ -3,7 +3,7 @@
 
 With unary weights φ and edge tables ψ, and with k running over the neighbours of pixel i,
 
-    Propagation    m_ij(y) ∝ Σ_x φ_i(x) ψ_ij(x, y) Π_(k ≠ j) m_ki(x), in any semiring
+    Propagation    m_ij(y) ∝ Σ_x φ_i(x) ψ_ij(x, y) Π_(k ≠ j) m_ki(x), as plain numbers or logs
     MeanField      q_i(x) ∝ exp β (log φ_i(x) + Σ_k Σ_y q_k(y) log ψ_ik(x, y))
     Sampler        x_i ~ exp β (log φ_i(x) + Σ_k log ψ_ik(x, x_k)), or its mode (ICM)
     Columns        forward-backward down a column, under the mean field of those beside it
@@ -46,7 +46,7 @@ cdef Lattice view(couplings):
     cdef Lattice g
     g.height, g.width, g.n_states = couplings.shape
     g.n_planes, g.lanes = planes.shape[3], planes.shape[4]
-    g.form, g.ring = couplings.form, couplings.ring
+    g.form, g.ring, g.reach = couplings.form, couplings.ring, couplings.reach
     g.planes, g.table = &planes[0, 0, 0, 0, 0], &table[0, 0]
     return g
 
@@ -233,41 +233,6 @@ cdef class Propagation(Checkerboard):
         cdef Py_ssize_t j
         for j in range(self.size):
             out[j] = belief[j] / message[j] if linear else belief[j] - message[j]
-
-    def read_off(self, Py_ssize_t[:, :, ::1] states):
-        """Decode max-sum messages in reading order, each pixel given the choices before it.
-
-        Choosing the pixels independently would mix the parts of optima that tie.
-        """
-        cdef const Lattice* g = &self.g
-        cdef double[::1] scratch = self.new_scratch()
-        cdef double* fields = &scratch[0]
-        cdef double* field
-        cdef double peak
-        cdef Py_ssize_t row, column, parity, lane
-        cdef Edges e
-        with nogil:
-            for row in range(g.height):
-                for parity in range(2):
-                    self.look_ahead(row, parity, &states[0, 0, 0], fields + parity * self.size)
-                for column in range(g.width):
-                    parity, lane = column % 2, column // 2
-                    e, field = edges_of(g, row, parity, LEFT), fields + parity * self.size + lane
-                    e.planes += lane
-                    add_given(g, &e, &states[0, 0, lane], field, 1)
-                    argmax_columns(
-                        field, g.lanes, g.n_states, &peak, &states[row + 1, parity, lane], 1
-                    )
-
-    cdef void look_ahead(
-        self, Py_ssize_t row, Py_ssize_t parity, const Py_ssize_t* states, double* field
-    ) noexcept nogil:
-        """Weigh the states by the choices above, and the messages from the right and below."""
-        cdef Edges e = edges_of(&self.g, row, parity, UP)
-        memcpy(field, &self.unary[row + 1, parity, 0, 0], self.size * sizeof(double))
-        add_given(&self.g, &e, states, field, e.stop)
-        multiply(&self.g, self.inbox(half_row(row, parity), RIGHT), field, self.g.lanes)
-        multiply(&self.g, self.inbox(half_row(row, parity), DOWN), field, self.g.lanes)
 
 
 cdef class MeanField(Checkerboard):

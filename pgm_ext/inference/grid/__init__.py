@@ -1,3 +1,10 @@
 """Solvers for grids."""
 
-from pgm_ext.inference.grid import auto, exact, gibbs, propagation, variational  # noqa: F401
+from pgm_ext.inference.grid import (  # noqa: F401
+    auto,
+    exact,
+    gibbs,
+    propagation,
+    reweighted,
+    variational,
+)

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
+from pgm_ext._utils.convergence import time_limited
 from pgm_ext._utils.types import IntArray
 from pgm_ext.inference.array_policy import PropagationPolicy, Remainder
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.diagnostics import Diagnostics
 from pgm_ext.inference.engines.auto import AutoInference
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.grid.base import has_kernels
+from pgm_ext.inference.grid.decoding import better_of
 from pgm_ext.inference.grid.diagnostics import GridDiagnostics
 from pgm_ext.inference.grid.layout import unary_planes
 from pgm_ext.inference.grid.propagation import GridMessages
@@ -18,6 +22,8 @@ from pgm_ext.inference.solver import Solver
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.grid import Grid
+
+_TRWS_WORK = 30  # for each unary entry, over a usual run
 
 
 @AutoInference.solves(Grid)
@@ -33,7 +39,7 @@ class AutoGrid(PropagationPolicy[Grid]):
 
     def methods(self) -> Sequence[Method]:
         """Return the methods, in order."""
-        return [self.exact_where_narrow, self.checked_propagation]
+        return [self.exact_where_narrow, self.bounded_decoding, self.checked_propagation]
 
     def exact_samplers(self) -> Sequence[Method]:
         """Return the method that uses factor tables."""
@@ -45,6 +51,26 @@ class AutoGrid(PropagationPolicy[Grid]):
 
     def exact_where_narrow(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use the factor tables of the free pixels, in the connected parts that are asked about."""
+        if query.task is Task.DECODE:  # passing messages may prove the answer sooner
+            budget = replace(budget, work=min(budget.work, _TRWS_WORK * self.network.unary.size))
+        return self._exactly(query, budget)
+
+    def bounded_decoding(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Decode with a bound, and leave an open gap to the factor tables if they can afford it."""
+        if query.task is not Task.DECODE:
+            return Declined.UNSUITED
+        solver, correctable = self.propagation, self.is_correctable(query)
+        with time_limited(budget.share(0.5 if correctable else 1).seconds):
+            found = solver.explain(query.evidence)
+        if not found.optimal:
+            other = self._exactly(query, budget)
+            if isinstance(other, Declined) and correctable:
+                other = self.on_tables(query, budget, approximate=True)
+            if isinstance(other, Answer):
+                return other._replace(value=cast(T, better_of(found, cast(Decoding, other.value))))
+        return Answer(cast(T, found), solver.method, found.optimal)
+
+    def _exactly(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         pixels = self._pixels(query)
         if query.positions:
             states = pixels.settling_all_but(query.positions)

@@ -15,7 +15,7 @@ from pgm_ext.inference.grid.base import (
     solves_grids,
     sweep_checkerboard,
 )
-from pgm_ext.inference.grid.layout import Couplings, merge, split, unary_planes
+from pgm_ext.inference.grid.layout import merge, split, unary_planes
 from pgm_ext.inference.max_product import MOST_ICM_SWEEPS
 from pgm_ext.inference.sampling import Sampler, SamplingSolver
 from pgm_ext.networks.evidence import Evidence
@@ -27,14 +27,6 @@ _SCATTERING_BETA = 1e-100  # at 0, the log weight of a forbidden state would be 
 # uniform images, where R-hat cannot see it. Larger grids freeze into patches, which it does see.
 _ORDERING_SPREAD, _MOST_PIXELS_TO_SWAP = 0.88, 64 * 64
 _SWEEPS_PER_SWAP = 10
-
-
-def icm(couplings: Couplings, unary: FloatArray, states: IntArray, n_threads: int) -> None:
-    """Give each pixel its best state given its neighbours', in place, until none changes."""
-    kernel = grid_sweeps.Sampler(couplings, unary, states)
-    kernel.maximise, kernel.threshold = True, 1
-    step = partial(sweep_checkerboard, kernel, couplings.shape[0], n_threads)
-    iterate(step, MOST_ICM_SWEEPS, 1, "ICM")
 
 
 class _PixelSampler(Sampler):
@@ -76,7 +68,10 @@ class _PixelSampler(Sampler):
             split(proposal, self._states)
 
     def icm(self) -> None:
-        icm(self._solver.couplings, self._unary, self._states, self._n_threads)
+        kernel = grid_sweeps.Sampler(self._solver.couplings, self._unary, self._states)
+        kernel.maximise, kernel.threshold = True, 1
+        step = partial(sweep_checkerboard, kernel, self._height, self._n_threads)
+        iterate(step, MOST_ICM_SWEEPS, 1, "ICM")
 
     def states(self) -> IntArray:
         return merge(self._states, self._width).ravel()

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.grid.edges import is_potts, reach_of
 from pgm_ext.inference.sweeps import Ring
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.grid import ENDS, Grid
@@ -107,6 +108,8 @@ class Couplings:
         (H + 2, 2, 2, n, lanes): the n numbers of each pixel's edge to the right, and down.
     table
         The (K, K) table, where it is shared.
+    reach
+        How far from its diagonal any table rises above the entry in its corners.
     log_scales
         The log of what the product of the horizontal tables was divided by, and of the vertical.
     """
@@ -115,6 +118,7 @@ class Couplings:
     form: Storage
     planes: FloatArray
     table: FloatArray
+    reach: int
     ring: Ring = Ring.LOG_SUM
     log_scales: tuple[float, ...] = (0.0, 0.0)
 
@@ -122,21 +126,25 @@ class Couplings:
     def of(cls, grid: Grid) -> Self:
         """Lay out the log tables."""
         height, width, n_states = grid.unary.shape
-        pairwise, table = grid.pairwise, np.zeros((1, 1))
+        pairwise, table, reach = grid.pairwise, np.zeros((1, 1)), n_states
         if isinstance(pairwise, tuple):
             form = Storage.PER_EDGE
             parts = [part.reshape(*part.shape[:2], n_states**2) for part in pairwise]
         else:
-            if pairwise.ndim:
-                form, table, entries = Storage.SHARED, pairwise, np.ones(1)
-            else:
-                form, entries = Storage.POTTS, np.array([pairwise, 0])
             weights = grid.edge_weights or [np.ones(grid.unary[a].shape[:2]) for a, _ in ENDS]
+            if not pairwise.ndim:
+                form, entries = Storage.POTTS, np.array([pairwise, 0])
+            elif is_potts(pairwise):
+                form, entries = Storage.POTTS, pairwise[0, [0, -1]]
+            else:
+                form, table, entries = Storage.SHARED, pairwise, np.ones(1)
+                if all(part.min(initial=0) >= 0 for part in weights):
+                    reach = reach_of(table)
             parts = [part[..., None] * entries for part in weights]
         planes = aligned_zeros((height + 2, 2, 2, parts[0].shape[2], _n_lanes(width)))
         for axis, part in enumerate(parts):
             split(part, planes[:, :, axis])
-        return cls(grid.unary.shape, form, planes, table)
+        return cls(grid.unary.shape, form, planes, table, reach)
 
     @cached_property
     def spread(self) -> float:

@@ -1,7 +1,6 @@
 """Belief propagation on a grid."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,25 +8,16 @@ import numpy as np
 from scipy.special import softmax
 
 from pgm_ext._kernels import grid_sweeps
-from pgm_ext._utils.convergence import warn_unconverged
 from pgm_ext._utils.numerics import safe_log
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
-from pgm_ext.inference.grid.base import (
-    GridSolver,
-    Relaxation,
-    join_statistics,
-    solves_grids,
-)
-from pgm_ext.inference.grid.gibbs import icm
+from pgm_ext.inference.grid.base import Relaxation, join_statistics, solves_grids
+from pgm_ext.inference.grid.decoding import GridDecoder
 from pgm_ext.inference.grid.layout import aligned_zeros, merge, split, to_ring, unary_planes
-from pgm_ext.inference.max_product import MAX_PRODUCT_DAMPING, best_reading
 from pgm_ext.inference.sweeps import Ring, Run, SweepSolver
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.grid import ENDS, Grid
-
-_SWEEPS_PER_READING = 10
 
 
 class Saved(NamedTuple):
@@ -40,14 +30,11 @@ class Saved(NamedTuple):
 class GridMessages(Run):
     """The four messages into each pixel, sent by the black pixels and then by the white."""
 
-    def __init__(
-        self, solver: "GridPropagation", evidence: Evidence, *, maximize: bool = False
-    ) -> None:
+    def __init__(self, solver: "GridPropagation", evidence: Evidence) -> None:
         self.solver, self.grid, self.relaxation = solver, solver.network, Relaxation(solver)
         self.height, self.width, self.n_states = self.grid.unary.shape
         self.unary, self.log_constant = unary_planes(self.grid, evidence)
-        logs = solver.couplings
-        self.couplings = replace(logs, ring=Ring.MAX_SUM) if maximize else logs.for_sums
+        self.couplings = solver.couplings.for_sums
         self.linear = self.couplings.ring == Ring.SUM_PRODUCT
         self.messages = aligned_zeros((self.height + 2, 2, 4, *self.unary.shape[2:]))
         if self.linear:
@@ -55,14 +42,11 @@ class GridMessages(Run):
             # Those from beyond the border stay so, and must not count in log Z.
             self.log_constant += 2 * (self.height + self.width) * math.log(self.n_states)
         self.damping = Damping(solver.engine.damping)
-        if maximize:
-            self.damping.most = MAX_PRODUCT_DAMPING
         self.summary: tuple[FloatArray, float] | None = None
         self._heat(1.0)
 
     def _heat(self, beta: float) -> None:
-        if self.couplings.ring != Ring.MAX_SUM:
-            self.couplings = self.solver.couplings.heated(beta)
+        self.couplings = self.solver.couplings.heated(beta)
         unary = to_ring(self.unary, self.couplings.ring, beta)
         self.kernel = grid_sweeps.Propagation(self.couplings, unary, self.messages)
         self.kernel.beta = beta
@@ -126,19 +110,12 @@ class GridMessages(Run):
         """Return the messages."""
         return Saved(self.linear, self.messages)
 
-    def read_off(self) -> IntArray:
-        """Return the (H, W) states that max-product messages point to, at a local maximum."""
-        states = aligned_zeros(self.unary[:, :, 0].shape, np.intp)
-        self.kernel.read_off(states)
-        icm(self.solver.couplings, self.unary, states, self.solver.n_threads())
-        return merge(states, self.width)
-
 
 @solves_grids(LoopyBeliefPropagation)
 class GridPropagation(
-    GridSolver[LoopyBeliefPropagation], SweepSolver[Grid, LoopyBeliefPropagation]
+    GridDecoder[LoopyBeliefPropagation], SweepSolver[Grid, LoopyBeliefPropagation]
 ):
-    """Sum-product and max-product: O(HWK) a sweep for Potts edges, and O(HWK²) for tables."""
+    """Sum-product: O(HWK) a sweep for Potts or truncated tables, and O(HWK²) for others."""
 
     kind = "estimate"
 
@@ -148,17 +125,3 @@ class GridPropagation(
         if state is not None and state.linear == run.linear:
             run.messages[:] = state.messages
         return run
-
-    def decode(self, evidence: Evidence) -> IntArray:
-        """Return the best state that max-product meets."""
-        run, engine = GridMessages(self, evidence, maximize=True), self.engine
-
-        def read_off() -> tuple[float, IntArray]:
-            states = run.read_off()
-            return self.log_weight(states, evidence), states.ravel()
-
-        _, best, outcome = best_reading(
-            run, read_off, _SWEEPS_PER_READING, engine.max_iter, engine.tol
-        )
-        warn_unconverged(outcome, engine.tol, self.method)
-        return best

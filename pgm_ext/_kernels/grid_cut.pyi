@@ -1,0 +1,3 @@
+from pgm_ext._utils.types import BoolArray, FloatArray
+
+def minimum_cut(capacities: FloatArray, supplies: FloatArray) -> BoolArray: ...

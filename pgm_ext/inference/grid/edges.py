@@ -1,0 +1,92 @@
+"""A grid's edges as decoding wants them, and the shapes of table that make messages cheap."""
+
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.networks.grid import ENDS, Grid
+
+_ROUNDING = 1e-13  # of an entry that is a multiple of the slope
+
+
+class Shape(IntEnum):
+    """The kinds of table, as in edges.pxd."""
+
+    POTTS = 0
+    LINEAR = 1
+    BANDED = 2
+    PER_EDGE = 3
+
+
+def is_potts(table: FloatArray) -> bool:
+    """Say whether an entry depends only on whether the two states are equal."""
+    return bool((table == np.where(_distances(table), table[0, -1], table[0, 0])).all())
+
+
+def reach_of(table: FloatArray) -> int:
+    """Return the distance from the diagonal beyond which every entry is the table's least."""
+    return int(_distances(table).max(where=table > table.min(), initial=0))
+
+
+def _is_linear(table: FloatArray) -> bool:
+    """Say whether a table is max(slope · |x - y|, floor), with a negative slope."""
+    linear = np.maximum(table[0, 1] * _distances(table), table.min())
+    return np.allclose(table, linear, rtol=_ROUNDING, atol=0)
+
+
+def _distances(table: FloatArray) -> IntArray:
+    states = np.arange(len(table))
+    return abs(states[:, None] - states)
+
+
+class EdgeTables(NamedTuple):
+    """Finite log tables, each a weight times entries from -1 to 0, up to a constant.
+
+    Attributes
+    ----------
+    reach
+        As from `reach_of`; K - 1 where every entry must be looked at.
+    weights
+        (2, H, W): of the edge to the right of each pixel and below it, or 0 where there is none.
+    tables
+        (K, K), or (2, H, W, K, K).
+    constant
+        The sum of the edges' highest log weights.
+    """
+
+    shape: Shape
+    reach: int
+    weights: FloatArray
+    tables: FloatArray
+    constant: float
+
+    @classmethod
+    def of(cls, grid: Grid) -> Self:
+        """Find the shape of the grid's tables."""
+        height, width, n_states = grid.unary.shape
+        weights = np.zeros((2, height, width))
+        for axis, (first, _) in enumerate(ENDS):
+            weights[axis][first] = 1 if grid.edge_weights is None else grid.edge_weights[axis]
+        if isinstance(grid.pairwise, tuple):
+            tables = np.zeros((*weights.shape, n_states, n_states))
+            for axis, (first, _) in enumerate(ENDS):
+                tables[axis][first] = grid.pairwise[axis]
+        else:
+            tables = grid.shared_table().copy()
+            if is_potts(tables):
+                equal, different = tables[0, 0], tables[0, -1]
+                constant = float(np.maximum(weights * equal, weights * different).sum())
+                weights *= equal - different
+                return cls(Shape.POTTS, 0, weights, np.eye(n_states) - 1, constant)
+            if weights.max() <= 0:  # a table of costs
+                tables, weights = -tables, -weights
+        peaks, floors = tables.max(axis=(-2, -1)), tables.min(axis=(-2, -1))
+        constant, spreads = np.maximum(weights * peaks, weights * floors).sum(), peaks - floors
+        tables -= peaks[..., None, None]
+        tables /= np.where(spreads > 0, spreads, 1)[..., None, None]
+        shape, reach = Shape.PER_EDGE if tables.ndim > 2 else Shape.BANDED, n_states - 1
+        if shape == Shape.BANDED and weights.min() >= 0:
+            shape, reach = Shape.LINEAR if _is_linear(tables) else shape, reach_of(tables)
+        return cls(shape, reach, weights * spreads, tables, float(constant))
