@@ -48,12 +48,15 @@ SCALAR = {
     "chains_jumps",
     "cpu",
     "forest_search",
+    "grid_cut",
     "support",
     "tables_elimination",
     "tables_region_sets",
     "tables_rows_cells",
     "tables_structure",
+    "tables_words",
     "trees_families",
+    "trees_rooted",
 }
 
 CHECKED = bool(os.environ.get("PGM_EXT_CHECKED"))

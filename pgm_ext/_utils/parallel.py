@@ -11,11 +11,19 @@ from contextvars import Context
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from operator import itemgetter
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
-from joblib.parallel import ParallelBackendBase, ThreadingBackend, get_active_backend
 
+from pgm_ext._utils.internals import (
+    Backend,
+    Remote,
+    active_backend,
+    cancel,
+    is_dask,
+    is_threads,
+    submit,
+)
 from pgm_ext._utils.interrupt import check_abandoned, worker_context
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.workers import Report, collect, deal, report
@@ -24,8 +32,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _State = TypeVar("_State")
 _Held = TypeVar("_Held")
-
-_Remote: TypeAlias = Any  # a future of Dask, which is optional and so lends no types
 
 _CHUNKS_PER_WORKER = 4  # more would balance the load better, but each gets a copy of the function
 _PATIENCE = 1.0  # seconds between checks that a cluster still has workers
@@ -46,14 +52,14 @@ def parallel_map(
     backend, n_workers = _workers(len(items), n_jobs)
     if backend is None:
         return [function(item) for item in track(items, description)]
-    if type(backend) is ThreadingBackend:
+    if is_threads(backend):
         with ThreadPool(n_workers) as pool, worker_context() as context:
             outcomes = pool.imap(partial(_attempt, context, function), items)
             return [outcome.result() for outcome in track(outcomes, description, len(items))]
     chunks = deal(items, _CHUNKS_PER_WORKER * n_workers)
     tasks = [partial(report, function, chunk) for chunk in chunks]
-    if _is_dask(backend):
-        return _gather(backend, [_submit(backend, task) for task in tasks], description)
+    if is_dask(backend):
+        return _gather(backend, [submit(backend, task) for task in tasks], description)
     mode = "generator" if backend.supports_return_generator else "list"
     reports = Parallel(n_jobs=n_jobs, return_as=mode)(delayed(task)() for task in tasks)
     try:
@@ -74,11 +80,11 @@ class Resident(Generic[_Item]):
         self._n_jobs, self._description = n_jobs, description
         self._held: list[Any] = [(item, None) for item in items]
         backend, n_workers = _workers(len(items), n_jobs)
-        self._cluster = backend if _is_dask(backend) else None
+        self._cluster = backend if is_dask(backend) else None
         if self._cluster is not None:
             # Tasks rather than scattered data, which would be lost with their worker.
             chunks = deal(self._held, n_workers)
-            self._held = [_submit(backend, partial(_settle, chunk)) for chunk in chunks]
+            self._held = [submit(backend, partial(_settle, chunk)) for chunk in chunks]
 
     def visit(
         self, function: Callable[[_Item, _State | None], tuple[_Result, _State | None]]
@@ -89,8 +95,8 @@ class Resident(Generic[_Item]):
             visited = parallel_map(step, self._held, self._n_jobs, self._description)
             self._held = [held for held, _ in visited]
             return [result for _, result in visited]
-        self._held = [_submit(cluster, partial(_visit_chunk, step), held) for held in self._held]
-        reports = [_submit(cluster, itemgetter(1), held) for held in self._held]
+        self._held = [submit(cluster, partial(_visit_chunk, step), held) for held in self._held]
+        reports = [submit(cluster, itemgetter(1), held) for held in self._held]
         return _gather(cluster, reports, self._description)
 
 
@@ -126,32 +132,22 @@ def _visit_chunk(
     return [held for held, _ in visited], Report([result for _, result in visited], raised)
 
 
-def _workers(n_items: int, n_jobs: int | None) -> tuple[ParallelBackendBase | None, int]:
+def _workers(n_items: int, n_jobs: int | None) -> tuple[Backend | None, int]:
     """Return joblib's backend, or None to work here, and the number of workers to use."""
     n_workers = min(n_items, effective_n_jobs(n_jobs)) if n_items > 1 else 1
-    return (get_active_backend(prefer="threads")[0] if n_workers > 1 else None), n_workers
+    return (active_backend() if n_workers > 1 else None), n_workers
 
 
-def _is_dask(backend: object) -> bool:
-    return type(backend).__name__ == "DaskDistributedBackend"  # importing it would import Dask
-
-
-def _submit(
-    backend: ParallelBackendBase, task: Callable[..., object], *futures: _Remote
-) -> _Remote:
-    return backend.client.submit(task, *futures, **backend.submit_kwargs | {"pure": False})
-
-
-def _gather(backend: ParallelBackendBase, futures: list[_Remote], description: str) -> list[Any]:
+def _gather(backend: Backend, futures: list[Remote], description: str) -> list[Any]:
     """Wait for every report, and raise if one fails or the cluster is left with no worker."""
     try:
         return collect([_wait(backend, future) for future in track(futures, description)])
     except KeyboardInterrupt:
-        backend.client.cancel(futures)
+        cancel(backend, futures)
         raise
 
 
-def _wait(backend: ParallelBackendBase, future: _Remote) -> Any:
+def _wait(backend: Backend, future: Remote) -> Any:
     while True:
         try:
             return future.result(timeout=_PATIENCE)

@@ -1,6 +1,6 @@
 """Factors that are described by less than a table: weighted features, counts and parities."""
 
-from pgm_ext.factors.base import leave_unnamed, named_factor
+from pgm_ext.factors.base import named_factor
 from pgm_ext.factors.counting import CardinalityFactor, ParityFactor
 from pgm_ext.factors.log_linear import Feature, LogLinearFactor
 
@@ -9,6 +9,5 @@ __all__ = [
     "Feature",
     "LogLinearFactor",
     "ParityFactor",
-    "leave_unnamed",
     "named_factor",
 ]

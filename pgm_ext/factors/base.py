@@ -1,11 +1,12 @@
 """What this package's factors share: pgmpy's way with state names, and its operations."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
 from pgmpy.factors.discrete import DiscreteFactor
 
+from pgm_ext._utils.internals import leave_unnamed
 from pgm_ext._utils.types import FloatArray, State, Variable
 
 LARGEST_LOG = 700.0
@@ -21,12 +22,6 @@ def named_factor(
     factor = DiscreteFactor(variables, values.shape, values, states)
     leave_unnamed(factor, [v for v in variables if v not in names])
     return factor
-
-
-def leave_unnamed(factor: DiscreteFactor, variables: Iterable[Variable]) -> None:
-    """Mark the states 0, 1, ... of some variables as mere positions, in the way that pgmpy does."""
-    for variable in variables:
-        factor.no_to_name[variable] = factor.name_to_no[variable]
 
 
 def _on_table(operation: Callable[..., Any], inplace_at: int) -> Callable[..., Any]:

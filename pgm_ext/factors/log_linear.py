@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import DiscreteFactor
 
 from pgm_ext._utils.checks import as_floats, check_count, check_memory, check_number, read_only
+from pgm_ext._utils.internals import leave_unnamed
 from pgm_ext._utils.types import FloatArray, State, Variable
-from pgm_ext.factors.base import LARGEST_LOG, DescribedFactor, leave_unnamed
+from pgm_ext.factors.base import LARGEST_LOG, DescribedFactor
 
 Feature: TypeAlias = ArrayLike | Callable[..., float]
 """A table, or a function of one state name per variable."""

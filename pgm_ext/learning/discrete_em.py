@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pgmpy.base import DAG
 from pgmpy.parameter_estimator import DiscreteBayesianEstimator, DiscreteMLE
-from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
 from pgm_ext._utils.checks import check_choice, check_count, check_number
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Schema, as_frame, as_row_weights
+from pgm_ext._utils.internals import DiscreteParameterEstimator
 from pgm_ext._utils.types import FloatArray, Seed, Variable
 from pgm_ext.learning.em import EngineFactory, ExpectationMaximization
 from pgm_ext.learning.network_counts import Rows

@@ -8,12 +8,12 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from pgmpy.models import DiscreteMarkovNetwork
-from pgmpy.parameter_estimator.base import BaseParameterEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext._utils.checks import check_count, check_number
 from pgm_ext._utils.convergence import Convergence, warn, warn_unconverged
 from pgm_ext._utils.frames import TableLike
+from pgm_ext._utils.internals import BaseParameterEstimator
 from pgm_ext._utils.progress import showing_progress
 from pgm_ext._utils.types import Seed
 from pgm_ext.learning.ascent import (

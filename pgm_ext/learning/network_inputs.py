@@ -9,11 +9,11 @@ import pandas as pd
 from pgmpy.base import DAG
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.parameter_estimator import DiscreteBayesianEstimator, DiscreteMLE
-from pgmpy.utils import compat_fns
 
 from pgm_ext._utils.checks import as_floats, check_choice, check_count, check_entries, check_number
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Codes, encode_table
+from pgm_ext._utils.internals import to_numpy
 from pgm_ext._utils.states import MISSING
 from pgm_ext._utils.types import FloatArray, State, Variable
 from pgm_ext.inference.tables.rows.cells import Column
@@ -163,9 +163,7 @@ def aligned_table(cpd: TabularCPD, network: FactorTables) -> FloatArray:
     domain = network.domain
     scope = network.scope(domain.index(cpd.variable)).tolist()
     names = [domain.variables[position] for position in scope]
-    values: FloatArray = compat_fns.to_numpy(cpd.values).transpose(
-        [cpd.variables.index(n) for n in names]
-    )
+    values: FloatArray = to_numpy(cpd.values).transpose([cpd.variables.index(n) for n in names])
     places = [
         [cpd.name_to_no[name][s] for s in domain.states(v)]
         for name, v in zip(names, scope, strict=True)

@@ -10,9 +10,9 @@ from typing import TypeVar, overload
 
 import numpy as np
 import pandas as pd
-from pgmpy import config
 from pgmpy.factors.discrete import DiscreteFactor
 
+from pgm_ext._utils.internals import shares_lookup, unchecked_factor
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 
 _Item = TypeVar("_Item")
@@ -105,17 +105,7 @@ class Domain:
     def factor(self, positions: Sequence[int], values: FloatArray) -> DiscreteFactor:
         """Return `values` as a pgmpy factor over the variables at `positions`."""
         names = {self.variables[i]: list(self.states(i)) for i in positions}
-        if config.BACKEND != "numpy":
-            return DiscreteFactor(list(names), values.shape, values, names)
-        # On a small network the constructor's checks would cost more than the inference.
-        factor = DiscreteFactor.__new__(DiscreteFactor)
-        factor.variables, factor.cardinality = list(names), np.array(values.shape, dtype=int)
-        factor.values = np.array(values, dtype=config.get_dtype())
-        factor.state_names, factor.name_to_no, factor.no_to_name = names, {}, {}
-        for variable, states in names.items():
-            factor.name_to_no[variable] = dict(zip(states, itertools.count()))
-            factor.no_to_name[variable] = dict(enumerate(states))
-        return factor
+        return unchecked_factor(names, values)
 
     @cached_property
     def _state_arrays(self) -> list[pd.api.extensions.ExtensionArray]:
@@ -229,10 +219,8 @@ def label_order(variable: Variable, labels: pd.Index, known: Sequence[State]) ->
 
 def has_names(factor: DiscreteFactor, variable: Variable) -> bool:
     """Tell whether a factor was given names for a variable's states, be they 0, 1, ..."""
-    # pgmpy numbers the states of a factor without names, and then shares one lookup both ways.
     states = factor.state_names.get(variable)
-    shared = factor.name_to_no.get(variable, ()) is factor.no_to_name.get(variable)
-    return bool(states) and not (shared and is_numbered(states))
+    return bool(states) and not (shares_lookup(factor, variable) and is_numbered(states))
 
 
 def is_numbered(states: Iterable[State]) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pgmpy.factors.discrete import DiscreteFactor
-from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._utils.checks import as_floats, check_entries
+from pgm_ext._utils.internals import to_numpy
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray, State
 from pgm_ext.networks.domain import Domain, factor_order, label_order

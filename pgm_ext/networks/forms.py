@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import ClusterGraph, DiscreteBayesianNetwork, DiscreteMarkovNetwork, FactorGraph
-from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._kernels import tables_forms
+from pgm_ext._utils.internals import parents_of, to_numpy
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, State, Variable
 from pgm_ext.factors import CardinalityFactor, named_factor
@@ -70,14 +70,14 @@ def _(model: ClusterGraph) -> Form:
 @as_form.register
 def _(model: DiscreteBayesianNetwork) -> Form:
     cpds = {cpd.variable: cpd for cpd in model.cpds}
-    parents_of, variables = model._pred, list(model._node)
+    parents, variables = parents_of(model), list(model)
     factors, names = [], {}
     for node in variables:
         if (cpd := cpds.get(node)) is None:
             raise ValueError(f"Variable {node!r} has no CPD.")
-        if parents_of[node].keys() != set(cpd.variables[1:]):
+        if parents[node].keys() != set(cpd.variables[1:]):
             raise ValueError(
-                f"Variable {node!r} has the parents {list(parents_of[node])}, "
+                f"Variable {node!r} has the parents {list(parents[node])}, "
                 f"but its CPD is conditioned on {cpd.variables[1:]}."
             )
         factors.append(cpd)

@@ -3,9 +3,10 @@
 import copy
 import itertools
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn, Self, TypeAlias, cast, overload
+from typing import ClassVar, NoReturn, Self, cast, overload
 
 import networkx as nx
 import numpy as np
@@ -14,12 +15,11 @@ from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.models import DiscreteMarkovNetwork
 
 from pgm_ext._utils.checks import check_memory, read_only
+from pgm_ext._utils.internals import Adjacency, LazyStorage
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.factors.base import LARGEST_LOG
 from pgm_ext.networks.domain import Domain
 from pgm_ext.networks.tables import FactorTables
-
-_Attributes: TypeAlias = dict[str, object]  # networkx's, of a graph, a node or an edge
 
 _FACTOR_OVERHEAD = 1700  # bytes in a DiscreteFactor besides its values
 _LARGEST_SINGLE_LOG = 85.0  # as LARGEST_LOG, in single precision
@@ -47,10 +47,10 @@ class ReadOnlyGraph:
     remove_edge = remove_edges_from = clear = clear_edges = update = _refuse_edit
 
 
-class LazyGraph(ReadOnlyGraph, ABC):
+class LazyGraph(ReadOnlyGraph, LazyStorage):
     """A read-only pgmpy graph whose nodes come from a `Domain` on demand.
 
-    A subclass supplies networkx's adjacency dictionaries as cached properties. It may be a
+    A subclass lists each node's neighbours when networkx first asks for them. It may be a
     `Model` too: that class then goes first among the bases, so that its `copy`, which shares
     nothing, takes the place of this one's. Assignment and pickling pass through both.
     """
@@ -64,17 +64,16 @@ class LazyGraph(ReadOnlyGraph, ABC):
 
     def __init__(self) -> None:
         # pgmpy's and networkx's constructors are skipped: they would assign an empty graph.
-        self.graph: _Attributes = {}
-        self.__networkx_cache__: _Attributes = {}
+        self.graph: dict[str, object] = {}
+        self._drop_conversions()
 
     @staticmethod
     @abstractmethod
     def _empty() -> nx.Graph:
         """Return an empty graph of the plain pgmpy class."""
 
-    @cached_property
-    def _node(self) -> dict[Variable, _Attributes]:
-        return {variable: {} for variable in self.domain.variables}
+    def _list_nodes(self) -> Iterable[Variable]:
+        return self.domain.variables
 
     @property
     def states(self) -> dict[Variable, list[State]]:
@@ -119,15 +118,6 @@ class LazyGraph(ReadOnlyGraph, ABC):
 
     def __getnewargs__(self) -> tuple[None]:
         return (None,)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out whatever can be built again on demand."""
-        state = {
-            name: value
-            for name, value in cast(dict[str, object], super().__getstate__()).items()
-            if not isinstance(getattr(type(self), name, None), cached_property)
-        }
-        return state | {"graph": dict(self.graph), "__networkx_cache__": {}}
 
 
 class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
@@ -192,10 +182,9 @@ class ArrayNetwork(LazyGraph, DiscreteMarkovNetwork):
             read_only(factor.values)
         return factors
 
-    @cached_property
-    def _adj(self) -> dict[Variable, dict[Variable, _Attributes]]:
-        names = list(self._node)
-        adjacency: dict[Variable, dict[Variable, _Attributes]] = {name: {} for name in names}
+    def _list_neighbours(self) -> Adjacency:
+        names = list(self)
+        adjacency: Adjacency = {name: {} for name in names}
         for group in self.factor_scopes():
             for left, right in itertools.combinations(group.T.tolist(), 2):
                 for i, j in zip(left, right, strict=True):

@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DynamicBayesianNetwork
-from pgmpy.models.DynamicBayesianNetwork import DynamicNode
-from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext._utils.checks import as_probabilities, read_only
+from pgm_ext._utils.internals import DynamicNode, to_numpy
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray, State, Variable
 from pgm_ext.networks.domain import factor_order, has_names, is_numbered

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DynamicBayesianNetwork
-from pgmpy.models.DynamicBayesianNetwork import DynamicNode
 from sklearn.exceptions import NotFittedError
 
 from pgm_ext._utils.checks import check_count, check_memory, check_number
 from pgm_ext._utils.frames import MAX_CATEGORIES
+from pgm_ext._utils.internals import DynamicNode, parents_of
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.timeline import LEARNING_GAP_STEPS
 from pgm_ext._utils.types import FloatArray, Seed, State, Variable
@@ -348,7 +348,7 @@ class DynamicNetwork(Model[DynamicParameters], DynamicBayesianNetwork):
     def _fingerprint(self) -> object:
         tables = [(cpd.variables.copy(), np.asarray(cpd.values).tobytes()) for cpd in self.cpds]
         names = [list(map(tuple, cpd.state_names.values())) for cpd in self.cpds]
-        return [(node, *parents) for node, parents in self._pred.items()], tables, names
+        return [(node, *parents) for node, parents in parents_of(self).items()], tables, names
 
     def _hold(self, parameters: DynamicParameters) -> None:
         self.cpds = []

@@ -15,6 +15,7 @@ from pgmpy.models import DiscreteBayesianNetwork
 
 from pgm_ext._utils.checks import check_count, check_memory, check_shape, read_only
 from pgm_ext._utils.convergence import warn
+from pgm_ext._utils.internals import Adjacency, LazyDirectedStorage
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.types import FloatArray, IntArray, Kind, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning
@@ -75,7 +76,7 @@ class Sample(NamedTuple):
     forests: list[nx.DiGraph]
 
 
-class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
+class DynamicTree(Model[TreeParameters], LazyGraph, LazyDirectedStorage, DiscreteBayesianNetwork):
     """A prior over forests in which each node picks its parent, and over the nodes' states.
 
     A node picks one of its candidates in the layer above, or none, by a softmax of affinities. It
@@ -250,7 +251,7 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
 
     def _hold(self, parameters: TreeParameters) -> None:
         super()._hold(parameters)
-        self.__networkx_cache__ = {}
+        self._drop_conversions()
 
     def fit(
         self,
@@ -426,27 +427,12 @@ class DynamicTree(Model[TreeParameters], LazyGraph, DiscreteBayesianNetwork):
     def _empty() -> DiscreteBayesianNetwork:
         return DiscreteBayesianNetwork()
 
-    @cached_property
-    def _pred(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
-        names = list(self._node)
-        parents: dict[Variable, dict[Variable, dict[str, None]]] = {name: {} for name in names}
+    def _list_neighbours(self) -> Adjacency:
+        names = list(self)
+        parents: Adjacency = {name: {} for name in names}
         for _, _, (node, *family) in export.families(self.prior):
             parents[names[node]] = {names[parent]: {"weight": None} for parent in family}
         return parents
-
-    @cached_property
-    def _succ(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
-        children: dict[Variable, dict[Variable, dict[str, None]]] = {
-            name: {} for name in self._node
-        }
-        for child, parents in self._pred.items():
-            for parent, attributes in parents.items():
-                children[parent][child] = attributes
-        return children
-
-    @cached_property
-    def _adj(self) -> dict[Variable, dict[Variable, dict[str, None]]]:
-        return self._succ
 
     def _training(self, images: ImagesLike, warm_start: bool) -> tuple[Training, Leaves]:
         """Read the images of a fit, and settle where it starts and under what prior."""

@@ -9,9 +9,9 @@ import networkx as nx
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
-from pgmpy.models.DynamicBayesianNetwork import DynamicNode
 
 from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.internals import DynamicNode
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.networks.chains import ChainParameters, CoupledChains

@@ -1,6 +1,5 @@
 """The Markov random field."""
 
-import copy
 import math
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from itertools import combinations
@@ -17,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from pgm_ext._utils.checks import check_count, check_memory
 from pgm_ext._utils.convergence import warn
 from pgm_ext._utils.frames import Schema, TableLike
+from pgm_ext._utils.internals import copy_storage
 from pgm_ext._utils.types import FloatArray, IntArray, Seed, State, Variable
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError
 from pgm_ext.factors import named_factor
@@ -140,8 +140,7 @@ class MarkovRandomField(Model[FieldParameters], DiscreteMarkovNetwork):
         if model.cliques != self.cliques:
             model.add_factors(*(template.copy() for template in self.templates))
             return model
-        # As dictionaries, since the order of each node's neighbours decides the tables' axes.
-        model.graph, model._node, model._adj = copy.deepcopy((self.graph, self._node, self._adj))
+        copy_storage(self, model)  # the order of each node's neighbours decides the tables' axes
         model.templates = [template.copy() for template in self.templates]
         model.factors = [model._table(template.copy()) for template in self.templates]
         return model

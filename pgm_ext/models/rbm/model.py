@@ -184,7 +184,7 @@ class RestrictedBoltzmannMachine(TransformerMixin, Model[MachineParameters], Arr
         domain = _domain(n_visible, self.n_hidden, parameters.columns)
         super()._hold(parameters)
         self.domain, self.latents = domain, list(domain.variables[n_visible:])
-        self.__networkx_cache__ = {}
+        self._drop_conversions()
 
     @property
     def n_features_in_(self) -> int:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import networkx as nx
-from pgmpy.models.DynamicBayesianNetwork import DynamicNode
 
 from pgm_ext._utils.checks import check_choice
+from pgm_ext._utils.internals import DynamicNode
 from pgm_ext.models import DynamicNetwork
 from pgm_ext.models.dynamic_network.parameters import DynamicParameters
 from pgm_ext.networks.slices import Node, plain_node

@@ -10,9 +10,9 @@ import networkx as nx
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork, FactorGraph
-from pgmpy.utils.compat_fns import to_numpy
 
 from pgm_ext import inference
+from pgm_ext._utils.internals import to_numpy
 from pgm_ext._utils.stored import (
     check_indices,
     check_reals,

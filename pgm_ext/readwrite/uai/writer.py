@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 from pgmpy.models import DiscreteBayesianNetwork
-from pgmpy.utils.compat_fns import to_numpy
 
+from pgm_ext._utils.internals import to_numpy
 from pgm_ext._utils.types import FloatArray, IntArray, Variable
 from pgm_ext.factors import CardinalityFactor
 from pgm_ext.networks.domain import Domain, factor_order

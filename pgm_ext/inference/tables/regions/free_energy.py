@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from pgmpy.factors.discrete import DiscreteFactor
-from pgmpy.utils.compat_fns import to_numpy
 from scipy.special import entr
 
 from pgm_ext._kernels import tables_regions, tables_sweeps
 from pgm_ext._utils.checks import as_floats, as_probabilities, check_entries
+from pgm_ext._utils.internals import to_numpy
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.engines.regions import RegionsLike
