@@ -26,6 +26,7 @@ from pgm_ext.inference import (
     LoopyBeliefPropagation,
     MeanField,
     Solver,
+    TreeReweightedBeliefPropagation,
 )
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.models import FactorialHMM, GridMRF, MixtureOfTrees, PositionEncodingDynamicTree
@@ -248,6 +249,20 @@ def test_auto_inference_warns_without_a_bound_and_a_named_engine_does_not():
         best = AutoInference(network).explain()
     assert len(caught) == 1
     assert best.upper_bound == MeanField(network).explain().upper_bound == math.inf
+
+
+@silent
+@pytest.mark.parametrize("engine", [LoopyBeliefPropagation, TreeReweightedBeliefPropagation])
+@given(seeds, st.sampled_from([0, 0.2]), st.sampled_from([1, 100]))
+def test_messages_prove_the_state_wherever_their_marginals_are_exact(engine, seed, zeros, max_iter):
+    model = random_markov(seed, zeros=zeros)
+    for factor in model.factors:
+        factor.values = np.ceil(factor.values)
+    known, built = random_evidence(model, seed), engine(model, max_iter=max_iter)
+    if (truth := Enumeration.of(model, *known)).possible:
+        best = built.explain(*known)
+        assert_honest([best], truth)
+        assert best.optimal == (built.infer(*known).kind == "exact")
 
 
 def test_the_search_finds_the_k_best_that_do_not_fit():

@@ -8,8 +8,10 @@ from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.inference.acceleration import Damping
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.max_product import DECODING_SWEEPS, MAX_PRODUCT_DAMPING, best_reading
-from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.results import modes_of
+from pgm_ext.inference.sweeps import Run, VariationalEngineT
 from pgm_ext.inference.tables.annealing import TableSweeps, icm
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
@@ -163,10 +165,16 @@ def max_product(
     """Return the best state of the reduced graph that max-product meets; it is a possible one."""
     graph = reduction.graph
     run = Messages(reduction, MAX_PRODUCT_DAMPING if damping is None else damping, maximize=True)
+    last: tuple[float, IntArray] | None = None
 
     def read_off() -> tuple[float, IntArray]:
-        states = tables_sweeps.read_off(graph, graph.traversal.variables, run.messages, run.totals)
-        return icm(graph, states), states
+        nonlocal last
+        # A reading costs a few sweeps, so the last one stands while every belief peaks at it.
+        if last is None or (modes_of(run.totals, graph.cardinalities) != last[1]).any():
+            order = graph.traversal.variables
+            states = tables_sweeps.read_off(graph, order, run.messages, run.totals)
+            last = icm(graph, states), states
+        return last
 
     weight, best, outcome = best_reading(run, read_off, _SWEEPS_PER_READING, max_iter, tol)
     if weight == -np.inf:
@@ -180,8 +188,24 @@ def max_product(
     return best, outcome
 
 
+class MessageSweeps(TableSweeps[VariationalEngineT]):
+    """A solver that runs `Messages`, and so is exact if the evidence leaves a forest."""
+
+    def kind_of(self, run: Run, converged: bool) -> Kind:
+        """Say "exact" on a forest."""
+        assert isinstance(run, Messages)
+        return "exact" if run.graph.traversal.is_forest else self.kind
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Say that the state of max-product is the best on a forest."""
+        found = super().explain(evidence)
+        if Reduction(self.graph, evidence).graph.traversal.is_forest:
+            return found._replace(upper_bound=found.log_weight)
+        return found
+
+
 @LoopyBeliefPropagation.solves(FactorTables)
-class TablePropagation(TableSweeps[LoopyBeliefPropagation]):
+class TablePropagation(MessageSweeps[LoopyBeliefPropagation]):
     """Sum-product and max-product on the factor graph."""
 
     kind = "estimate"
@@ -189,11 +213,6 @@ class TablePropagation(TableSweeps[LoopyBeliefPropagation]):
     def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin with uniform messages."""
         return Messages(self.reduce(evidence), self.engine.damping, start=state)
-
-    def kind_of(self, run: Run, converged: bool) -> Kind:
-        """Say "exact" if the evidence leaves a forest."""
-        assert isinstance(run, Messages)
-        return "exact" if run.graph.traversal.is_forest else "estimate"
 
     def search(self, evidence: Evidence) -> IntArray:
         """Run max-product."""

@@ -4,15 +4,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pgm_ext._kernels import tables_blocks, tables_sweeps
-from pgm_ext._utils.types import FloatArray, IntArray, Kind
+from pgm_ext._kernels import tables_blocks, tables_structure, tables_sweeps
+from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.acceleration import Damping, Extrapolation
 from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
 from pgm_ext.inference.max_product import DECODING_SWEEPS
 from pgm_ext.inference.sweeps import Run
-from pgm_ext.inference.tables.annealing import TableSweeps
 from pgm_ext.inference.tables.partition import HARD
-from pgm_ext.inference.tables.propagation import Messages, max_product
+from pgm_ext.inference.tables.propagation import Messages, MessageSweeps, max_product
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.reduction import Reduction
@@ -46,15 +45,8 @@ class Cover(NamedTuple):
         """
         n = graph.n_variables
         strengths = np.tanh(tables_blocks.interactions(graph, HARD)[n:] / _SATURATION) + 1e-9
-        counts, order = np.zeros(n + len(strengths)), np.arange(len(strengths))
-        forests: list[IntArray] = []
-        n_wanted = 1 if graph.traversal.is_forest else _FEWEST_FORESTS
-        while len(forests) < n_wanted or not counts.all():
-            # Sorting the last order is quick, as little of it has changed.
-            order = order[np.argsort(((counts[n:] + 1e-12) / strengths)[order], kind="stable")]
-            forests.append(tables_sweeps.spanning_forest(graph, n + order))
-            counts[:n] += 1
-            counts[graph.edge_factors[forests[-1]]] += 1
+        fewest = 1 if graph.traversal.is_forest else _FEWEST_FORESTS
+        forests, counts = tables_structure.cover_by_forests(graph, strengths, fewest)
         return cls(forests, counts / len(forests))
 
 
@@ -73,6 +65,7 @@ class ReweightedMessages(Messages):
         self.damping = Damping(damping, _FIRST_DAMPING)
         self.both_ways = np.concatenate([self.order[::-1], self.order])
         self.history: Extrapolation | None = None
+        self.message_sizes = np.diff(reduction.graph.message_offsets)
 
     def sweep(self, beta: float) -> float:
         """Update every message twice; return how far the factors disagreed with the beliefs."""
@@ -95,7 +88,7 @@ class ReweightedMessages(Messages):
         beliefs, moves = self.probabilities[graph.message_states], self.messages - before
         # A constant added to a message changes nothing.
         means = np.add.reduceat(beliefs * moves, graph.message_offsets[:-1])
-        moves -= means.repeat(np.diff(graph.message_offsets))
+        moves -= means.repeat(self.message_sizes)
         self.history.record(self.messages, moves * np.sqrt(beliefs * self.exponents))
         # Two damped updates go 1 - damping² of the way to the factor's own marginal.
         wanted = self.totals[graph.message_states] + moves / (1 - damping**2)
@@ -111,15 +104,12 @@ class ReweightedMessages(Messages):
         graph = self.graph
         tables = self._tables() - tables_sweeps.outer_sums(graph, self.messages)
         unary = self.totals + tables[: graph.n_states]
-        values = [
-            tables_sweeps.forest_log_partition(graph, links, tables, unary)
-            for links in self.cover.forests
-        ]
-        return self.reduction.log_constant + float(np.mean(values))
+        mean = tables_sweeps.mean_log_partition(graph, self.cover.forests, tables, unary)
+        return self.reduction.log_constant + mean
 
 
 @TreeReweightedBeliefPropagation.solves(FactorTables)
-class TableReweighted(TableSweeps[TreeReweightedBeliefPropagation]):
+class TableReweighted(MessageSweeps[TreeReweightedBeliefPropagation]):
     """Reweighted sum-product on the factor graph."""
 
     kind = "upper_bound"
@@ -127,11 +117,6 @@ class TableReweighted(TableSweeps[TreeReweightedBeliefPropagation]):
     def start(self, evidence: Evidence, state: FloatArray | None = None) -> Run:
         """Begin with uniform messages, or with those of `state`."""
         return ReweightedMessages(self.reduce(evidence), self.engine.damping, state)
-
-    def kind_of(self, run: Run, converged: bool) -> Kind:
-        """Say "exact" if the evidence leaves a forest."""
-        assert isinstance(run, Messages)
-        return "exact" if run.graph.traversal.is_forest else self.kind
 
     def search(self, evidence: Evidence) -> IntArray:
         """Run max-product."""
