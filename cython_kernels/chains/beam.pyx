@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """Beam search over the joint states of coupled chains.
 
 This is the forward recursion of exact.pyx, over the kept edges (r, s) out of the last beam:

@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """Forward-backward and Viterbi over the joint states of M chains that share one output.
 
 With s = (s_1, ..., s_M), transitions A_m and the emission e_t(s) = p(y_t | Σ_m mean_m(s_m)),

@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """Sweeps over coupled chains that update one chain, or one pair, while the others are held.
 
 The output y is whitened. Chain m sees the residual r_t = y_t - Σ over the other chains of their

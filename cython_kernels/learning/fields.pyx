@@ -276,7 +276,6 @@ def pseudo_likelihood(
 
 
 @cython.final
-@cython.auto_pickle(False)
 cdef class Stacker:
     """Lays the missing parts of many rows side by side, as one graph.
 

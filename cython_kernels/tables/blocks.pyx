@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """Exact inference inside blocks of variables, given the states or the beliefs of the others.
 
 Blocked Gibbs sampling, block ICM and structured mean field give block B the distribution

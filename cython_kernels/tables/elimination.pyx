@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """Greedy elimination orders, by weighted min-fill.
 
 Eliminating a variable joins all its neighbours. With w the cardinalities, next is the v with least

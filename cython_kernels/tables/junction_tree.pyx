@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """Message passing on a junction tree that has one clique for each eliminated variable.
 
 Clique c holds its variable x and its separator s. Its inputs are factors and its children's

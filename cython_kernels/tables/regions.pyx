@@ -102,7 +102,6 @@ cdef inline double shift_logs(
 
 
 @cython.final
-@cython.auto_pickle(False)
 cdef class Beliefs:
     """Works in place on the outer regions' `tables`, the inner ones' `logs`, and the `messages`.
 

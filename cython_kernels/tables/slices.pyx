@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """One slice of a dynamic network as an arithmetic circuit, run along a sequence.
 
 A step turns the message over the last slice's interface into that over its own,

@@ -1,4 +1,3 @@
-# cython: auto_pickle=False
 """The structure of factor tables: their graph, and what their zeros rule out.
 
 Generalised arc consistency removes state k of variable v, for as long as any factor f of v has
@@ -16,6 +15,7 @@ import numpy as np
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t
 
+from common.union_find cimport find_root
 from tables.factor_graph cimport Graph, entry_at, next_entry, table_size, view
 
 
@@ -53,6 +53,96 @@ def breadth_first(graph, roots=None):
                         queue[tail], queued[g.scopes[edge]] = g.scopes[edge], True
                         tail += 1
     return variables, factors[:n_met], n_components
+
+
+def components(Py_ssize_t n_nodes, const Py_ssize_t[:] tails, const Py_ssize_t[:] heads):
+    """Number the connected components of a graph by their first nodes; return each node's."""
+    result = np.arange(n_nodes)
+    cdef Py_ssize_t[::1] leaders = result
+    cdef Py_ssize_t i, first, second, n_found = 0
+    for i in range(tails.shape[0]):
+        first, second = find_root(&leaders[0], tails[i]), find_root(&leaders[0], heads[i])
+        leaders[max(first, second)] = min(first, second)
+    for i in range(n_nodes):  # a node's leader comes before it, and so has its number by now
+        if leaders[i] == i:
+            leaders[i], n_found = n_found, n_found + 1
+        else:
+            leaders[i] = leaders[leaders[i]]
+    return result
+
+
+def cover_by_forests(graph, const double[::1] strengths, Py_ssize_t fewest):
+    """Return spanning forests that hold every factor between them, and how many hold each.
+
+    Each takes the factors in the order of count / strength, unless they close a loop. It is given
+    as the edges from its factors to their parent variables, the leaves first. The unary factors,
+    which come first and have no `strengths`, are in every forest.
+    """
+    cdef Graph g = view(graph)
+    cdef Py_ssize_t i, n = g.n_variables, n_left = strengths.shape[0], n_links
+    uses, ranks, edges = np.zeros(g.n_factors), np.empty(n_left), np.empty(n, dtype=np.intp)
+    cdef double[::1] counts = uses, keys = ranks
+    cdef Py_ssize_t[::1] links = edges, scratch = np.empty(4 * n + g.n_factors, dtype=np.intp)
+    cdef Py_ssize_t[::1] order
+    order = factors = np.arange(n, g.n_factors)
+    forests = []
+    while len(forests) < fewest or n_left:
+        for i in range(order.shape[0]):
+            keys[i] = (counts[order[i]] + 1e-12) / strengths[order[i] - n]
+        # Sorting the last order is quick, as little of it has changed.
+        order = factors = factors.take(ranks.argsort(kind="stable"))
+        n_links = span(&g, order, &scratch[0], &links[0]) if n else 0
+        for i in range(n_links):
+            n_left -= counts[g.edge_factors[links[i]]] == 0
+            counts[g.edge_factors[links[i]]] += 1
+        forests.append(edges[:n_links].copy())
+    uses[:n] = len(forests)
+    return forests, uses
+
+
+cdef Py_ssize_t span(
+    const Graph* g, const Py_ssize_t[::1] order, Py_ssize_t* scratch, Py_ssize_t* links
+) noexcept nogil:
+    """Grow one forest by Kruskal's method, and strip its leaves in turn into `links`."""
+    cdef Py_ssize_t n = g.n_variables, n_links = 0
+    cdef Py_ssize_t* leaders = scratch
+    cdef Py_ssize_t* met_by = leaders + n
+    # A variable's edges in the forest: how many, and their XOR, which is the edge once one is left.
+    cdef Py_ssize_t* degrees = met_by + n
+    cdef Py_ssize_t* edges = degrees + n
+    cdef Py_ssize_t* arities = edges + n
+    cdef Py_ssize_t step, variable, factor, first, end, edge, leader = 0
+    for variable in range(n):
+        leaders[variable], met_by[variable], degrees[variable], edges[variable] = variable, -1, 0, 0
+    for step in range(order.shape[0]):
+        factor = order[step]
+        first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
+        for edge in range(first, end):
+            leader = find_root(leaders, g.scopes[edge])
+            if met_by[leader] == factor:
+                break
+            met_by[leader] = factor
+        else:
+            arities[factor] = end - first
+            for edge in range(first, end):
+                leaders[find_root(leaders, g.scopes[edge])] = leader
+                degrees[g.scopes[edge]] += 1
+                edges[g.scopes[edge]] ^= edge
+    for step in range(n):
+        variable = step
+        while degrees[variable] == 1:
+            degrees[variable], factor = 0, g.edge_factors[edges[variable]]
+            arities[factor] -= 1
+            if arities[factor] > 1:
+                break
+            edge = g.scope_offsets[factor]
+            while degrees[g.scopes[edge]] == 0:
+                edge += 1
+            links[n_links], variable = edge, g.scopes[edge]
+            n_links += 1
+            degrees[variable] -= 1
+            edges[variable] ^= edge
+    return n_links
 
 
 def flag_ancestors(graph, uint8_t[::1] flags):

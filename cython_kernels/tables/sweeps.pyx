@@ -22,7 +22,6 @@ from libc.math cimport INFINITY, exp, fabs, log
 from libc.stdint cimport uint8_t
 
 from common.semirings cimport LogSum, MaxSum, Ring, SumProduct, one, scalar_plus, times, zero
-from common.union_find cimport find_root
 from common.vecmath cimport SMALLEST_SAFE, fill, largest, softmax, vexp
 from tables.factor_graph cimport Graph, log_conditional, table_size, view
 
@@ -187,93 +186,48 @@ def propagate(
     return change
 
 
-def forest_log_partition(
-    graph, const Py_ssize_t[::1] links, const double[::1] log_values, const double[::1] unary
-):
-    """Return log Z of `unary`, an array over states, and a forest of the tables in `log_values`.
+def mean_log_partition(graph, forests, const double[::1] log_values, const double[::1] unary):
+    """Return the mean log Z of `unary`, an array over states, and each forest of the tables.
 
-    `links` are the edges from the forest's factors to their parent variables, the leaves first.
+    A forest is the edges from its factors to their parent variables, the leaves first.
     """
     cdef Graph g = view(graph)
     cdef Py_ssize_t widest = graph.widest_scope
     cdef double[::1] buffer = np.empty(2 * widest + 2 * graph.largest_table)
-    cdef double[::1] below = np.array(unary)
-    cdef uint8_t[::1] is_root = np.ones(g.n_variables, dtype=np.uint8)
+    cdef double[::1] below = np.empty(unary.shape[0])
+    cdef uint8_t[::1] is_root = np.empty(g.n_variables, dtype=np.uint8)
     cdef double* incoming = &buffer[0]
     cdef double* outgoing = incoming + widest
     cdef double* own
+    cdef const Py_ssize_t[::1] links
     cdef Py_ssize_t step, link, factor, base, edge, variable, k
-    cdef double result = 0
-    with nogil:
-        for step in range(links.shape[0]):
-            link = links[step]
-            factor = g.edge_factors[link]
-            base = g.message_offsets[g.scope_offsets[factor]]
-            for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
-                variable = g.scopes[edge]
-                is_root[variable] = edge == link
-                for k in range(g.cardinalities[variable]):
-                    incoming[g.message_offsets[edge] - base + k] = below[
-                        g.state_offsets[variable] + k
-                    ]
-            contract(
-                <LogSum*>NULL, &g, factor, &log_values[g.table_offsets[factor]],
-                incoming, outgoing, outgoing + widest,
-            )
-            own = &below[g.state_offsets[g.scopes[link]]]
-            for k in range(g.cardinalities[g.scopes[link]]):
-                own[k] += outgoing[g.message_offsets[link] - base + k]
-        for variable in range(g.n_variables):
-            if is_root[variable]:
-                own = &below[g.state_offsets[variable]]
-                result += softmax(own, own, g.cardinalities[variable])
-    return result
-
-
-def spanning_forest(graph, const Py_ssize_t[::1] order):
-    """Take each factor in `order` that closes no loop; return `forest_log_partition`'s links."""
-    cdef Graph g = view(graph)
-    cdef Py_ssize_t[::1] leaders = np.arange(g.n_variables), met_by = np.full(g.n_variables, -1)
-    # A variable's edges in the forest: how many, and their XOR, which is the edge once one is left.
-    cdef Py_ssize_t[::1] degrees = np.zeros_like(leaders), edges = np.zeros_like(leaders)
-    cdef Py_ssize_t step, factor, first, end, edge, leader
-    with nogil:
-        for step in range(order.shape[0]):
-            factor = order[step]
-            first, end = g.scope_offsets[factor], g.scope_offsets[factor + 1]
-            for edge in range(first, end):
-                leader = find_root(&leaders[0], g.scopes[edge])
-                if met_by[leader] == factor:
-                    break
-                met_by[leader] = factor
-            else:
-                for edge in range(first, end):
-                    leaders[find_root(&leaders[0], g.scopes[edge])] = leader
-                    degrees[g.scopes[edge]] += 1
-                    edges[g.scopes[edge]] ^= edge
-    return peel(&g, degrees, edges, np.diff(graph.scope_offsets))
-
-
-cdef peel(const Graph* g, Py_ssize_t[::1] degrees, Py_ssize_t[::1] edges, Py_ssize_t[::1] arities):
-    """Strip a forest's leaves in turn; return the edge that each factor was left with."""
-    result = np.empty(g.n_variables, dtype=np.intp)
-    cdef Py_ssize_t[::1] links = result
-    cdef Py_ssize_t start, variable, factor, edge, n_links = 0
-    for start in range(g.n_variables):
-        variable = start
-        while degrees[variable] == 1:
-            degrees[variable], factor = 0, g.edge_factors[edges[variable]]
-            arities[factor] -= 1
-            if arities[factor] > 1:
-                break
-            edge = g.scope_offsets[factor]
-            while degrees[g.scopes[edge]] == 0:
-                edge += 1
-            links[n_links], variable = edge, g.scopes[edge]
-            n_links += 1
-            degrees[variable] -= 1
-            edges[variable] ^= edge
-    return result[:n_links].copy()
+    cdef double total = 0
+    for links in forests:
+        below[:], is_root[:] = unary, True
+        with nogil:
+            for step in range(links.shape[0]):
+                link = links[step]
+                factor = g.edge_factors[link]
+                base = g.message_offsets[g.scope_offsets[factor]]
+                for edge in range(g.scope_offsets[factor], g.scope_offsets[factor + 1]):
+                    variable = g.scopes[edge]
+                    is_root[variable] = edge == link
+                    for k in range(g.cardinalities[variable]):
+                        incoming[g.message_offsets[edge] - base + k] = below[
+                            g.state_offsets[variable] + k
+                        ]
+                contract(
+                    <LogSum*>NULL, &g, factor, &log_values[g.table_offsets[factor]],
+                    incoming, outgoing, outgoing + widest,
+                )
+                own = &below[g.state_offsets[g.scopes[link]]]
+                for k in range(g.cardinalities[g.scopes[link]]):
+                    own[k] += outgoing[g.message_offsets[link] - base + k]
+            for variable in range(g.n_variables):
+                if is_root[variable]:
+                    own = &below[g.state_offsets[variable]]
+                    total += softmax(own, own, g.cardinalities[variable])
+    return total / len(forests)
 
 
 def normalise(const Py_ssize_t[::1] offsets, const double[::1] logs, double[::1] out):

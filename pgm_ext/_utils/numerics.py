@@ -14,8 +14,9 @@ def safe_log(values: ArrayLike) -> FloatArray:
 
 def offsets_of(sizes: ArrayLike) -> IntArray:
     """Return where each of the consecutive pieces starts, and last where they end."""
-    offsets = np.zeros(np.size(sizes) + 1, dtype=np.intp)
-    np.cumsum(sizes, out=offsets[1:])
+    sizes = np.asarray(sizes)
+    offsets = np.zeros(sizes.size + 1, dtype=np.intp)
+    sizes.cumsum(out=offsets[1:])
     return offsets
 
 

@@ -1,6 +1,7 @@
 """What steers a fixed-point iteration: damping if it oscillates, extrapolation if it is slow."""
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 from pgm_ext._utils.types import FloatArray
 
@@ -90,7 +91,10 @@ class Extrapolation:
         assert self._last is not None
         known = slice(self.n_changes)
         overlaps = self._residual_changes[known] @ self._last[1]
-        return -np.linalg.solve(self._gram[known, known], overlaps) @ self._point_changes[known]
+        if not len(overlaps):
+            return np.zeros_like(self._last[0])
+        mixture = dgesv(self._gram[known, known], overlaps)[2]  # numpy's checks cost more than this
+        return -mixture @ self._point_changes[known]
 
     def log_step(self) -> FloatArray:
         """Return `step` for points that are log messages, shortened to stay near the last."""

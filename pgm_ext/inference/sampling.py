@@ -156,9 +156,11 @@ class SamplingSolver(Solver[FormT, Gibbs]):
 
     def infer(self, evidence: Evidence) -> Posterior:
         """Average each variable's conditionals, and warn if the chains disagree."""
-        return self._pool(
-            self._run(self.starter(evidence), _Record, self.n_samples), self.n_samples
-        )
+        return self.estimate(self.starter(evidence))
+
+    def estimate(self, begin: Starter) -> Posterior:
+        """Return what `infer` does, from chains that `begin` starts."""
+        return self._pool(self._run(begin, _Record, self.n_samples), self.n_samples)
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the frequencies of the variables' joint states."""
@@ -189,8 +191,11 @@ class SamplingSolver(Solver[FormT, Gibbs]):
 
     def decode(self, evidence: Evidence) -> IntArray:
         """Run ICM from the best state that each chain visits, and return the best result."""
+        return self.climb(self.starter(evidence))
+
+    def climb(self, begin: Starter) -> IntArray:
+        """Return what `decode` does, from chains that `begin` starts."""
         best, rng = _Best(), np.random.default_rng(self.engine.seed)
-        begin = self.starter(evidence)
         for record in self._records(begin, _Best, self.n_samples):
             sampler = begin(rng, record.states)
             sampler.icm()
@@ -281,6 +286,11 @@ class SamplingSolver(Solver[FormT, Gibbs]):
                 f"(the limit is {limit:.3g}). Raise n_samples and burn_in, or use another engine.",
                 ConvergenceWarning,
             )
+        return self.posterior(beliefs, converged, n_sweeps)
+
+    def posterior(self, beliefs: FloatArray, converged: bool, n_sweeps: int) -> Posterior:
+        """Return averaged conditionals as a posterior, which has no log Z."""
+        sizes = self.domain.cardinalities
         totals = inner_products(beliefs, np.broadcast_to(1.0, beliefs.shape), sizes)
         return Posterior(
             domain=self.domain,

@@ -4,8 +4,6 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pgm_ext._kernels import tables_forms, tables_structure
 from pgm_ext._utils.numerics import offsets_of
@@ -122,8 +120,7 @@ class FactorGraph:
     def components(self) -> IntArray:
         """The number of each variable's connected component."""
         firsts = self.scopes[self.scope_offsets[self.edge_factors]]
-        links = coo_array((np.ones(len(firsts)), (firsts, self.scopes)), (self.n_variables,) * 2)
-        return np.asarray(connected_components(links, directed=False)[1], dtype=np.intp)
+        return tables_structure.components(self.n_variables, firsts, self.scopes)
 
     def with_factor(self, scope: IntArray) -> Self:
         """Return this graph with a last factor of ones over `scope`, unless that is empty."""

@@ -13,6 +13,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError
 from pgm_ext.inference.engines.gibbs import Gibbs
 from pgm_ext.inference.max_product import GUIDING_SWEEPS
+from pgm_ext.inference.results import Posterior
 from pgm_ext.inference.sampling import Sampler, SamplingSolver, Starter
 from pgm_ext.inference.sweeps import ROUGH_TOL
 from pgm_ext.inference.tables.base import TableSolver
@@ -169,19 +170,38 @@ class SampledTables(TableSolver[Gibbs], SamplingSolver[FactorTables]):
 
     def starter(self, evidence: Evidence) -> Starter:
         """Reduce the graph and choose the blocks, once for all the chains."""
+        return partial(_BlockSampler, self._schedule(evidence))
+
+    def _schedule(self, evidence: Evidence) -> _Schedule:
         rng = np.random.default_rng(self.engine.seed)
         n_sweeps = self.engine.n_chains * (self.burn_in + self.n_samples)
         affordable = min(
             _PARTITION_BUDGET // len(self.graph.log_values), n_sweeps // _SWEEPS_PER_PARTITION
         )
         n_partitions = min(max(affordable, 2), _MOST_PARTITIONS)
-        return partial(_BlockSampler, _Schedule(self.graph, evidence, n_partitions, rng))
+        return _Schedule(self.graph, evidence, n_partitions, rng)
 
     def start(
         self, evidence: Evidence, rng: np.random.Generator, states: IntArray | None = None
     ) -> Sampler:
         """Begin at `states`, unless they have become impossible, or else at a random state."""
         return self.starter(evidence)(rng, states)
+
+    def infer(self, evidence: Evidence) -> Posterior:
+        """Run no chain where each component is one block, as every sweep would add the same."""
+        schedule = self._schedule(evidence)
+        if schedule.partitions:
+            return self.estimate(partial(_BlockSampler, schedule))
+        return self.posterior(schedule.known, converged=True, n_sweeps=self.n_samples)
+
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Run no chain where each component is one block, as ICM then finds the best state."""
+        schedule = self._schedule(evidence)
+        if schedule.partitions:
+            return self.climb(partial(_BlockSampler, schedule))
+        sampler = _BlockSampler(schedule, np.random.default_rng(self.engine.seed))
+        sampler.icm()
+        return sampler.states()
 
     def sample(self, n_rows: int, evidence: Evidence) -> IntArray:
         """Run the chains without the barren variables, and draw those forwards afterwards."""

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from pgm_ext._kernels import tables_structure
 from pgm_ext._kernels.tables_junction_tree import Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
@@ -180,8 +179,8 @@ def _joins_over(graph: FactorGraph, maximised: BoolArray, n_entries: float) -> b
         return False
     summed, n_nodes = ~maximised[graph.scopes], n + len(graph.scope_offsets)
     ends = graph.scopes[summed], n + graph.edge_factors[summed]
-    labels = connected_components(coo_array((np.ones(summed.sum()), ends), (n_nodes,) * 2))[1]
-    sets = labels[n + graph.edge_factors[~summed]].astype(np.intp)
+    labels = tables_structure.components(n_nodes, *ends)
+    sets = labels[n + graph.edge_factors[~summed]]
     sets, neighbours = np.divmod(np.unique(sets * n + graph.scopes[~summed]), n)
     return bool(np.bincount(sets, logs[neighbours]).max(initial=0) > limit)
 

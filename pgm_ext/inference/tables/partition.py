@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.csgraph import minimum_spanning_tree
 
-from pgm_ext._kernels import tables_blocks
+from pgm_ext._kernels import tables_blocks, tables_structure
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.inference.tables.blocks import NO_BLOCK
 from pgm_ext.networks.graph import FactorGraph
@@ -42,7 +42,7 @@ class Ties:
         entries *= np.where(per_factor >= _TIGHT, tight_growth, growth)
         self._allowances = np.bincount(graph.scopes, entries[graph.edge_factors], n) + 1e-6
         bonus = min(_ENTRIES_PER_VARIABLE, _ENTRIES_IN_ALL / max(n, 1))
-        components = self._components(self.ends)
+        components = graph.components
         self.solved = np.where(self._fits(components, bonus), components, NO_BLOCK)
 
     @cached_property
@@ -63,7 +63,7 @@ class Ties:
         ends, strengths = np.array(tree.coords, dtype=np.intp), 1 / tree.data
         pending = self.unsolved
         while True:
-            labels = self._components(ends)
+            labels = tables_structure.components(self.graph.n_variables, *ends)
             pending = pending & ~self._fits(np.where(pending, labels, NO_BLOCK))
             exposed = pending[ends[0]]
             if not exposed.any():
@@ -94,10 +94,6 @@ class Ties:
     def _matrix(self, ends: IntArray, values: FloatArray) -> coo_array:
         places = ends.astype(np.int32)  # all that scipy's spanning tree takes before 1.17.1
         return coo_array((values, tuple(places)), shape=(self.graph.n_variables,) * 2)
-
-    def _components(self, ends: IntArray) -> IntArray:
-        matrix = self._matrix(ends, np.ones(ends.shape[1]))
-        return connected_components(matrix, directed=False)[1].astype(np.intp)
 
     def _fits(self, labels: IntArray, bonus: float = 0.0) -> BoolArray:
         """Return whether each variable is in a cheap block."""
