@@ -47,20 +47,23 @@ cdef inline double distance(Ring* ring, double a, double b) noexcept nogil:
         return fabs(min(max(a, -reach), reach) - min(max(b, -reach), reach)) / 2
 
 
-cdef inline void add_scaled(
-    Ring* ring, Entry entry, const double* x, out_ptr out, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        out[i] = plus(ring, out[i], times(ring, at(entry, i), x[i]))
-
-
 cdef inline void add_products(
     Ring* ring, const double* x, const double* y, out_ptr out, Py_ssize_t n
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
         out[i] = plus(ring, out[i], times(ring, x[i], y[i]))
+
+
+cdef inline void add_scaled(
+    Ring* ring, Entry entry, const double* x, out_ptr out, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if entry.each != NULL:
+        add_products(ring, entry.each, x, out, n)
+        return
+    for i in range(n):
+        out[i] = plus(ring, out[i], times(ring, entry.shared, x[i]))
 
 
 cdef inline void weigh_choices(
@@ -200,9 +203,10 @@ cdef inline void pass_down(
         for b in range(n_states + 1):
             entry = entry_of(tables, b, a)
             for i in range(n):
-                row[i] = as_weight(
-                    ring, times(ring, times(ring, parents[b * BLOCK + i], support[i]), at(entry, i))
-                )
+                row[i] = times(ring, times(ring, parents[b * BLOCK + i], support[i]), at(entry, i))
+            if Ring is not SumProduct:
+                for i in range(n):
+                    row[i] = as_weight(ring, row[i])
             tally(counts, b, a, row, n)
     for i in range(n):
         terms[first + i] += as_log(ring, mass[i])
