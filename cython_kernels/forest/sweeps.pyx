@@ -447,6 +447,23 @@ def send_chosen(
     return result
 
 
+def count_chosen(
+    const int[:, ::1] candidates, const Py_ssize_t[::1] above, const Py_ssize_t[::1] choices,
+    const Py_ssize_t[::1] states, double[:, :, ::1] counts, double[:, ::1] choice_counts,
+    double[:, ::1] state_counts,
+):
+    """Add one to each node's entry of the (J + 1, K, T) tables, to its choice and to its state."""
+    cdef Py_ssize_t table = 0, node, b, c
+    with nogil:
+        for node in range(choices.shape[0]):
+            c = choices[node]
+            b = above[candidates[c, node]] if c < candidates.shape[0] else counts.shape[0] - 1
+            counts[b, states[node], table] += 1
+            choice_counts[c, node] += 1
+            state_counts[states[node], node] += 1
+            table = table + 1 if table + 1 < counts.shape[2] else 0
+
+
 def multiply_into(
     const int[:, ::1] candidates, const double[:, :, ::1] messages, double[:, ::1] above
 ):

@@ -58,6 +58,15 @@ def draw(
 def send_chosen(
     candidates: NDArray[np.int32], choices: IntArray, lifted: FloatArray, above: FloatArray
 ) -> float: ...
+def count_chosen(
+    candidates: NDArray[np.int32],
+    above: IntArray,
+    choices: IntArray,
+    states: IntArray,
+    counts: FloatArray,
+    choice_counts: FloatArray,
+    state_counts: FloatArray,
+) -> None: ...
 def multiply_into(
     candidates: NDArray[np.int32], messages: FloatArray, above: FloatArray
 ) -> None: ...

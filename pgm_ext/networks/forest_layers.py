@@ -10,6 +10,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from pgm_ext._kernels import forest_sweeps
 from pgm_ext._utils.checks import check_entries, check_shape
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 
@@ -228,31 +229,24 @@ def log_weight(layers: Sequence[ForestLayer], state: ForestState) -> float:
     ):
         nodes = np.arange(layer.n_nodes)
         terms = layer.log_prior[choices, nodes] + layer.log_evidence[states, nodes]
-        parts.append((terms + layer.log_table.take(_entries(layer, rows, states))).sum())
+        links = np.atleast_3d(layer.log_table)[rows, states, nodes % layer.n_tables]
+        parts.append((terms + links).sum())
     return float(sum(parts))
 
 
-def count_state(layers: Sequence[ForestLayer], state: ForestState) -> ForestStatistics:
-    """Return the statistics of one forest and its nodes' states."""
-    counts = []
-    for layer, rows, states in zip(layers, parent_states(layers, state), state.states, strict=True):
-        sums = np.bincount(_entries(layer, rows, states), minlength=layer.log_table.size)
-        counts.append(sums.reshape(layer.log_table.shape).astype(float))
-    return ForestStatistics(
-        tuple(counts),
-        tuple(map(_one_hot, state.choices, [layer.n_candidates + 1 for layer in layers])),
-        tuple(map(_one_hot, state.states, [layer.n_states for layer in layers])),
-    )
-
-
-def _entries(layer: ForestLayer, rows: IntArray, states: IntArray) -> IntArray:
-    """Return the flat position in `log_table` of the entry that each node uses."""
-    entries = (rows * layer.n_states + states).reshape(-1, layer.n_tables)
-    return (entries * layer.n_tables + np.arange(layer.n_tables)).ravel()
-
-
-def _one_hot(picks: IntArray, n_rows: int) -> FloatArray:
-    return (np.arange(n_rows)[:, None] == picks).astype(float)
+def count_state(layers: Sequence[ForestLayer], *states: ForestState) -> ForestStatistics:
+    """Return the statistics of one forest and its nodes' states, or the sum over several."""
+    sums = []
+    for depth, layer in enumerate(layers):
+        parts = layer.log_table, layer.log_prior, layer.log_evidence
+        counts, choices, beliefs = (np.zeros(part.shape) for part in parts)
+        for state in states:
+            drawn = state.states[depth - 1], state.choices[depth], state.states[depth]
+            forest_sweeps.count_chosen(
+                layer.candidates, *drawn, np.atleast_3d(counts), choices, beliefs
+            )
+        sums.append((counts, choices, beliefs))
+    return ForestStatistics(*zip(*sums, strict=True))
 
 
 def root_labels(layers: Sequence[ForestLayer], choices: Sequence[IntArray]) -> IntArray:

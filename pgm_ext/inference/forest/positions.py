@@ -46,6 +46,7 @@ _NARROWING, _MOST_NARROWING_SWEEPS = 1.5, 50
 _SWEEPS_PER_SLIDE = 25
 # Passes of messages per update of the positions. Those in logs start afresh each time.
 _RESUMED_PASSES, _FRESH_PASSES = 5, 200
+_MOMENTUM, _PLAIN_SWEEPS = 0.6, 10  # and the sweeps before it, in which the trees take shape
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -232,6 +233,7 @@ class MessageRun(PositionRun):
     def _begin(self, evidence: Evidence, state: Beliefs | _Messages | None) -> None:
         check_possible(self.layers)
         self._saved: Saved | None = None
+        self._velocities = [np.zeros(means.shape) for means in self.positions.means[:-1]]
         self._choices: Sequence[FloatArray]
         if state is None:
             self._choices = [forest_sweeps.softmax(layer.log_prior) for layer in self.layers]
@@ -256,6 +258,24 @@ class MessageRun(PositionRun):
         self._saved, self._heard = messages.save(), self.layers
         self._choices = self._statistics.choices
         return changes[-1]
+
+    def _move(self) -> float:
+        """Carry on each mean that keeps its direction, by part of its last move.
+
+        A node that children are slowly leaving or joining creeps, and the slowest in an image sets
+        the number of sweeps. Momentum keeps the fixed points, but could lower a bound.
+        """
+        means, before = self.positions.means, self.positions.means[:-1]
+        change = self.positions.update(self.choices)
+        for depth, velocity in enumerate(
+            self._velocities if self._n_sweeps > _PLAIN_SWEEPS else []
+        ):
+            step = means[depth] - before[depth]
+            velocity *= _MOMENTUM * ((step * velocity).sum(axis=0) > 0)
+            means[depth] += velocity
+            velocity += step
+        self._reweigh()
+        return change
 
     def _discrete_state(self) -> _Messages:
         return _Messages(self._saved, self._choices)

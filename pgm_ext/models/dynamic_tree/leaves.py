@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ Under a Gaussian output they are (N, n, D) values, with NaN for missing.
 _Rows = TypeVar("_Rows", FloatArray, Leaves)
 
 _BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
-_MOST_SURVEYED = 2**22  # leaves times states
+_TRAINING_ENTRIES, _MOST_SURVEYED = 2**17, 2**22  # leaves times states
 
 
 def read_leaves(
@@ -130,6 +130,19 @@ def split_batches(leaves: _Rows) -> list[_Rows]:
         raise ValueError("images is empty.")
     size = max(_BATCH_LEAVES // leaves.shape[1], 1)
     return [leaves[first : first + size] for first in range(0, len(leaves), size)]
+
+
+def training_batches(leaves: _Rows, n_states: int) -> list[_Rows]:
+    """Cut images into an even number of like runs, for E-steps that two workers can share.
+
+    Few states make for short kernels, between which threads would queue for the GIL. So these runs
+    are then longer than those of `split_batches`.
+    """
+    if len(split_batches(leaves)) == 1:
+        return [leaves]
+    most_leaves = max(_TRAINING_ENTRIES // n_states, _BATCH_LEAVES)
+    n_batches = 2 * math.ceil(math.prod(leaves.shape[:2]) / most_leaves / 2)
+    return cast(list[_Rows], np.array_split(leaves, min(n_batches, len(leaves))))
 
 
 def surveyed(leaves: Leaves, n_states: int) -> Leaves:

@@ -43,6 +43,7 @@ from pgm_ext.models.dynamic_tree.leaves import (
     read_leaves,
     read_pixels,
     split_batches,
+    training_batches,
 )
 from pgm_ext.models.dynamic_tree.parameters import (
     OutputName,
@@ -281,7 +282,7 @@ class DynamicTree(Model[TreeParameters], LazyGraph, LazyDirectedStorage, Discret
         task, leaves = self._training(images, warm_start)
         if estimator.engine is None and self._plan()[0] is ExactInference:
             estimator = replace(estimator, engine=ExactInference)
-        fit = estimator.run(task, split_batches(leaves), self.seed)
+        fit = estimator.run(task, training_batches(leaves, max(task.origin.sizes)), self.seed)
         return self.adopt(fit, kind_=fit.kind)
 
     def given(self, leaves: ImageLike) -> LayeredForest:

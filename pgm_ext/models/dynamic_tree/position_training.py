@@ -21,7 +21,7 @@ from pgm_ext.inference.forest.gaussians import Scatter
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models.dynamic_tree.geometry import PositionParameters
-from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, split_batches
+from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, training_batches
 from pgm_ext.models.dynamic_tree.training import E_STEP_TOL, Training, TreeCounts
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_positions import PositionedForest
@@ -44,10 +44,10 @@ class Batch(NamedTuple):
         return PositionedForest(forest, parameters.geometry, self.positions)
 
 
-def pair_batches(leaves: Leaves, positions: FloatArray) -> list[Batch]:
+def pair_batches(leaves: Leaves, positions: FloatArray, n_states: int) -> list[Batch]:
     """Cut images into batches, with the positions of each or one set for all."""
     each = np.broadcast_to(positions, (len(leaves), *positions.shape[1:]))
-    return list(map(Batch, split_batches(leaves), split_batches(each)))
+    return list(map(Batch, training_batches(leaves, n_states), training_batches(each, n_states)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -231,7 +231,7 @@ class PositionEncodingDynamicTree(DynamicTree):
         # A floor above the starting point would cost the first step its guarantee of progress.
         floor = np.linalg.eigvalsh(origin.covariances).min(initial=least_variance(places))
         task = PositionTraining(replace(discrete, origin=origin), floor, holds_affinities=shared)
-        fit = estimator.run(task, pair_batches(leaves, places), self.seed)
+        fit = estimator.run(task, pair_batches(leaves, places, max(origin.sizes)), self.seed)
         return self.adopt(cast("Fit[TreeParameters]", fit), kind_=fit.kind)
 
     def given(self, leaves: ImageLike, positions: ArrayLike | None = None) -> PositionedForest:

@@ -210,11 +210,11 @@ class Training:
             state = gibbs_sweep(layers, choices, rng, leaves)
             choices = state.choices
             if sweep >= 0:
-                draws.append(TreeCounts.of(count_state(layers, state), len(batch)))
+                draws.append(state)
         gain = min(_UNAVERAGED_STEPS / n_steps, 1)
         earlier = [chain.counts.scaled(1 - gain)] if chain else []
-        counts = add_statistics([add_statistics(draws).scaled(gain / _DRAWS), *earlier])
-        return Chain(n_steps, choices, counts)
+        fresh = TreeCounts.of(count_state(layers, *draws), len(batch)).scaled(gain / _DRAWS)
+        return Chain(n_steps, choices, add_statistics([fresh, *earlier]))
 
 
 def fit_affinities(
