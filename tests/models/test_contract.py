@@ -116,6 +116,13 @@ CASES = {
     ),
 }
 
+CASES |= {
+    f"{name}, of real pixels": CASES[name]._replace(
+        new=partial(CASES[name].new, [2, 4, 3], tied=False, output="gaussian")
+    )
+    for name in ("DynamicTree", "PositionEncodingDynamicTree")
+}
+
 # scikit-learn has a classifier check its options in `fit`, and score by accuracy.
 except_classifier = pytest.mark.parametrize(
     "name", sorted(CASES.keys() - {"BayesianNetworkClassifier"})
@@ -159,7 +166,7 @@ def model(name):
 def test_every_learnable_model_is_here():
     classes = {name: getattr(models, name) for name in models.__all__}
     learnable = {name for name, cls in classes.items() if hasattr(cls, "fit")}
-    assert learnable == CASES.keys()
+    assert learnable == {name.split(",")[0] for name in CASES}
     assert all(issubclass(classes[name], Model) for name in learnable)
 
 
@@ -308,7 +315,7 @@ def test_a_model_of_tables_has_no_answers_before_a_fit(case):
             ask(case.new())
 
 
-def test_a_model_shows_itself_in_a_notebook(name, case, model):
+def test_a_model_shows_itself_in_a_notebook(case, model):
     for shown in case.new(), model:
-        assert name in repr(shown)
-        assert name in shown._repr_html_()
+        assert type(shown).__name__ in repr(shown)
+        assert type(shown).__name__ in shown._repr_html_()

@@ -164,6 +164,16 @@ EXAMPLES = {
         lambda model: model.fit(LEAVES, EM),
         lambda model: marginals(model.given(LEAVES[0])),
     ),
+    "dynamic_tree_of_real_pixels": Example(
+        lambda: models.DynamicTree(4, [2, 3, 2], tied=False, output="gaussian", seed=1),
+        lambda model: model.fit(PLACES + COINS[:12, :, None] * [3, -2], EM),
+        lambda model: [model.score(PLACES * [1, 2]), model.impute(PLACES[0] * [1, np.nan])],
+    ),
+    "position_encoding_dynamic_tree_of_real_pixels": Example(
+        lambda: models.PositionEncodingDynamicTree(4, [2, 3, 2], tied=False, output="gaussian"),
+        lambda model: model.fit(COINS[:12] + PLACES[..., 0], EM, positions=PLACES),
+        lambda model: marginals(model.given([0.5, np.nan, 2, 4], PLACES[0]).forest),
+    ),
     "position_encoding_dynamic_tree": Example(
         lambda: models.PositionEncodingDynamicTree.from_parameters(
             [np.zeros((2, 2)), np.zeros((4, 3))], [[0.8, 0.2], [0.3, 0.7]], [0.5, 0.5], 2.0
