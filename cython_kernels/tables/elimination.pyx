@@ -443,19 +443,22 @@ cdef inline int attach(
     return 0
 
 
-def cut_segments(const Py_ssize_t[::1] parents, const double[::1] sizes, double ratio):
+def cut_segments(
+    const Py_ssize_t[::1] parents, const double[::1] sizes, double room, double largest
+):
     """Cut a tree, in which children come first, into segments; return the top of each node's.
 
-    A node ends a segment if it has no parent (-1), or if the `sizes` below it in that segment add
-    up to `ratio` times its own.
+    A node ends a segment if it has no parent (-1), or if the `sizes` below it in that segment, and
+    those of all earlier tops, fill the `room`. It must be no larger than they are, or `largest`.
     """
     cdef Py_ssize_t c, n = parents.shape[0]
     cdef double[::1] below = np.zeros(n)
     result = np.full(n, -1, dtype=np.intp)
     cdef Py_ssize_t[::1] tops = result
+    cdef double held = 0
     for c in range(n):
-        if parents[c] < 0 or below[c] >= ratio * sizes[c]:
-            tops[c] = c
+        if parents[c] < 0 or held + below[c] >= room and sizes[c] <= min(largest, below[c]):
+            tops[c], held = c, held + sizes[c]
         else:
             below[parents[c]] += below[c] + sizes[c]
     for c in range(n - 1, -1, -1):

@@ -44,6 +44,7 @@ cdef struct Clique:
     Py_ssize_t n_axes
     Py_ssize_t first_input  # of a list linked through `next_input`, in which -1 is the end
     Py_ssize_t size  # of its message
+    double* scratch
     double scale  # what was taken out of its message
 
 
@@ -70,7 +71,6 @@ cdef class Passes:
     cdef Table* operands
     cdef Py_ssize_t* next_input
     cdef const uint8_t* kept
-    cdef double* scratch
     cdef Py_ssize_t n_summed
     cdef bint logs
 
@@ -90,7 +90,7 @@ cdef class Passes:
         self.owners = graph, elimination, log_values, memory
         self.kept = <uint8_t*>data_of(elimination.kept, 1)
         self.link(integers(elimination.cliques), integers(elimination.offsets))
-        self.allot(doubles(memory), len(memory))
+        self.allot(doubles(memory))
 
     def __dealloc__(self):
         release(&self.space)
@@ -111,7 +111,7 @@ cdef class Passes:
             table, arity = &self.tables[g.n_factors + c], offsets[c + 1] - offsets[c] - 1
             table[0] = Table(NULL, members + offsets[c] + 1, arity)
             self.cliques[c] = Clique(
-                members + offsets[c], arity + 1, -1, size_of(g.cardinalities, table), 1
+                members + offsets[c], arity + 1, -1, size_of(g.cardinalities, table), NULL, 1
             )
             ranks[members[offsets[c]]] = c
         for t in range(g.n_factors + g.n_variables):
@@ -121,23 +121,28 @@ cdef class Passes:
             self.next_input[t] = self.cliques[home].first_input
             self.cliques[home].first_input = t
 
-    cdef void allot(self, double* memory, Py_ssize_t size) noexcept nogil:
-        """Lay out the factors, the room that segments share, scratch, and the kept messages."""
+    cdef void allot(self, double* memory) noexcept nogil:
+        """Lay out the factors, and then a stack of the kept messages.
+
+        The rest of a segment lies just above its top, and a clique's scratch above all that the
+        clique reads. Whatever else uses that room is yet to come on the way up, and is done with
+        on the way down.
+        """
         cdef const Graph* g = &self.g
-        cdef Py_ssize_t c, t, used = 0
-        cdef double* shared = memory + g.table_offsets[g.n_factors]
+        cdef Py_ssize_t c, t, top, first = 0
+        cdef double* stack = memory + g.table_offsets[g.n_factors]
+        cdef double* end
         for t in range(g.n_factors):
             self.tables[t].values = memory + g.table_offsets[t]
-        self.scratch = shared
-        for c in range(g.n_variables):
-            if self.is_kept(c):
-                size, used = size - self.cliques[c].size, 0
-                self.tables[g.n_factors + c].values = memory + size
-            else:
-                self.tables[g.n_factors + c].values = shared + used
-                used += self.cliques[c].size
-                if shared + used > self.scratch:
-                    self.scratch = shared + used
+        for top in range(g.n_variables):
+            if not self.is_kept(top):
+                continue
+            self.tables[g.n_factors + top].values = stack
+            end = stack = stack + self.cliques[top].size
+            for c in range(first, top):
+                self.tables[g.n_factors + c].values = end
+                self.cliques[c].scratch = end = end + self.cliques[c].size
+            self.cliques[top].scratch, first = end, top + 1
 
     cdef inline bint is_kept(self, Py_ssize_t c) noexcept nogil:
         return self.kept == NULL or self.kept[c]
@@ -215,7 +220,7 @@ cdef class Passes:
         cdef Py_ssize_t j, n_inputs = self.gather(c)
         cdef Table* operands = self.operands
         cdef double* message = operands[n_inputs].values
-        cdef double* sums = self.scratch
+        cdef double* sums = clique.scratch
         contract(&self.space, clique.scope, clique.n_axes, operands, n_inputs, 1, MAX_SUM)
         if c < self.n_summed:
             for j in range(clique.size):
@@ -258,7 +263,7 @@ cdef class Passes:
         cdef const Clique* clique = &self.cliques[c]
         cdef Py_ssize_t n_inputs = self.gather(c) + 1, n_outputs = 1, t = clique.first_input
         cdef Table* outputs = self.operands + n_inputs
-        cdef double* spare = self.scratch
+        cdef double* spare = clique.scratch
         cdef double* belief = per_state + g.state_offsets[clique.scope[0]]
         outputs[0] = Table(belief, clique.scope, 1)
         while t >= g.n_factors or (t >= 0 and per_entry):  # messages come first in the list
@@ -280,7 +285,7 @@ cdef class Passes:
             SUM_EXP if self.logs else SUM_PRODUCT,
         )
         cdef double mass = normalise(belief, g.cardinalities[clique.scope[0]])
-        t, spare = clique.first_input, self.scratch
+        t, spare = clique.first_input, clique.scratch
         while t >= g.n_factors:
             self.divide(t - g.n_factors, spare)
             spare += self.cliques[t - g.n_factors].size
@@ -306,18 +311,20 @@ cdef class Passes:
         """
         cdef bint sampling = key is not None
         cdef uint64_t stream = key or 0
+        cdef double chance
         cdef Py_ssize_t n = self.g.n_variables, c, row, n_inputs, variable, n_states
-        cdef double* weights = self.scratch
+        cdef double* weights
         with nogil:
             feclearexcept(FE_OVERFLOW | FE_UNDERFLOW)
             for c in range(n - 1, -1 if sampling else self.n_summed - 1, -1):
                 self.restore_segment(c)
                 n_inputs, variable = self.gather(c), self.cliques[c].scope[0]
-                n_states = self.g.cardinalities[variable]
+                n_states, weights = self.g.cardinalities[variable], self.cliques[c].scratch
                 for row in range(states.shape[0]):
                     self.weigh_states(variable, n_inputs, &states[row, 0], weights)
                     if sampling:
-                        states[row, variable] = self.draw(n_states, uniform(stream, row * n + c))
+                        chance = uniform(stream, row * n + c)
+                        states[row, variable] = self.draw(weights, n_states, chance)
                     else:
                         states[row, variable] = argmax(weights, n_states)
         return self.logs or not left_range()
@@ -334,6 +341,9 @@ cdef class Passes:
         cdef double peak
         cdef Py_ssize_t c, j, variable, n_states
         with nogil:
+            if self.kept != NULL:  # the last way down has written over the kept messages
+                for c in range(self.g.n_variables):
+                    self.send(c)
             for c in range(self.g.n_variables - 1, -1, -1):
                 self.restore_segment(c)
                 if c >= n_open:
@@ -359,8 +369,8 @@ cdef class Passes:
             )
         return note_work(&self.space, 8 * n_inputs * n_states)
 
-    cdef Py_ssize_t draw(self, Py_ssize_t n_states, double chance) noexcept nogil:
-        """Draw a state by the weights in `scratch`."""
+    cdef Py_ssize_t draw(self, double* weights, Py_ssize_t n_states, double chance) noexcept nogil:
+        """Draw a state by its weight."""
         if self.logs:
-            softmax(self.scratch, self.scratch, n_states)
-        return pick(self.scratch, n_states, chance * total(self.scratch, n_states))
+            softmax(weights, weights, n_states)
+        return pick(weights, n_states, chance * total(weights, n_states))

@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 
 from pgm_ext import ImpossibleEvidenceError, TooLargeError
 from pgm_ext.inference import ExactInference
+from pgm_ext.inference.tables import ordering
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.models import FactorialHMM
 from pgm_ext.networks.domain import Domain
@@ -120,6 +121,26 @@ def test_checkpoints_save_memory_and_change_nothing(scale, some):
     assert_array_equal(lean.decode(values), whole.decode(values))
     frequencies = lean.sample(2000, 0, values).mean(axis=0)
     assert_allclose(frequencies, whole.marginals(values).variables[1::2], atol=0.05)
+
+
+@pytest.mark.parametrize("scale", [1, 500])
+@pytest.mark.parametrize("seed", range(6))
+def test_lean_plans_match_enumeration(monkeypatch, seed, scale):
+    monkeypatch.setattr(ordering, "_LEAN_ENTRIES", 0)
+    monkeypatch.setattr(ordering, "_LEAN_SHARE", math.inf)
+    graph, _, logs = dense_graph(seed, scale)
+    tree, joint = JunctionTree(graph), np.exp(logs - logsumexp(logs))
+    expected = [np.einsum(joint, range(9), [v]) for v in range(9)]
+    assert_allclose(tree.marginals().variables, np.concatenate(expected), atol=1e-11)
+    assert logs[*tree.decode()] == logs.max()
+    best = JunctionTree(graph, maximised=np.arange(9) < 3).decode()[:3]
+    sums = joint.sum(axis=tuple(range(3, 9)))
+    assert sums[*best] == pytest.approx(sums.max())
+
+
+def test_the_plan_for_a_grid_of_22_by_22_holds_under_half_a_gigabyte():
+    tree = JunctionTree(FactorGraph.of(as_form(ising(22, 1, 1, seed=0))))
+    assert 8 * ordering.lean_plan(tree.graph, tree.elimination, None).n_entries < 5e8
 
 
 @given(seeds)

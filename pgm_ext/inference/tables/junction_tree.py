@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from pgm_ext._kernels.tables_junction_tree import Passes
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
 from pgm_ext._utils.types import BoolArray, FloatArray, IntArray
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
-from pgm_ext.inference.tables.ordering import find_elimination, follow_order
+from pgm_ext.inference.tables.ordering import Elimination, find_elimination, follow_order, lean_plan
 from pgm_ext.inference.tables.ranking import best_first
 from pgm_ext.networks.graph import FactorGraph
 
@@ -53,7 +54,7 @@ class JunctionTree:
     work
         The entries of all the cliques. A run takes a few nanoseconds for each.
     n_bytes
-        The memory of a run, which holds the factors and the separators but no clique.
+        The most memory of a run, which holds the factors and the separators but no clique.
     fits
         Whether both are within their limits.
 
@@ -79,6 +80,7 @@ class JunctionTree:
         search_work: float = 0,
     ) -> None:
         self.graph, self.memory_limit = graph, memory_limit
+        self._stages = None if maximised is None else maximised.astype(np.intp)
         self._n_summed = 0 if maximised is None else int((~maximised).sum())
         n_fixed = 2 * len(graph.log_values)  # the scaled factors, and their marginals
         room = memory_limit / 8 - n_fixed
@@ -140,8 +142,12 @@ class JunctionTree:
             rows.extend(best_first(passes, self.graph, self.elimination.ranks, k))
             return True
 
-        self._run(log_values, finish, True, 0)
+        self._run(log_values, finish, True, 0, revisits=True)
         return np.array(rows)
+
+    @cached_property
+    def _lean(self) -> Elimination:
+        return lean_plan(self.graph, self.elimination, self._stages)
 
     def _sum(self, log_values: FloatArray | None, finish: Callable[[Passes], bool]) -> float:
         """Sum out every variable in scaled arithmetic, or in logs if that loses anything."""
@@ -155,14 +161,19 @@ class JunctionTree:
         finish: Callable[[Passes], bool],
         logs: bool,
         n_summed: int,
+        revisits: bool = False,
     ) -> float:
-        """Collect the messages and `finish`; return the log of the total, NaN if out of range."""
+        """Collect the messages and `finish`; return the log of the total, NaN if out of range.
+
+        A `finish` that `revisits` the messages has them all kept if they fit.
+        """
         self.check_size()
         own = self.graph.log_values
         values = np.ascontiguousarray(own if log_values is None else log_values, dtype=float)
         if values.shape != own.shape:
             raise ValueError(f"log_values must have shape {own.shape}, not {values.shape}.")
-        passes = Passes(self.graph, self.elimination, values, logs, n_summed)
+        plan = self.elimination if revisits else self._lean
+        passes = Passes(self.graph, plan, values, logs, n_summed)
         result = passes.collect()
         if result == -math.inf:
             raise ImpossibleEvidenceError

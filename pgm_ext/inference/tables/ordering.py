@@ -25,7 +25,10 @@ _STEPS_PER_ROTATION = 3
 _FEWEST_SWEEPS, _MOST_SWEEPS = 200, 8000  # of one run of annealing
 _HOTTEST, _COLDEST = (3.0, 2.0), 14.0
 _MOST_ANNEALED_WIDTH = 58
-_SEGMENT_RATIOS = (1, 2, 3, 4, 6, 8, 12, 16)
+# A plan of over 256 MiB gives way to one that holds a smaller share, in not much more work.
+_LEAN_ENTRIES, _LEAN_SHARE, _LEAN_WORK = 2**25, 0.9, 1.4
+# What checkpoints try: room in units of √Σ size², and the largest top as a share of that room.
+_ROOMS, _LARGEST_SHARES = np.geomspace(0.5, 2, 9), (1 / 8, 1)
 
 
 class Elimination(NamedTuple):
@@ -153,10 +156,29 @@ def _improve(
     return best
 
 
+def lean_plan(graph: FactorGraph, found: Elimination, stages: IntArray | None) -> Elimination:
+    """Return a large plan with checkpoints, for the same order or a sweep, whichever holds less.
+
+    Writing to fresh memory is so slow that the further pass costs little. A sweep's messages are of
+    even size, which suits checkpoints.
+    """
+    if found.n_entries <= _LEAN_ENTRIES:
+        return found
+    plans = [found if found.kept is not None else _checkpointed(found, graph.cardinalities, stages)]
+    if (sweep := _rival(graph, stages, 1)).run(_LEAN_WORK * found.work):
+        plans.append(_fitted(sweep, graph, stages, 0))
+    best = min(plans, key=lambda plan: plan.n_entries)
+    return best if best.n_entries < _LEAN_SHARE * found.n_entries else found
+
+
 def _checkpointed(
     whole: Elimination, cardinalities: IntArray, stages: IntArray | None
 ) -> Elimination:
-    """Keep only the messages between segments of the tree, which costs one more forward pass."""
+    """Keep only the messages between segments of the tree, which costs one more forward pass.
+
+    The kept messages form a stack, with the segment in hand on top, so later segments are shorter.
+    L equal messages then need room for about √(2L).
+    """
     cliques, offsets = whole.cliques, whole.offsets
     assert cliques is not None
     assert offsets is not None
@@ -164,18 +186,27 @@ def _checkpointed(
     sizes = np.multiply.reduceat(cardinalities[cliques], offsets[:-1]) / cardinalities[own]
     above = cliques[offsets[:-1] + (lengths > 1)]
     joined = lengths > 1 if stages is None else (lengths > 1) & (stages[above] == stages[own])
-    parents = np.where(joined, np.argsort(own)[above], -1)
+    receivers = np.argsort(own)[above]
+    parents = np.where(joined, receivers, -1)
+    loads = np.bincount(receivers, np.where(lengths > 1, sizes, 0), len(own))
+    scratch = np.maximum.reduce([loads, sizes, cardinalities[own]])
 
-    def saving(tops: IntArray) -> float:
-        inner = np.bincount(tops, np.where(tops == np.arange(len(tops)), 0, sizes))
-        return float(inner.sum() - inner.max())
+    def peak(tops: IntArray) -> float:
+        """Return the greatest height of the stack."""
+        order = np.argsort(tops, kind="stable")
+        kept, size = tops[order] == order, sizes[order]
+        inner = np.cumsum(size * ~kept)
+        earlier = np.maximum.accumulate(np.append(0, (inner * kept)[:-1]))
+        stack = np.cumsum(size * kept) + sizes[tops[order]] * ~kept
+        return float((stack + inner - earlier + scratch[order]).max())
 
-    tops = max((cut_segments(parents, sizes, ratio) for ratio in _SEGMENT_RATIOS), key=saving)
+    rooms = np.sqrt(sizes @ sizes) * _ROOMS
+    cuts = (cut_segments(parents, sizes, room, room * s) for room in rooms for s in _LARGEST_SHARES)
+    tops = min(cuts, key=peak)
     order = np.argsort(tops, kind="stable")
     members = cliques[np.argsort(tops.repeat(lengths), kind="stable")]
-    n_entries = whole.n_entries - saving(tops)
     return Elimination(
-        members, offsets_of(lengths[order]), whole.work, n_entries, tops[order] == order
+        members, offsets_of(lengths[order]), whole.work, peak(tops), tops[order] == order
     )
 
 
