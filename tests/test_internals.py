@@ -20,6 +20,13 @@ def test_pgmpy_factor_holds_only_the_attributes_that_we_fill_in():
     np.testing.assert_equal(vars(internals.unchecked_factor(names, values)), vars(theirs))
 
 
+def test_unnamed_factors_are_what_pgmpy_builds():
+    values = np.arange(6.0).reshape(2, 3)
+    [ours] = internals.unnamed_factors({"a": 2, "b": 3, "c": 4}, [(["a", "b"], values)])
+    np.testing.assert_equal(vars(ours), vars(DiscreteFactor(["a", "b"], values.shape, values)))
+    assert internals.shares_lookup(ours, "b")
+
+
 def test_pgmpy_shares_name_to_no_and_no_to_name_only_where_states_have_no_names():
     assert internals.shares_lookup(DiscreteFactor(["a"], [2], [1, 2]), "a")
     named = DiscreteFactor(["a"], [2], [1, 2], {"a": [0, 1]})

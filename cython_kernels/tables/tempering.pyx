@@ -40,9 +40,11 @@ cdef class Replicas:
     ----------
     best
         The most probable state that rung 0 has held.
+    all_states
+        The present state of every replica, (n_variables, 2 * N_RUNGS).
     """
 
-    cdef readonly object best
+    cdef readonly object best, all_states
     cdef object graph
     cdef Graph g
     cdef int32_t[:, ::1] states
@@ -58,7 +60,8 @@ cdef class Replicas:
     def __cinit__(self, graph, uint64_t key):
         self.graph, self.g, self.key, self.best_score = graph, view(graph), key, -INFINITY
         n, sizes = graph.n_variables, graph.cardinalities[:, None]
-        self.states = np.random.default_rng(key).integers(sizes, size=(n, WIDTH), dtype=np.int32)
+        self.all_states = np.random.default_rng(key).integers(0, sizes, (n, WIDTH), np.int32)
+        self.states = self.all_states
         self.logits = np.empty((sizes.max(), WIDTH))
         self.differing, self.reached, self.fresh = np.zeros((3, n), dtype=np.uint32)
         self.queue = np.empty(n, dtype=np.intp)

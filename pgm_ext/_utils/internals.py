@@ -44,6 +44,7 @@ __all__ = [
     "submit",
     "to_numpy",
     "unchecked_factor",
+    "unnamed_factors",
 ]
 
 # pgmpy. It numbers the states of a factor without names, and then shares one lookup both ways.
@@ -72,6 +73,30 @@ def unchecked_factor(names: dict[Variable, list[State]], values: FloatArray) -> 
         factor.name_to_no[variable] = dict(zip(states, itertools.count()))
         factor.no_to_name[variable] = dict(enumerate(states))
     return factor
+
+
+def unnamed_factors(
+    sizes: dict[Variable, int], parts: Iterable[tuple[list[Variable], FloatArray]]
+) -> list[DiscreteFactor]:
+    """Do the same for many factors without state names, which take over their scopes and tables.
+
+    They share each variable's lookup, as a factor and its copy do.
+    """
+    if config.BACKEND != "numpy":
+        return [DiscreteFactor(scope, values.shape, values) for scope, values in parts]
+    states = {variable: list(range(size)) for variable, size in sizes.items()}
+    lookups = {variable: dict(enumerate(numbers)) for variable, numbers in states.items()}
+    factors, dtype = [], config.get_dtype()
+    for scope, values in parts:
+        names, lookup = {}, {}
+        for variable in scope:
+            names[variable], lookup[variable] = states[variable], lookups[variable]
+        factor = DiscreteFactor.__new__(DiscreteFactor)
+        factor.variables, factor.cardinality = scope, np.array(values.shape, int)
+        factor.values = np.asarray(values, dtype)
+        factor.state_names, factor.name_to_no, factor.no_to_name = names, lookup, lookup.copy()
+        factors.append(factor)
+    return factors
 
 
 # networkx. Its public views of these dictionaries cost more than a query on a small model.

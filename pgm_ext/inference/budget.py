@@ -94,6 +94,16 @@ def replanning_work(graph: FactorGraph) -> float:
     return 40_000 + 300 * graph.n_variables + 4 * len(graph.log_values)
 
 
+def propagation_work(graph: FactorGraph) -> float:
+    """Return the cost of one sweep of belief propagation."""
+    return 10_000 + 10 * len(graph.log_values)
+
+
+def dual_sweep_work(graph: FactorGraph) -> float:
+    """Return the cost of one sweep of dual ascent, both ways."""
+    return 1000 + 8 * len(graph.scopes) + 0.3 * len(graph.log_values)
+
+
 def tabulating_work(n_variables: int) -> float:
     """Return the cost of building an array network's tables and planning, besides the entries."""
     return 400_000 + 300 * n_variables
@@ -151,3 +161,7 @@ class Budget:
         """Return a part of what remains. What it does not spend stays here."""
         now = time.monotonic()
         return Budget(fraction * self.left, now + fraction * (self.deadline - now), self)
+
+    def part(self, work: float) -> "Budget":
+        """Return the share that holds so much `work`, or all that remains."""
+        return self.share(min(work / max(self.left, 1), 1))

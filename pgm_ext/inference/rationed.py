@@ -32,13 +32,13 @@ class Rationed(AutoSolver[Form]):
     """
 
     def __init__(self, engine: Engine, seconds: float, *, approximate: bool = False) -> None:
-        work = work_within(seconds) + tabulating_work(len(engine.network.domain))
+        work = work_within(seconds)
         limit = min(getattr(engine, "memory_limit", MEMORY_LIMIT), _BYTES_PER_WORK * work)
         own = AutoInference(
             engine.network, time_limit=seconds, memory_limit=limit, seed=engine.seed
         )
         super().__init__(own.solver.network, own)
-        self.work = work
+        self.work = work + tabulating_work(len(self.domain))
         self._policy, self._approximate = cast(AutoSolver[Any], own.solver), approximate
 
     def methods(self) -> Sequence[Method]:

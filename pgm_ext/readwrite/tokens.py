@@ -3,18 +3,19 @@
 import os
 import re
 import reprlib
-from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
 
+from pgm_ext._kernels.tables_words import scan
 from pgm_ext._utils.types import FloatArray
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _COMMENT = re.compile(r"#.*")
-_NONZERO = re.compile(r"[^eE]*[1-9]")
-_MOST_DIGITS = 18
+_OTHER_SPACE = re.compile(r"[^\S\n]")
+_WORD = re.compile(rb"[^\s\x1c-\x1f]+")
+_WHOLE_LIMIT = 10**18
 
 
 class Tokens:
@@ -30,19 +31,22 @@ class Tokens:
 
     def __init__(self, path: PathLike, text: str) -> None:
         self.name, self.text = os.fspath(path), text
-        self._bare = _COMMENT.sub("", self.text)
-        self._words = self._bare.split()
-        self._is_plain = _is_plain(self._bare)
+        bare = _COMMENT.sub("", text) if "#" in text else text
+        self._bare = (bare if bare.isascii() else _OTHER_SPACE.sub(" ", bare)).encode() + b" "
+        self._starts, self._wholes, self._weights = scan(self._bare)
+        self._last_non_weight = int(np.flatnonzero(np.isnan(self._weights)).max(initial=-1))
         self.position = 0
 
     @property
     def n_left(self) -> int:
         """The number of words still to read."""
-        return len(self._words) - self.position
+        return len(self._starts) - self.position
 
     def line_lengths(self) -> list[int]:
         """Return the number of words on each line."""
-        return [len(line.split()) for line in self._bare.split("\n")]
+        ends = np.flatnonzero(np.frombuffer(self._bare, np.uint8) == ord("\n"))
+        lines = ends.searchsorted(self._starts)
+        return np.bincount(lines, minlength=len(ends) + 1).tolist()
 
     def lines_of(self, positions: list[int]) -> list[int]:
         """Return the line, from 0, of the word at each position."""
@@ -54,27 +58,22 @@ class Tokens:
         [line] = self.lines_of([self.position - 1 if position is None else position])
         return ValueError(f"{self.name}, line {line + 1}: {message}.")
 
-    def words(self, n: int, what: str) -> list[str]:
-        """Read `n` words."""
-        if n > self.n_left:
-            missing = f"after {self.n_left:,} of the {n:,} numbers in" if n > 1 else "before"
-            raise self.error(f"the file ends {missing} {what}")
-        self.position += n
-        return self._words[self.position - n : self.position]
+    def word(self, what: str) -> str:
+        """Read one word."""
+        return self._word_at(self._advance(1, what))
 
-    def integers(self, n: int, what: str, minimum: int = 0, below: int | None = None) -> list[int]:
+    def integers(self, n: int, what: str, minimum: int = 0, below: int = _WHOLE_LIMIT) -> list[int]:
         """Read `n` whole numbers, from `minimum` to just under `below`."""
-        numbers: list[int] = []
-        for word in self.words(n, what):
-            is_number = word.isdecimal() and word.isascii() and len(word) <= _MOST_DIGITS
-            number = int(word) if is_number else -1
-            if number < minimum or (below is not None and number >= below):
-                limits = f"from {minimum} to {10**_MOST_DIGITS if below is None else below - 1:,}"
+        start = self._advance(n, what)
+        numbers: list[int] = self._wholes[start : start + n].tolist()
+        for number in numbers:
+            if not minimum <= number < below:
+                place = start + numbers.index(number)
                 raise self.error(
-                    f"expected an integer {limits} for {what}, but found {reprlib.repr(word)}",
-                    self.position - n + len(numbers),
+                    f"expected an integer from {minimum} to {below - 1:,} for {what}, but found "
+                    + reprlib.repr(self._word_at(place)),
+                    place,
                 )
-            numbers.append(number)
         return numbers
 
     def integer(self, what: str, minimum: int = 0) -> int:
@@ -83,40 +82,36 @@ class Tokens:
 
     def weights(self, n: int, what: str) -> FloatArray:
         """Read `n` finite, non-negative numbers, none of which may round to zero."""
-        words = self.words(n, what)
-        with suppress(ValueError):
-            values = np.array(words, dtype=float)
-            if self._is_plain and values.min() > 0 and values.max() < np.inf:
-                return values
-        for word in dict.fromkeys(words):
-            if not _is_weight(word):
-                raise self.error(
-                    f"{what} holds {reprlib.repr(word)}, which is not a non-negative number "
-                    "in the range of a float",
-                    self.position - n + words.index(word),
-                )
+        start = self._advance(n, what)
+        values = self._weights[start : start + n]
+        if start <= self._last_non_weight and (faults := np.isnan(values)).any():
+            place = start + int(faults.argmax())
+            raise self.error(
+                f"{what} holds {reprlib.repr(self._word_at(place))}, which is not a non-negative "
+                "number in the range of a float",
+                place,
+            )
         return values
 
     def finish(self, what: str) -> None:
         """Refuse any words that remain."""
         if self.n_left:
-            found = reprlib.repr(self._words[self.position])
+            found = reprlib.repr(self._word_at(self.position))
             raise self.error(f"found {found} after {what}", self.position)
 
+    def _advance(self, n: int, what: str) -> int:
+        """Pass over `n` words, and return the position of the first."""
+        start = self.position
+        if start + n > len(self._starts):
+            missing = f"after {self.n_left:,} of the {n:,} numbers in" if n > 1 else "before"
+            raise self.error(f"the file ends {missing} {what}")
+        self.position = start + n
+        return start
 
-def _is_plain(text: str) -> bool:
-    """Tell whether `text` is free of what only Python reads as numbers: ``1_0``, other scripts."""
-    return text.isascii() and "_" not in text
-
-
-def _is_weight(word: str) -> bool:
-    if not _is_plain(word):
-        return False
-    try:
-        value = float(word)
-    except ValueError:
-        return False
-    return 0 < value < np.inf or (value == 0 and not _NONZERO.match(word))
+    def _word_at(self, position: int) -> str:
+        match = _WORD.match(self._bare, self._starts[position])
+        assert match is not None
+        return match[0].decode()
 
 
 def variable_name(number: int) -> str:

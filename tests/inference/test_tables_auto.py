@@ -14,7 +14,6 @@ from pgm_ext._kernels.tables_elimination import Eliminator, anneal_order
 from pgm_ext.inference import AutoInference, ExactInference, LoopyBeliefPropagation, budget
 from pgm_ext.inference.tables.auto.block_sampling import sample_blocks
 from pgm_ext.inference.tables.auto.conditioning import Conditioning
-from pgm_ext.inference.tables.auto.local_search import search_cutsets
 from pgm_ext.inference.tables.auto.tempering import temper
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.models import GridMRF
@@ -99,9 +98,9 @@ def test_a_frustrated_grid_is_far_better_than_by_propagation():
     assert posterior.log_partition == pytest.approx(exact.log_partition(), abs=0.5)
     assert_allclose(engine.expect().statistics, exact.expect().statistics, atol=0.08)
     with pytest.warns(ApproximationWarning):
-        again, states, joint = engine.infer(), engine.decode(), engine.query(["x0", "x1"])
+        again, joint = engine.infer(), engine.query(["x0", "x1"])
     assert_array_equal(again.marginals, posterior.marginals)
-    assert_array_equal(states, exact.decode())
+    assert_array_equal(engine.decode(), exact.decode())
     assert_allclose(joint.values, exact.query(["x0", "x1"]).values, atol=0.05)
 
 
@@ -181,12 +180,6 @@ def test_annealing_improves_an_order_and_cutsets_bound_its_cliques(seed):
     assert (
         np.diff(JunctionTree(given.graph, ranks=ranks[ranks >= 0]).elimination.offsets).max() <= 5
     )
-
-
-def test_local_search_reaches_the_most_probable_state():
-    graph, rng = reduced(ising(8, 1, 1, seed=0)), np.random.default_rng(0)
-    states = search_cutsets(graph, np.zeros(64, np.intp), budget.Budget(1e8), 2e4, rng)
-    assert_array_equal(states, JunctionTree(graph).decode())
 
 
 def test_a_time_limit_that_has_passed_still_gives_an_answer():

@@ -7,10 +7,11 @@ from typing import get_args
 
 import networkx as nx
 import numpy as np
-from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
+from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork, DiscreteMarkovNetwork
 
 from pgm_ext._utils.checks import check_memory
+from pgm_ext._utils.internals import unnamed_factors
 from pgm_ext.readwrite.text import read_text
 from pgm_ext.readwrite.tokens import PathLike, Tokens, variable_name
 from pgm_ext.readwrite.uai.dialects import Dialect, Factor, bayes_tables, markov_tables
@@ -56,7 +57,7 @@ def read_uai(
     if dialect not in (None, *get_args(Dialect)):
         raise ValueError(f"dialect must be None or one of {get_args(Dialect)}, not {dialect!r}.")
     tokens = Tokens(path, read_text(path))
-    [kind] = tokens.words(1, "its type, MARKOV or BAYES")
+    kind = tokens.word("its type, MARKOV or BAYES")
     if kind.upper() not in ("MARKOV", "BAYES"):
         raise tokens.error(f"expected MARKOV or BAYES, but found {reprlib.repr(kind)}")
     n_variables = tokens.integer("the number of variables", minimum=1)
@@ -102,10 +103,10 @@ def _markov_network(factors: list[Factor], sizes: list[int]) -> DiscreteMarkovNe
     names = [variable_name(variable) for variable in range(len(sizes))]
     model = DiscreteMarkovNetwork(latents=[])
     # pgmpy's add_factors takes time proportional to the whole network for each factor.
-    model.factors = [
-        DiscreteFactor([names[variable] for variable in scope], table.shape, table)
-        for scope, table, _ in factors
-    ]
+    model.factors = unnamed_factors(
+        dict(zip(names, sizes, strict=True)),
+        (([names[variable] for variable in scope], table) for scope, table, _ in factors),
+    )
     pairs = (pair for f in model.factors for pair in itertools.combinations(f.variables, 2))
     nx.Graph.add_nodes_from(model, names)
     nx.Graph.add_edges_from(model, pairs, weight=None)

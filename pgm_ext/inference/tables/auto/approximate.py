@@ -10,26 +10,25 @@ from scipy.special import entr
 from pgm_ext._utils.convergence import Convergence
 from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.progress import track
-from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import TooLargeError
-from pgm_ext.inference.budget import Budget
+from pgm_ext.inference.budget import Budget, propagation_work
 from pgm_ext.inference.diagnostics import LARGE_ERROR
 from pgm_ext.inference.sweeps import Run
 from pgm_ext.inference.tables.auto.block_sampling import sample_blocks
 from pgm_ext.inference.tables.auto.diagnostics import TableDiagnostics
-from pgm_ext.inference.tables.auto.local_search import search_cutsets
 from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_error
-from pgm_ext.inference.tables.auto.tempering import sweep_work, temper
-from pgm_ext.inference.tables.propagation import Messages, max_product
+from pgm_ext.inference.tables.auto.tempering import temper
+from pgm_ext.inference.tables.propagation import Messages
 from pgm_ext.inference.tables.regions.recipes import choose_regions
 from pgm_ext.inference.tables.regions.runs import RegionMessages
+from pgm_ext.inference.tables.replicas import sweep_work
 from pgm_ext.networks.reduction import Reduction
 
 _TOL, _REGION_TOL = 1e-6, 1e-4
 # Each stage's part of what is left of the budget. The last stage, a sampler, takes the rest.
-_STAGE_SHARE, _JOIN_GRAPH_SHARE, _MAX_PRODUCT_SHARE, _SEARCH_SHARE = 0.3, 0.25, 0.25, 0.5
+_STAGE_SHARE, _JOIN_GRAPH_SHARE = 0.3, 0.25
 _FEWEST_SWEEPS, _MOST_SWEEPS, _MOST_REGION_SWEEPS = 5, 300, 100
-_WORK_PER_ENTRY, _SWEEP_OVERHEAD = 10, 10_000  # in a sweep of belief propagation
 _WORK_PER_SET, _USUAL_REGION_ENTRIES = 1500, 2**23  # in building a join graph, and its size
 _ONE_SWEEP_ERROR = 0.2  # about a sampler's mean error, times the root of its sweeps
 _MANY_ZEROS = 0.05  # of the entries; with more, tempering gives way to blocked Gibbs
@@ -45,6 +44,7 @@ class Algorithm(StrEnum):
     JOIN_GRAPH = "GeneralizedBeliefPropagation"
     TEMPERING = "ParallelTempering"
     GIBBS = "Gibbs"
+    BRANCHING = "BranchAndBound"
 
 
 class PartAnswer(NamedTuple):
@@ -64,15 +64,6 @@ class PartAnswer(NamedTuple):
     n_iter: int = 1
 
 
-class _Checked(NamedTuple):
-    """A run of belief propagation, its estimated error, and whether no sampler could beat that."""
-
-    run: Messages
-    outcome: Convergence
-    error: float
-    trusted: bool
-
-
 class Approximation:
     """Belief propagation if it passes its checks, and else the best of several methods."""
 
@@ -82,20 +73,24 @@ class Approximation:
         self.part, self.graph = part, part.graph
         self.budget, self.memory_limit = budget, memory_limit
         self.rng = rng
-        self._sweep_work = _WORK_PER_ENTRY * len(self.graph.log_values) + _SWEEP_OVERHEAD
+        self._sweep_work = propagation_work(self.graph)
         self._many_zeros = np.isinf(self.graph.log_values).mean() > _MANY_ZEROS
 
     def answer(self, factors: bool) -> PartAnswer:
         """Return the marginals with the lowest estimated error."""
-        run, outcome, error, trusted = self._propagate()
+        run = Messages(self.part, None)
+        outcome = _settle(run, self.budget.share(_STAGE_SHARE), self._sweep_work, _MOST_SWEEPS)
+        n_samples = self.budget.left / sweep_work(self.graph) + 1
+        allowed = min(max(_ONE_SWEEP_ERROR / math.sqrt(n_samples), SMALL_ERROR), LARGE_ERROR)
+        error = self._error(run, allowed) if outcome.converged else math.inf
         best = _answer_of(run, Algorithm.PROPAGATION, factors, outcome)
-        if trusted:
+        if error < allowed:  # no sampler could beat that
             return best
         finer = self._join_graph(factors)
         if finer is not None and finer.converged >= best.converged:
             best = finer
         guess = self.part.restrict_beliefs(best.beliefs)
-        algorithm, sampled = self._sample(self.budget, guess, factors)
+        algorithm, sampled = self._sample(guess, factors)
         if sampled is None:
             if best is not finer and not outcome.converged:
                 more = _settle(run, self.budget, self._sweep_work, _MOST_SWEEPS)
@@ -137,33 +132,6 @@ class Approximation:
         value = max(min(messages.log_partition, most), least)
         return value, abs(value - messages.log_partition) < _LARGEST_CONFLICT
 
-    def decode(self) -> tuple[Algorithm, IntArray]:
-        """Return the method and the best state found: by max-product, or from it or a sample."""
-        n_sweeps = int(self.budget.left * _MAX_PRODUCT_SHARE / self._sweep_work)
-        n_sweeps = min(max(n_sweeps, _FEWEST_SWEEPS), _MOST_SWEEPS)
-        states, outcome = max_product(self.part, n_sweeps, _TOL)
-        self.budget.spend(outcome.n_iter * self._sweep_work)
-        checked = self._propagate()
-        if outcome.converged and checked.trusted:
-            return Algorithm.PROPAGATION, states
-        starts = {Algorithm.PROPAGATION: states}
-        method, sampled = self._sample(
-            self.budget.share(_STAGE_SHARE), checked.run.probabilities, False
-        )
-        if sampled is not None and self.graph.log_weight(sampled.best) > -math.inf:
-            starts[method] = sampled.best
-        ends = [(name, self._local_search(start)) for name, start in starts.items()]
-        return max(ends, key=lambda end: self.graph.log_weight(end[1]))
-
-    def _propagate(self) -> _Checked:
-        """Run belief propagation, and check it."""
-        run = Messages(self.part, None)
-        outcome = _settle(run, self.budget.share(_STAGE_SHARE), self._sweep_work, _MOST_SWEEPS)
-        n_samples = self.budget.left / sweep_work(self.graph) + 1
-        allowed = min(max(_ONE_SWEEP_ERROR / math.sqrt(n_samples), SMALL_ERROR), LARGE_ERROR)
-        error = self._error(run, allowed) if outcome.converged else math.inf
-        return _Checked(run, outcome, error, trusted=error < allowed)
-
     def _error(self, run: Messages, tolerance: float) -> float:
         share = self.budget.share(_STAGE_SHARE)
         return TableDiagnostics(run).error(tolerance, self.rng, share, self._sweep_work)
@@ -188,19 +156,13 @@ class Approximation:
         outcome = _settle(run, budget, per_sweep, _MOST_REGION_SWEEPS, _REGION_TOL)
         return _answer_of(run, Algorithm.JOIN_GRAPH, factors, outcome)
 
-    def _sample(
-        self, budget: Budget, guess: FloatArray, factors: bool
-    ) -> tuple[Algorithm, Sampled | None]:
+    def _sample(self, guess: FloatArray, factors: bool) -> tuple[Algorithm, Sampled | None]:
         """Run the sampler that suits the graph: single variables can hardly move among zeros."""
         if not self._many_zeros:
-            sampled = temper(self.graph, budget, draw_key(self.rng))
+            sampled = temper(self.graph, self.budget, draw_key(self.rng))
             if sampled is not None or not self.graph.has_zeros.any():
                 return Algorithm.TEMPERING, sampled
-        return Algorithm.GIBBS, sample_blocks(self.graph, guess, budget, self.rng, factors)
-
-    def _local_search(self, states: IntArray) -> IntArray:
-        budget = self.budget.share(_SEARCH_SHARE)
-        return search_cutsets(self.graph, states, budget, self.memory_limit, self.rng)
+        return Algorithm.GIBBS, sample_blocks(self.graph, guess, self.budget, self.rng, factors)
 
     def _is_nearer(self, answer: PartAnswer, sampled: Sampled) -> bool:
         """Whether an answer seems nearer the truth than the sampler's.

@@ -22,7 +22,7 @@ _HOPEFUL_EXCESS = 2  # that later searches may win back
 
 
 class Conditioning:
-    """Exact inference that trades time for memory. It answers as a `JunctionTree` does.
+    """Exact inference that trades time for memory. It sums and samples as a `JunctionTree` does.
 
     Parameters
     ----------
@@ -87,20 +87,6 @@ class Conditioning:
         if total == -math.inf:
             raise ImpossibleEvidenceError
         return Marginals(total, beliefs, entries)
-
-    def decode(self) -> IntArray:
-        """Return the most probable joint state."""
-        best, height = None, -math.inf
-        for given, tree in self._trees():
-            try:
-                states = given.expand_states(tree.decode())
-            except ImpossibleEvidenceError:
-                continue
-            if (weight := self.graph.log_weight(states)) > height:
-                best, height = states, weight
-        if best is None:
-            raise ImpossibleEvidenceError
-        return best
 
     def sample(self, n_samples: int, key: int) -> IntArray:
         """Draw each sample's state of the cutset by its share of Z, and the rest from its tree."""

@@ -9,10 +9,12 @@ from pgm_ext._utils.numerics import draw_key
 from pgm_ext._utils.types import BoolArray, IntArray, Kind
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.budget import Budget, affordable_work
+from pgm_ext.inference.explanation import Decoding
 from pgm_ext.inference.tables.auto.approximate import Algorithm, Approximation, PartAnswer
 from pgm_ext.inference.tables.auto.conditioning import Conditioning
 from pgm_ext.inference.tables.auto.diagnostics import restricted
 from pgm_ext.inference.tables.junction_tree import JunctionTree, Marginals, TreeCache
+from pgm_ext.inference.tables.optimum.schedule import maximise
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.graph import FactorGraph
 from pgm_ext.networks.possible import check_possible
@@ -94,17 +96,15 @@ class PartwiseQuery:
                 entries[part.factors.repeat(np.diff(graph.table_offsets))] = answer.statistics
         return Marginals(total, beliefs, entries)
 
-    def decode(self, graph: FactorGraph) -> IntArray:
-        """Return the most probable joint state that can be found."""
-        states = np.empty(graph.n_variables, dtype=np.intp)
-        for part, solver in self._solvers(graph, None):
-            if isinstance(solver, Approximation):
-                method, found = solver.decode()
-            else:
-                method, found = _EXACT[type(solver)], solver.decode()
-            self.algorithms.add(method)
-            states[part.variables] = part.reduction.expand_states(found)
-        return states
+    def maximise(self, reduction: Reduction) -> Decoding:
+        """Return the most probable joint state that can be found, of all the parts at once."""
+        if not self._approximate:
+            self._plan(reduction.graph, None)  # a search is begun only if it should end in a proof
+        found = maximise(reduction, self._trees, self._budget, draw_key(self._rng))
+        if not found.optimal:
+            self.require_approximation()
+            self.algorithms.add(Algorithm.BRANCHING)
+        return found
 
     def sample(self, graph: FactorGraph, n_samples: int, key: int) -> IntArray:
         """Return independent joint states, in a query that may not approximate."""
@@ -117,10 +117,10 @@ class PartwiseQuery:
             states[:, part.variables] = part.reduction.expand_states(found)
         return states
 
-    def _solvers(
+    def _plan(
         self, graph: FactorGraph, wanted: IntArray | None
-    ) -> Iterator[tuple[_Part, JunctionTree | Conditioning | Approximation]]:
-        """Yield the parts that can be exact, cheapest first; the others share what that leaves."""
+    ) -> tuple[list[tuple[_Part, JunctionTree | Conditioning]], list[_Part]]:
+        """Return the parts that can be exact, with their solvers, cheapest first; and the rest."""
         budget, whole = self._budget, self._trees.plan(graph)
         parts = [self._part(graph, whole, variables) for variables in _components(graph)]
         parts.sort(key=lambda part: part.tree.work)
@@ -136,6 +136,13 @@ class PartwiseQuery:
             else:
                 self.require_approximation()
                 hard.append(part)
+        return easy, hard
+
+    def _solvers(
+        self, graph: FactorGraph, wanted: IntArray | None
+    ) -> Iterator[tuple[_Part, JunctionTree | Conditioning | Approximation]]:
+        """Yield the exact parts; the others share the budget that those leave."""
+        budget, (easy, hard) = self._budget, self._plan(graph, wanted)
         for part, solver in easy:
             budget.spend(solver.work)
             yield part, solver

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,13 +13,25 @@ from pgm_ext.inference.budget import Budget, affordable_work, work_within
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.engines.variational import LoopyBeliefPropagation
-from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Doubt, Method, Query, T, exactly
+from pgm_ext.inference.explanation import Decoding
+from pgm_ext.inference.policy import (
+    Answer,
+    AutoSolver,
+    Declined,
+    Doubt,
+    Method,
+    Query,
+    T,
+    Task,
+    exactly,
+)
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver, mode_of
 from pgm_ext.inference.tables.auto.approximate import Algorithm
 from pgm_ext.inference.tables.auto.parts import PartwiseQuery
 from pgm_ext.inference.tables.exact import ExactTables, pick_beliefs, read_query, with_query
 from pgm_ext.inference.tables.junction_tree import TreeCache
+from pgm_ext.inference.tables.optimum.schedule import maximise
 from pgm_ext.networks.evidence import Evidence
 from pgm_ext.networks.reduction import Reduction
 from pgm_ext.networks.tables import FactorTables
@@ -51,7 +63,7 @@ class AutoTables(AutoSolver[FactorTables]):
 
     def methods(self) -> Sequence[Method]:
         """Return the methods, in order."""
-        return [self.one_tree, self.by_parts]
+        return [self.bounded_decoding, self.one_tree, self.by_parts]
 
     def exact_samplers(self) -> Sequence[Method]:
         """Return the same methods, kept from approximating."""
@@ -62,6 +74,18 @@ class AutoTables(AutoSolver[FactorTables]):
     ) -> Solver[Any, Any]:
         """Leave a given order to the junction tree, which refuses one beyond the limits."""
         return self if order is None else self._exact.following(order, positions, evidence)
+
+    def reason(self, obstacle: Declined) -> str:
+        """Blame the limits, as exact inference suits any factor tables."""
+        return Declined.MEMORY_OR_TIME.value
+
+    def bounded_decoding(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        """Close in on the most probable state, which is often far quicker than a whole tree."""
+        if query.task is not Task.DECODE:
+            return Declined.UNSUITED
+        reduction = Reduction(self._exact.graph, query.evidence)
+        found = maximise(reduction, self._exact.trees, budget, self.engine.seed)
+        return Answer(cast(T, found), Algorithm.BRANCHING, found.optimal)
 
     def one_tree(self, query: Query[T], budget: Budget) -> Answer[T] | Declined:
         """Use a junction tree on all that the evidence leaves."""
@@ -124,9 +148,8 @@ class _Parts(Solver[FactorTables, AutoInference]):
         found = self._parts.marginals(reduction.graph, _remaining(reduction, positions))
         return pick_beliefs(self._exact.graph, reduction.expand_beliefs(found.variables), positions)
 
-    def decode(self, evidence: Evidence) -> IntArray:
-        reduction = Reduction(self._exact.graph, evidence)
-        return reduction.expand_states(self._parts.decode(reduction.graph))
+    def explain(self, evidence: Evidence) -> Decoding:
+        return self._parts.maximise(Reduction(self._exact.graph, evidence))
 
     def joint(self, positions: Sequence[int], evidence: Evidence) -> FloatArray:
         """Return the marginal of an added factor of ones."""
@@ -144,8 +167,7 @@ class _Parts(Solver[FactorTables, AutoInference]):
         """Decode if all the rest is barren; else take a small joint's mode, or fix them in turn."""
         reduction = self._exact.reduce_for(positions, evidence)
         if len(_remaining(reduction, positions)) == reduction.graph.n_variables:
-            states = reduction.expand_states(self._parts.decode(reduction.graph))
-            return states[list(positions)].tolist()
+            return self._parts.maximise(reduction).states[list(positions)].tolist()
         if math.prod(self.domain.cardinalities[list(positions)].tolist()) > _LARGEST_MAP_JOINT:
             return self._propagation().marginal_map(positions, evidence)
         return mode_of(self.joint(positions, evidence))

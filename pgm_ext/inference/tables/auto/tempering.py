@@ -9,20 +9,13 @@ from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.tables.auto.sampled import SMALL_ERROR, Sampled, mean_error, variances_of
+from pgm_ext.inference.tables.replicas import softened, sweep_work
 from pgm_ext.networks.graph import FactorGraph
 
 _N_TUNINGS, _N_BATCHES, _FEWEST_BATCHES = 10, 50, 12
 _FEWEST_SWEEPS, _MOST_SWEEPS = 4, 20_000  # of one batch
 _LONGEST_STEP = 1.5  # between rungs, in deviations of the log weight: some 30% of swaps succeed
-_PENALTY = 25.0  # nats, by which a zero falls short of anything that could outweigh it
 _MOST_VIOLATIONS = 1e-3
-
-
-def sweep_work(graph: FactorGraph) -> float:
-    """Return the cost of one sweep of all the replicas."""
-    arities, sizes = np.diff(graph.scope_offsets), np.diff(graph.table_offsets)
-    gathered = np.diff(graph.message_offsets[graph.scope_offsets])[sizes > 2 * arities].sum()
-    return float(25 * graph.n_states + 5 * np.square(arities).sum() + 9 * gathered + 300)
 
 
 def temper(graph: FactorGraph, budget: Budget, key: int) -> Sampled | None:
@@ -36,7 +29,7 @@ def temper(graph: FactorGraph, budget: Budget, key: int) -> Sampled | None:
     n_sweeps = min(int(budget.left / per_sweep / (_N_TUNINGS + _N_BATCHES)), _MOST_SWEEPS)
     if n_sweeps < _FEWEST_SWEEPS:
         return None
-    replicas = Replicas(_softened(graph), key)
+    replicas = Replicas(softened(graph), key)
     ladder, hot = _tune(replicas, n_sweeps, budget, per_sweep)
     batches: list[FloatArray] = []
     entries, moments = np.zeros(len(graph.log_values)), []
@@ -68,20 +61,6 @@ def temper(graph: FactorGraph, budget: Budget, key: int) -> Sampled | None:
 def _stretches(batches: list[FloatArray]) -> FloatArray:
     """Average the batches over a few long stretches, which correlate less."""
     return np.array([part.mean(axis=0) for part in np.array_split(batches, min(len(batches), 4))])
-
-
-def _softened(graph: FactorGraph) -> FactorGraph:
-    """Replace the zeros by weights that only the hot replicas can afford."""
-    logs, starts, sizes = graph.log_values, graph.table_offsets[:-1], np.diff(graph.table_offsets)
-    possible = logs > -np.inf
-    least = np.minimum.reduceat(np.where(possible, logs, np.inf), starts)
-    spreads = np.maximum.reduceat(logs, starts) - least
-    stakes = np.bincount(graph.scopes, spreads[graph.edge_factors])[graph.scopes]
-    floors = least - np.maximum.reduceat(stakes, graph.scope_offsets[:-1]) - _PENALTY
-    logs = np.where(possible, logs, floors.repeat(sizes))
-    return FactorGraph(
-        graph.cardinalities, graph.scopes, graph.scope_offsets, logs, graph.table_offsets
-    )
 
 
 def _tune(

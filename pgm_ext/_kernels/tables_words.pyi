@@ -1,0 +1,3 @@
+from pgm_ext._utils.types import FloatArray, IntArray
+
+def scan(text: bytes) -> tuple[IntArray, IntArray, FloatArray]: ...

@@ -1,0 +1,104 @@
+"""Exact methods for the remainder: a junction tree, or branch and bound under mini-buckets."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from pgm_ext._kernels.tables_buckets import MEMO_BYTES, MiniBuckets
+from pgm_ext._kernels.tables_elimination import Eliminator
+from pgm_ext._utils.types import IntArray
+from pgm_ext.errors import ImpossibleEvidenceError
+from pgm_ext.inference.budget import TABLE_BYTES, Budget, replanning_work
+from pgm_ext.inference.tables.junction_tree import JunctionTree
+from pgm_ext.inference.tables.optimum.bounds import Bounds
+from pgm_ext.networks.graph import FactorGraph
+
+_TREE_EXCESS = 2  # a tree may cost this many times a search, as it is sure to finish
+_NEXT_TURNS = 6  # about the cost of this turn and the next, over that of such a tree
+_WIDEST_CLIQUE = 2.0**40  # of the order for a graph that no junction tree could ever take
+_ELIMINATION_SHARE, _MEMO_SHARE = 0.5, 0.25  # of the work, and of the memory
+_WORK_PER_MEMO = 200
+_N_DEEPENINGS = 6
+_MOST_PLANS = 4
+
+
+def close(
+    bounds: Bounds, memory_limit: float, budget: Budget, reserve: Budget | None = None
+) -> None:
+    """Solve the remainder by a junction tree if the budget allows one, and else search it.
+
+    A dearer tree draws on the `reserve`, if later turns would leave too little of that.
+    """
+    if bounds.settled:
+        return
+    graph, planning = bounds.remainder, replanning_work(bounds.remainder)
+    work = _TREE_EXCESS * max(budget.left, planning)
+    tree = JunctionTree(graph, memory_limit=memory_limit, most_work=work)
+    if reserve is not None and work < tree.work <= reserve.left < tree.work + _NEXT_TURNS * work:
+        tree = JunctionTree(graph, memory_limit=memory_limit, ranks=tree.elimination.ranks)
+    budget.spend(planning)
+    if tree.fits:
+        with suppress(ImpossibleEvidenceError):
+            bounds.offer_remaining(tree.decode())
+        bounds.cap(-math.inf)
+        budget.spend(tree.work)
+    else:
+        _branch(bounds, tree, budget)
+
+
+def _branch(bounds: Bounds, tree: JunctionTree, budget: Budget) -> None:
+    """Search in the order of a `tree` for the remainder, within the memory that it was allowed.
+
+    The search looks ever further below the bound, so that it lowers that even if it cannot finish.
+    """
+    work, memory = budget.left, max(tree.memory_limit, TABLE_BYTES * len(tree.graph.log_values))
+    buckets = _plan(bounds.remainder, _order(tree), budget, (1 - _MEMO_SHARE) * memory / 8)
+    if buckets is None:
+        return
+    bound = buckets.send(1 + int(min(work / _WORK_PER_MEMO, _MEMO_SHARE * memory / MEMO_BYTES)))
+    bounds.cap(bound)
+    bounds.offer_remaining(buckets.trace_back(math.inf, 0))
+    budget.spend(buckets.work)
+    loss, tie = 0.0, bounds.tie / bounds.remainder.n_variables
+    for n_left in range(_N_DEEPENINGS, 0, -1):
+        if bounds.settled:
+            return
+        before, limit = buckets.searched, loss + (bounds.allowance(bound) - loss) / n_left
+        loss = buckets.search(limit, tie, budget.left)
+        if loss < limit:
+            bounds.offer_remaining(buckets.trace_back(loss + bounds.tie, work))
+        budget.spend(buckets.searched - before)
+        if math.isnan(loss):
+            return
+        bounds.cap(bound - loss)
+
+
+def _order(tree: JunctionTree) -> IntArray:
+    """Return the tree's order; if it has none, a cutset goes last, its busiest variable on top."""
+    if tree.elimination.cliques is not None:
+        return np.argsort(tree.elimination.ranks)
+    graph = tree.graph
+    degrees = np.diff(graph.incident_offsets)
+    ranks = Eliminator(graph, None, True, 0, 0).run_within(_WIDEST_CLIQUE, np.ones(len(degrees)))
+    late = graph.n_variables + degrees
+    return np.argsort(late if ranks is None else np.where(ranks < 0, late, ranks), kind="stable")
+
+
+def _plan(
+    graph: FactorGraph, order: IntArray, budget: Budget, most_entries: float
+) -> MiniBuckets | None:
+    """Return about the largest mini-buckets within the limits, or None if there are none."""
+    work = _ELIMINATION_SHARE * budget.left
+    largest, found = min(work, most_entries) / graph.n_variables / 4, None
+    for _ in range(_MOST_PLANS):
+        buckets = MiniBuckets(graph, order, largest)
+        excess = max(buckets.work / max(work, 1), buckets.n_entries / most_entries)
+        if excess <= 1:
+            found = buckets
+            if excess > 0.4:
+                break
+        elif found is not None:
+            break
+        largest *= 0.8 / excess if excess <= 1 else min(0.8 / excess, 0.3)
+    return found
