@@ -1,25 +1,24 @@
-"""Fit a factorial HMM to fifty years of the US economy, and compare the engines on it.
-
-Run it with ``python -m pgm_ext.demo``. It saves demo.png in the current folder.
-"""
+"""Fit a factorial HMM to fifty years of the US economy, and compare the engines on it."""
 
 import time
 import warnings
+from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from statsmodels.datasets import macrodata
 
-from pgm_ext import _kernels
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.inference import BeamSearch, ExactInference, Gibbs, MeanField, StructuredMeanField
 from pgm_ext.learning.em import EngineFactory
 from pgm_ext.models import FactorialHMM
 from pgm_ext.networks.chains import CoupledChains
+
+if TYPE_CHECKING:
+    from matplotlib.figure import SubFigure
 
 _SERIES = {"infl": "inflation", "unemp": "unemployment", "tbilrate": "Treasury bill rate"}
 _ENGINES: dict[str, EngineFactory] = {
@@ -54,13 +53,25 @@ def compare_engines(network: CoupledChains, exact: FloatArray) -> None:
     print("The error is the mean total variation from the exact marginals.")
 
 
-def draw(economy: pd.DataFrame, model: FactorialHMM, marginals: FloatArray, path: Path) -> None:
-    """Save the series with their fitted means, above each chain's posterior."""
-    from matplotlib.figure import Figure  # an optional dependency
+def run() -> Callable[["SubFigure"], None]:
+    """Print the engines' table, and return what draws the fit."""
+    economy = load_economy()
+    print(f"\nA factorial HMM for {len(economy)} quarters of US {', '.join(economy)}")
+    started = time.perf_counter()
+    model = FactorialHMM(n_states=[3, 3, 3], seed=0).fit(economy)
+    print(f"Fitted three chains of three states in {time.perf_counter() - started:.1f} s.")
+    network = model.given(economy)
+    marginals = ExactInference(network).infer().marginals
+    compare_engines(network, marginals)
+    return partial(_draw, economy, model, marginals)
 
-    figure = Figure(figsize=(9, 7), layout="constrained")
+
+def _draw(
+    economy: pd.DataFrame, model: FactorialHMM, marginals: FloatArray, panel: "SubFigure"
+) -> None:
+    """Draw the series with their fitted means, above each chain's posterior."""
     heights = [2] * economy.shape[1] + [1] * len(model.names)
-    axes = figure.subplots(len(heights), sharex=True, height_ratios=heights)
+    axes = panel.subplots(len(heights), sharex=True, height_ratios=heights)
     fitted = np.einsum("tmk,mkd->dt", marginals, np.array(model.parameters_.means))
     for ax, name, mean in zip(axes, economy, fitted, strict=False):
         ax.plot(economy[name], color="0.6", label="observed")
@@ -70,28 +81,4 @@ def draw(economy: pd.DataFrame, model: FactorialHMM, marginals: FloatArray, path
         ax.stackplot(economy.index, marginals[:, m].T, colors=["#c6dbef", "#6baed6", "#08519c"])
         ax.set(ylabel=f"chain {m}", yticks=[], ylim=(0, 1), xlim=economy.index[[0, -1]])
     axes[0].legend(frameon=False, loc="lower left", ncols=2)
-    figure.suptitle("The US economy as a sum of hidden chains, and the probability of their states")
-    figure.savefig(path, dpi=100)
-
-
-def main() -> None:
-    """Fit, compare and draw."""
-    economy = load_economy()
-    print(f"US {', '.join(economy)}: {len(economy)} quarters. Kernels: {_kernels.VARIANT}.")
-    started = time.perf_counter()
-    model = FactorialHMM(n_states=[3, 3, 3], seed=0).fit(economy)
-    print(f"Fitted three chains of three states in {time.perf_counter() - started:.1f} s.\n")
-
-    network = model.given(economy)
-    marginals = ExactInference(network).infer().marginals
-    compare_engines(network, marginals)
-    if find_spec("matplotlib") is None:
-        print("\nFor a picture, install matplotlib: pip install 'pgm-ext[plot]'")
-        return
-    path = Path("demo.png")
-    draw(economy, model, marginals, path)
-    print(f"\nSaved {path}")
-
-
-if __name__ == "__main__":
-    main()
+    panel.suptitle("The US economy as a sum of hidden chains, and the probability of their states")
