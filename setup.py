@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -145,6 +146,7 @@ gc.disable()  # Cython's trees live to the end, and scanning them takes a third 
 build_options = {"parallel": os.cpu_count()}
 if "editable_wheel" in sys.argv or "--inplace" in sys.argv:
     build_options["build_lib"] = str(BUILD / "lib")  # kept, so that rebuilds are incremental
+    warnings.filterwarnings("ignore", "Editable installation")  # general advice, not a fault
 
 setup(
     cmdclass={"build_ext": BuildKernels},
