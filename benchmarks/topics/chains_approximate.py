@@ -131,8 +131,8 @@ def run():
         "Thirty chains over 100,000 steps",
         "Every marginal of 30 three-state appliances, by `AutoInference` with its defaults. Memory "
         "is the peak of the whole process. This row takes about a minute.",
-        ["Peak memory", "Bar", "CPU time"],
+        ["Peak memory", "CPU time"],
     )
     peak, seconds = peak_memory(large_run, 30, 100_000)
-    table.add(megabytes(peak), "2,000 MB", duration(seconds))
+    table.add(megabytes(peak), duration(seconds))
     yield table

@@ -46,7 +46,7 @@ def noisy_tree(n_rows, n_columns):
 def likelihoods():
     table = Table(
         "Chow-Liu likelihoods",
-        "Mean test log-likelihood in nats, with 1 added to each cell. The bar is 1e-6.",
+        "Mean test log-likelihood in nats, with 1 added to each cell.",
         ["Set", "pgm_ext", "Reference"],
     )
     for name, reference in CHOW_LIU.items():
@@ -62,17 +62,15 @@ def tree_speed():
     table = Table(
         "Speed of learning trees",
         "Binary columns and 10,000 rows. `chow_liu` also fits the CPDs, and finds the same edges.",
-        ["Task", "pgm_ext", "pgmpy `TreeSearch`", "Speed-up", "Bar"],
+        ["Task", "pgm_ext", "pgmpy `TreeSearch`", "Speed-up"],
     )
     frame, wide = noisy_tree(10_000, 100).astype(int), noisy_tree(10_000, 1000)
     [ours] = race(partial(chow_liu, frame))
     tree, theirs = timed(lambda: TreeSearch(frame, "x0", n_jobs=1).estimate(show_progress=False))
     assert set(tree.edges) == set(chow_liu(frame).edges)
-    table.add(
-        "Chow-Liu, 100 columns", *map(duration, (ours, theirs)), speedup(theirs, ours), "100x"
-    )
+    table.add("Chow-Liu, 100 columns", *map(duration, (ours, theirs)), speedup(theirs, ours))
     _, seconds = timed(partial(BayesianTree().fit, wide))
-    table.add("Bayesian tree, 1,000 columns, counting included", duration(seconds), "", "", "10 s")
+    table.add("Bayesian tree, 1,000 columns, counting included", duration(seconds), "", "")
     return table
 
 
@@ -80,18 +78,18 @@ def exactness():
     table = Table(
         "Posteriors against enumeration",
         "The largest error in an edge's probability, on six simulated columns.",
-        ["Method", "Rows", "Error", "Bar"],
+        ["Method", "Rows", "Error"],
     )
     sizes = [2, 3, 2, 4, 2, 3]
     for n_rows in (150, 200_000):
         rows = oracle.dependent_rows(n_rows, sizes, 0)
         rows[:, 4] = rows[:, 2]  # so that some edges stay in doubt
-        for model, exact, bar in (
-            (BayesianTree(), oracle.tree_posterior(rows, sizes)[1], "1e-8"),
-            (OrderMCMC(), oracle.order_posterior(rows, sizes, 3)[0], "0.02"),
+        for model, exact in (
+            (BayesianTree(), oracle.tree_posterior(rows, sizes)[1]),
+            (OrderMCMC(), oracle.order_posterior(rows, sizes, 3)[0]),
         ):
             error = abs(model.fit(rows).edge_probabilities_.to_numpy() - exact).max()
-            table.add(type(model).__name__, f"{n_rows:,}", f"{error:.1g}", bar)
+            table.add(type(model).__name__, f"{n_rows:,}", f"{error:.1g}")
     return table
 
 
@@ -110,9 +108,8 @@ def edge_recovery():
     table = Table(
         "Recovering edges",
         "Area under the precision-recall curve (average precision). `OrderMCMC` with its defaults, "
-        f"beside pgmpy's `HillClimbSearch` with BIC on {N_BOOTSTRAPS} bootstrap samples. The bar, "
-        "on alarm, is a greater area in a tenth of the time. The Sachs rows pool interventions, so "
-        "their reference graph is not fully identifiable.",
+        f"beside pgmpy's `HillClimbSearch` with BIC on {N_BOOTSTRAPS} bootstrap samples. The Sachs "
+        "rows pool interventions, so their reference graph is not fully identifiable.",
         ["Data", "Method", "Directed", "Undirected", "Time"],
     )
     folder = data_folder("bn")
@@ -190,7 +187,7 @@ def scale():
     table = Table(
         "Long tables",
         "100 binary columns of one byte a cell. Memory is the peak that a fit to a million rows "
-        "allocates beside the table's 100 MB; the bar is three times the table. The time of "
+        "allocates beside the table's 100 MB. The time of "
         "`OrderMCMC` includes its screen for parents that show only together.",
         ["Method", "250,000 rows", "1,000,000 rows", "Memory"],
     )

@@ -14,11 +14,12 @@ import pandas as pd
 from pgmpy import config
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import BeliefPropagation, VariableElimination
-from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.models import DiscreteBayesianNetwork, FactorGraph
 
 import pgm_ext
 from benchmarks.harness import Table, duration, megabytes, race, speedup, timed
-from pgm_ext import cluster, inference, learning, models, structure
+from pgm_ext import cluster, inference, learning, models, readwrite, structure
+from pgm_ext.factors import CardinalityFactor, ParityFactor
 
 SCALES = (0.02, 1, 10)
 QUICK = 0.02  # seconds; a call that takes less is repeated
@@ -81,6 +82,66 @@ def engine_calls(engine_class, n_nodes):
     engine = engine_class(model)
     yield "query", partial(engine.query, ["x1"], evidence)
     yield "map_query", partial(engine.map_query, evidence=evidence)
+    if engine_class is inference.AutoInference:
+        yield "query, do=", partial(engine.query, ["x1"], evidence, do={"x2": 0})
+        yield "marginal MAP", partial(engine.map_query, list(model)[:-1:2], evidence)
+        yield "explain", partial(engine.explain, evidence)
+        yield "explanations(10)", partial(engine.explanations, 10, evidence)
+        yield "sample 1,000", partial(engine.sample, 1000, evidence)
+
+
+def holed(frame):
+    return frame.mask(np.random.default_rng(1).random(frame.shape) < 0.2)
+
+
+def whole_table(n_rows):
+    model = ladder(20)
+    engine = inference.ExactInference(model)
+    frame = holed(engine.sample(n_rows))
+    for call in (engine.score_samples, engine.predict, engine.predict_proba):
+        yield call.__name__, partial(call, frame)
+    fresh = DiscreteBayesianNetwork(model.edges)
+    yield "DiscreteEM", partial(fresh.fit, frame, estimator=learning.DiscreteEM())
+    yield "learn_network", partial(structure.learn_network, frame)
+    yield "chow_liu", partial(structure.chow_liu, bits(n_rows, 20))
+
+
+def classifier(n_rows):
+    frame, model = bits(n_rows, 20), models.BayesianNetworkClassifier()
+    classes, features = frame.pop("x9"), holed(frame)
+    yield "fit", partial(model.fit, features, classes)
+    yield "predict", partial(model.predict, features)
+    yield from saving(model)
+
+
+def dynamic_network(n_steps):
+    edges = [(("a", 0), ("a", 1)), (("b", 0), ("b", 1)), (("a", 0), ("b", 1)), (("b", 0), ("y", 0))]
+    flips = np.random.default_rng(1).random((n_steps, 3)) < [0.05, 0.1, 0.2]
+    frame = holed(pd.DataFrame(flips.cumsum(axis=0) % 2, columns=["a", "b", "y"]))
+    model = models.DynamicNetwork(edges)
+    yield "fit, 10 steps", partial(model.fit, frame, estimator=TEN_STEPS)
+    for call in (model.smooth, model.filter, model.decode, model.score):
+        yield call.__name__, partial(call, frame)
+    yield "forecast", partial(model.forecast, frame, n_steps)
+    yield "sample", partial(model.sample, n_steps)
+    yield from saving(model)
+
+
+def constraint(n_bits):
+    weights = np.random.default_rng(1).uniform(1, 2, (n_bits, 2))
+    for factor in (ParityFactor(range(n_bits)), CardinalityFactor.exactly(range(n_bits), 3)):
+        model = FactorGraph([(bit, factor) for bit in range(n_bits)])
+        model.add_factors(factor)
+        engine, name = inference.AutoInference(model), type(factor).__name__
+        yield f"{name}, infer", partial(engine.infer, virtual_evidence=weights)
+        yield f"{name}, explain", partial(engine.explain, virtual_evidence=weights)
+
+
+def uai_file(n_nodes):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.uai"
+        yield "write_uai", partial(readwrite.write_uai, ladder(n_nodes), path)
+        yield "read_uai", partial(readwrite.read_uai, path)
 
 
 def factorial_hmm(n_steps):
@@ -94,7 +155,9 @@ def factorial_hmm(n_steps):
     yield "sample", partial(model.sample, n_steps)
     yield "fit, 10 steps", partial(build().fit, y, TEN_STEPS, warm_start=True)
     yield "score", partial(model.score, y)
-    yield "decode", partial(model.decode, y)
+    for call in (model.decode, model.smooth, model.filter):
+        yield call.__name__, partial(call, y)
+    yield "forecast", partial(model.forecast, y, n_steps)
     for engine in (inference.ExactInference, inference.StructuredMeanField, inference.BeamSearch):
         yield f"query, {engine.__name__}", partial(engine(model.given(y)).query, [("chain_0", 1)])
     yield from saving(model)
@@ -106,7 +169,7 @@ def grid(n_pixels):
     yield "construct", build
     engine = inference.LoopyBeliefPropagation(build())
     yield "query", partial(engine.query, [(1, 1)])
-    yield "decode", engine.decode
+    yield "explain", inference.AutoInference(build()).explain
     yield from saving(build())
 
 
@@ -118,6 +181,7 @@ def tree(model_class, n_pixels):
     yield "sample 4", partial(model.sample, 4)
     yield "fit 4, 10 steps", partial(model.fit, images, TEN_STEPS)
     yield "score 4", partial(model.score, images)
+    yield "impute 4", partial(model.impute, np.ma.masked_where(images == 0, images))
     engine = inference.LoopyBeliefPropagation(model.given(images[0]))
     yield "infer", engine.infer
     yield "decode", engine.decode
@@ -130,6 +194,7 @@ def crf(n_pixels):
     image = labels + rng.normal(0, 0.3, labels.shape)
     guesses = 0.7 * np.eye(3)[image.round().clip(0, 2).astype(int)] + 0.1
     model, estimator = models.DeformableCRF(), learning.MarginalLoss(n_epochs=10)
+    yield "predict, unfitted", partial(model.predict, image, guesses)
     yield "fit, 10 steps", partial(model.fit, image, labels, guesses, estimator=estimator)
     yield "predict", partial(model.predict, image, guesses)
     yield from saving(model)
@@ -183,6 +248,11 @@ def clustering(build, n_points):
 
 # The name, what the size counts, its usual value, and the calls at a size.
 MODELS = [
+    ("Bayesian network", "rows", 5000, whole_table),
+    ("BayesianNetworkClassifier", "rows", 5000, classifier),
+    ("Constraints", "bits", 300, constraint),
+    ("UAI files", "nodes", 300, uai_file),
+    ("DynamicNetwork", "steps", 3000, dynamic_network),
     ("FactorialHMM", "steps", 3000, factorial_hmm),
     ("GridMRF", "pixels", 4000, grid),
     ("DynamicTree", "pixels", 1000, partial(tree, models.DynamicTree)),
@@ -249,6 +319,19 @@ def beside_pgmpy():
     return table
 
 
+def wide_grids():
+    table = Table(
+        "Exact marginals of a binary grid",
+        "`AutoInference` with its defaults. Memory is the most that the call adds to the process.",
+        ["Grid", "Time", "Memory"],
+    )
+    for side in (18, 20, 22):
+        model = models.GridMRF(np.random.default_rng(1).normal(size=(side, side, 2)), 0.5)
+        seconds, memory = measure(inference.AutoInference(model).infer)
+        table.add(f"{side}×{side}", duration(seconds), megabytes(memory))
+    return table
+
+
 def run():
     config.set_show_progress(False)
     method = (
@@ -262,4 +345,5 @@ def run():
         yield sweep(
             "Engines on a Bayesian network", f"Each node has two parents. {method}", engines
         )
+        yield wide_grids()
         yield sweep("Models", method, MODELS)
