@@ -1,6 +1,7 @@
 """Each public call on a tiny input, a usual one, and one ten times larger."""
 
 import ctypes
+import gc
 import itertools
 import math
 import tempfile
@@ -334,6 +335,7 @@ def wide_grids():
 
 def run():
     config.set_show_progress(False)
+    gc.freeze()  # or a call may be charged for a collection that visits every imported module
     method = (
         "CPU time with default options. Tiny is a fiftieth of the usual size. Growth is the last "
         "time over the usual one; memory is the most that the largest call adds to the process."
