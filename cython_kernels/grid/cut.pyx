@@ -1,188 +1,151 @@
-"""The minimum cut of a grid, by augmenting paths between two search trees.
+"""Fusion moves: each pixel of an image keeps its state or takes one offered, by a minimum cut.
 
-One tree grows from the source and one from the sink, along arcs with capacity to spare. Where they
-touch, flow is pushed until an arc is full, and the pixels that this cuts off seek new parents.
+With x = 1 where a pixel takes the offer, the cost -θ(x, y) of an edge is a constant, plus
+a·x + b·y, plus the capacity of an arc from the end that keeps to the end that takes. Many b do; the
+least in size leaves least flow to push. If θ(0, 0) + θ(1, 1) < θ(0, 1) + θ(1, 0) none does, and the
+cost of (1, 0) is overstated. The move may then miss the best mixture, but never does harm.
 
-`capacities` is (rows, W, 4): the arcs to the right, down, left and up, so that `side ^ 2` is the
-way back. `supplies` is (rows, W): the arc from the source, or minus that to the sink. The first
-row and the last are zeros.
+Images are (H, W). Only the pixels that are offered another state enter the graph of flow.pxd.
 
-Boykov and Kolmogorov, "An experimental comparison of min-cut/max-flow algorithms for energy
-minimization in vision", 2004.
+Lempitsky, Rother, Roth and Blake, "Fusion moves for Markov random field optimization", 2010.
+Boykov, Veksler and Zabih, "Fast approximate energy minimization via graph cuts", 2001.
 """
 
 import numpy as np
 
-from libc.math cimport fabs
+cimport cython
+from libc.string cimport memchr, memcpy, memset
 
-from common.buffers cimport data_of, doubles
-from common.interrupt cimport count_work
-
-cdef enum:  # parents, after the four sides
-    TERMINAL = 4
-    ORPHAN = 5
-
-cdef enum:
-    WORK_PER_INTERRUPT = 1 << 20
-
-cdef struct Node:
-    Py_ssize_t following[2]  # in the queue of active pixels and that of orphans; 0 if in neither
-    Py_ssize_t depth, time  # the arcs to the terminal, and the number of paths when they were counted
-    int tree, parent  # 1 for the source's tree, -1 for the sink's, 0 for none
-
-cdef struct Queue:
-    Py_ssize_t first, last
-    int link
-
-cdef struct Search:
-    Node* nodes
-    double* capacities
-    double* supplies
-    Py_ssize_t steps[4]
-    Py_ssize_t time, work
-    Queue active, orphans
+from common.buffers cimport data_of, doubles, integers
+from grid.edges cimport Edges, edge_at, edges_from, step_along, table_of
+from grid.flow cimport Node, Queue, Search, plant, saturate
 
 
-cdef inline void push(Node* nodes, Queue* queue, Py_ssize_t i) noexcept nogil:
-    """Append a pixel, unless it is there. The last follows itself."""
-    if nodes[i].following[queue.link]:
-        return
-    if queue.first:
-        nodes[queue.last].following[queue.link] = i
-    else:
-        queue.first = i
-    nodes[i].following[queue.link] = queue.last = i
+@cython.final
+cdef class Moves:
+    """An `image`, at first of zeros, and moves that raise its weight.
 
+    `unary` is (H, W, K) and `edges` an `EdgeTables`. A pixel's state and the one that it is offered
+    must not both be forbidden.
+    """
 
-cdef inline Py_ssize_t pop(Node* nodes, Queue* queue) noexcept nogil:
-    cdef Py_ssize_t i = queue.first
-    queue.first = 0 if i == queue.last else nodes[i].following[queue.link]
-    nodes[i].following[queue.link] = 0
-    return i
+    cdef tuple _arrays  # only keeps memory alive
+    cdef readonly object image
+    cdef Edges e
+    cdef Search search
+    cdef const double* unary
+    cdef Py_ssize_t* kept
+    cdef Py_ssize_t* offered  # the same as `kept` between moves
+    cdef Py_ssize_t* movers
+    cdef Py_ssize_t n_movers
 
+    def __init__(self, unary, edges):
+        self.e, self.unary = edges_from(unary, edges), doubles(unary)
+        cdef Py_ssize_t width = self.e.width, n = (self.e.height + 2) * width
+        self.image = np.zeros((self.e.height, width), np.intp)
+        lists, flows = np.zeros(2 * n, np.intp), np.zeros(5 * n)
+        nodes = np.zeros(n * sizeof(Node), np.uint8)
+        self._arrays = unary, edges, lists, nodes, flows
+        self.kept, self.offered = integers(self.image), integers(lists)
+        self.movers = self.offered + n
+        cdef Search* s = &self.search
+        s.nodes, s.capacities = <Node*>data_of(nodes, 1), doubles(flows)
+        s.supplies, s.steps, s.time = s.capacities + 4 * n, [1, width, -1, -width], 1
+        s.active, s.orphans = Queue(0, 0, 0), Queue(0, 0, 1)
 
-cdef inline double* arc(Search* s, Py_ssize_t i, int side, int tree) noexcept nogil:
-    """The capacity that would make pixel i the parent of its neighbour in a tree."""
-    return s.capacities + (4 * i + side if tree > 0 else 4 * (i + s.steps[side]) + (side ^ 2))
+    cdef inline void offer(self, Py_ssize_t pixel, Py_ssize_t state) noexcept nogil:
+        if state != self.kept[pixel]:
+            self.offered[pixel], self.movers[self.n_movers] = state, pixel
+            self.n_movers += 1
 
+    cdef inline void link(self, Py_ssize_t pixel) noexcept nogil:
+        """Set the arcs that leave a pixel, and that to its terminal."""
+        cdef const Edges* e = &self.e
+        cdef const double* own = self.unary + pixel * e.n_states
+        cdef const double* table
+        cdef const double* keeping
+        cdef const double* taking
+        cdef double weight, most, least, b, cost = own[self.kept[pixel]] - own[self.offered[pixel]]
+        cdef double* arcs = self.search.capacities + 4 * (pixel + e.width)
+        cdef Py_ssize_t first, second, edge, old, new
+        cdef int side
+        for side in range(4):
+            first = pixel - side // 2 * step_along(e, side % 2)
+            second, edge = first + step_along(e, side % 2), edge_at(e, first, side % 2)
+            if first < 0 or e.weights[edge] == 0:
+                continue
+            weight, table = e.weights[edge], table_of(e, edge)
+            keeping = table + self.kept[first] * e.n_states
+            taking = table + self.offered[first] * e.n_states
+            old, new = self.kept[second], self.offered[second]
+            most = weight * (keeping[old] - keeping[new])
+            least = weight * (taking[old] - taking[new])
+            b = min(max(least, 0), most)
+            if first == pixel:
+                cost += weight * (keeping[old] - taking[new]) - b
+                arcs[side] = most - b
+            else:
+                cost += b
+                arcs[side] = max(b - least, 0)
+        plant(&self.search, pixel + e.width, cost)
 
-cdef inline void orphan(Search* s, Py_ssize_t i) noexcept nogil:
-    s.nodes[i].parent = ORPHAN
-    push(s.nodes, &s.orphans, i)
-
-
-cdef double narrowest(Search* s, Py_ssize_t i, double flow) noexcept nogil:
-    """Lower `flow` to what fits between pixel i and its terminal."""
-    while s.nodes[i].parent != TERMINAL:
-        flow = min(flow, arc(s, i, s.nodes[i].parent, -s.nodes[i].tree)[0])
-        i, s.work = i + s.steps[s.nodes[i].parent], s.work + 1
-    return min(flow, fabs(s.supplies[i]))
-
-
-cdef inline bint fills(Search* s, Py_ssize_t i, int side, int tree, double flow) noexcept nogil:
-    """Push flow along `arc`, and say whether it is full."""
-    arc(s, i, side, tree)[0] -= flow
-    arc(s, i, side, -tree)[0] += flow
-    return arc(s, i, side, tree)[0] == 0
-
-
-cdef void drain(Search* s, Py_ssize_t i, double flow) noexcept nogil:
-    """Push flow between pixel i and its terminal."""
-    cdef int side, tree = s.nodes[i].tree
-    while s.nodes[i].parent != TERMINAL:
-        side = s.nodes[i].parent
-        if fills(s, i, side, -tree, flow):
-            orphan(s, i)
-        i += s.steps[side]
-    s.supplies[i] -= tree * flow
-    if s.supplies[i] == 0:
-        orphan(s, i)
-
-
-cdef Py_ssize_t depth_of(Search* s, Py_ssize_t start) noexcept nogil:
-    """Count the arcs to the terminal, and note them on the way; 0 if an orphan is in between."""
-    cdef Node* nodes = s.nodes
-    cdef Py_ssize_t remaining, i = start, depth = 0
-    while nodes[i].time != s.time and nodes[i].parent < TERMINAL:
-        i, depth = i + s.steps[nodes[i].parent], depth + 1
-    s.work += depth
-    if nodes[i].parent == ORPHAN:
+    cdef int move(self) except -1 nogil:
+        """Take up the best part of the offers."""
+        cdef Search* s = &self.search
+        cdef Py_ssize_t at, pixel, node
+        for at in range(self.n_movers):
+            self.link(self.movers[at])
+        saturate(s)
+        for at in range(self.n_movers):
+            pixel = self.movers[at]
+            node = pixel + self.e.width
+            if s.nodes[node].tree < 0:
+                self.kept[pixel] = self.offered[pixel]
+            self.offered[pixel], s.nodes[node].tree = self.kept[pixel], 0
+            memset(s.capacities + 4 * node, 0, 4 * sizeof(double))
+        self.n_movers = 0
         return 0
-    depth += 1 if nodes[i].parent == TERMINAL else nodes[i].depth
-    remaining = depth
-    while start != i:
-        nodes[start].depth, nodes[start].time = remaining, s.time
-        start, remaining = start + s.steps[nodes[start].parent], remaining - 1
-    return depth
 
+    def restart(self, image):
+        """Take all the states of an image."""
+        self.image[:] = image
+        memcpy(self.offered, self.kept, self.e.height * self.e.width * sizeof(Py_ssize_t))
 
-cdef void adopt(Search* s, Py_ssize_t i) noexcept nogil:
-    """Give an orphan the parent nearest to the terminal, or else free it and orphan its children."""
-    cdef Node* node = s.nodes + i
-    cdef Py_ssize_t j, depth, least = 0
-    cdef int side, parent = ORPHAN
-    for side in range(4):
-        j = i + s.steps[side]
-        if s.nodes[j].tree == node.tree and arc(s, i, side, -node.tree)[0] > 0:
-            depth = depth_of(s, j)
-            if depth and (depth < least or not least):
-                least, parent = depth, side
-    if least:
-        node.parent, node.depth, node.time = parent, least + 1, s.time
-        return
-    for side in range(4):
-        j = i + s.steps[side]
-        if s.nodes[j].tree == node.tree:
-            if arc(s, i, side, -node.tree)[0] > 0:
-                push(s.nodes, &s.active, j)
-            if s.nodes[j].parent == side ^ 2:
-                orphan(s, j)
-    node.tree = 0
+    def fuse(self, other):
+        """Offer the states of another image."""
+        cdef const Py_ssize_t* states = integers(other)
+        cdef Py_ssize_t pixel
+        with nogil:
+            for pixel in range(self.e.height * self.e.width):
+                self.offer(pixel, states[pixel])
+            self.move()
 
+    def expand(self, shortlist, pixels):
+        """Offer each state in turn to those of n `pixels` that the (K, n) `shortlist` flags."""
+        cdef const char* flags = <char*>data_of(shortlist, 1)
+        cdef const char* found
+        cdef const Py_ssize_t* listed = integers(pixels)
+        cdef Py_ssize_t state, n = len(pixels)
+        with nogil:
+            for state in range(self.e.n_states):
+                found = <char*>memchr(flags, 1, n)
+                while found:
+                    self.offer(listed[found - flags], state)
+                    found = <char*>memchr(found + 1, 1, flags + n - found - 1)
+                self.move()
+                flags += n
 
-cdef int grow(Search* s, Py_ssize_t i) except -1 nogil:
-    """Take in the free neighbours of pixel i, and fill its arcs to the other tree."""
-    cdef Node* node = s.nodes + i
-    cdef Node* other
-    cdef Py_ssize_t j
-    cdef int side = 0
-    cdef double flow
-    while node.tree and side < 4:
-        j, flow = i + s.steps[side], arc(s, i, side, node.tree)[0]
-        other = s.nodes + j
-        if flow == 0 or other.tree == node.tree:
-            side += 1
-        elif not other.tree:
-            other.tree, other.parent, other.time = node.tree, side ^ 2, 0
-            push(s.nodes, &s.active, j)
-        else:
-            flow = narrowest(s, j, narrowest(s, i, flow))
-            fills(s, i, side, node.tree, flow)
-            drain(s, i, flow)
-            drain(s, j, flow)
-            s.time += 1
-            while s.orphans.first:
-                adopt(s, pop(s.nodes, &s.orphans))
-        count_work(&s.work, 1, WORK_PER_INTERRUPT)
-    return 0
-
-
-def minimum_cut(capacities, supplies):
-    """Flag the pixels on the sink's side of a minimum cut. Both arrays are used up."""
-    cdef Py_ssize_t i, n = supplies.size, width = supplies.shape[1]
-    memory, flags = np.zeros(n * sizeof(Node), np.uint8), np.zeros(supplies.shape, bool)
-    cdef char* sinks = <char*>data_of(flags, 1)
-    cdef Search s
-    s.nodes, s.capacities = <Node*>data_of(memory, 1), doubles(capacities)
-    s.supplies, s.steps, s.time, s.work = doubles(supplies), [1, width, -1, -width], 1, 0
-    s.active, s.orphans = Queue(0, 0, 0), Queue(0, 0, 1)
-    with nogil:
-        for i in range(n):
-            if s.supplies[i] != 0:
-                s.nodes[i].tree, s.nodes[i].parent = 1 if s.supplies[i] > 0 else -1, TERMINAL
-                push(s.nodes, &s.active, i)
-        while s.active.first:
-            grow(&s, pop(s.nodes, &s.active))
-        for i in range(n):
-            sinks[i] = s.nodes[i].tree < 0
-    return flags
+    def log_weight(self):
+        """Return that of the image, without the constant of the edges."""
+        cdef const Edges* e = &self.e
+        cdef Py_ssize_t pixel, edge, place
+        cdef double own = 0, shared = 0
+        cdef int axis
+        for pixel in range(e.height * e.width):
+            own += self.unary[pixel * e.n_states + self.kept[pixel]]
+            for axis in range(2):
+                edge = edge_at(e, pixel, axis)
+                if e.weights[edge] != 0:
+                    place = self.kept[pixel] * e.n_states + self.kept[pixel + step_along(e, axis)]
+                    shared += e.weights[edge] * (table_of(e, edge)[place] + (e.weights[edge] < 0))
+        return own + shared

@@ -7,6 +7,8 @@
 
 from libc.math cimport INFINITY
 
+from common.buffers cimport doubles
+
 cdef enum:
     LANES = 32
 
@@ -25,6 +27,14 @@ cdef struct Edges:
     int shape
     const double* weights  # (2, H, W): of the edge to the right of each pixel, and below it
     const double* tables  # (K, K), or (2, H, W, K, K)
+
+
+cdef inline Edges edges_from(unary, edges) except *:
+    cdef Edges e
+    e.height, e.width, e.n_states = unary.shape
+    e.shape, e.reach = edges.shape, edges.reach
+    e.weights, e.tables = doubles(edges.weights), doubles(edges.tables)
+    return e
 
 
 cdef inline Py_ssize_t edge_at(const Edges* e, Py_ssize_t pixel, int axis) noexcept nogil:

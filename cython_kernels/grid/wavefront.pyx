@@ -1,6 +1,6 @@
 """Sequential tree-reweighted message passing (TRW-S) on a grid.
 
-A pass visits the pixels in reading order, or in its reverse. With unary log weights θ, pixel i sends
+A pass visits the pixels in reading order, or in its reverse. With log weights θ, pixel i sends
 
     m_ij(y) = max_x [γ b_i(x) - m_ji(x) ∓ δ_i(x) + θ_ij(x, y)] - c_ij,    b_i = θ_i + Σ_k m_ki
 
@@ -26,19 +26,28 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
 
-from common.buffers cimport doubles, integers, to_cache_line
+from common.buffers cimport data_of, doubles, integers, to_cache_line
 from common.interrupt cimport count_work
 from common.vecmath cimport total
 from grid.edges cimport (
-    BANDED, LANES, LINEAR, POTTS, Edges, edge_at, real, send_banded, send_lane, send_linear,
-    send_potts, step_along, table_of,
+    BANDED, LANES, LINEAR, POTTS, Edges, edge_at, edges_from, real, send_banded, send_lane,
+    send_linear, send_potts, step_along, table_of,
 )
-from grid.fusion cimport fuse, log_weight
 
 cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define prefetch(address) __builtin_prefetch(address, 0, 2)
+    #else
+    #define prefetch(address)
+    #endif
+    """
+    void prefetch(const float* address) noexcept nogil
     ctypedef float* float_out "float *__restrict"
+    ctypedef char* flags_out "char *__restrict"
 
 cdef enum:
+    FLOATS_PER_LINE = 16
     WORK_PER_INTERRUPT = 1 << 24
 
 cdef enum Task:
@@ -49,6 +58,7 @@ cdef enum Task:
 
 cdef struct Pass:
     double gamma, damping
+    Py_ssize_t onward  # to the next step, in an array of (steps, K, LANES)
     double bound[LANES]  # Σ c_ij
     double magnitude[LANES]  # Σ |c_ij|
 
@@ -70,6 +80,13 @@ cdef inline void weigh(
     for j in range(LANES):
         best[j], levels[0][j], levels[1][j] = -INFINITY, 0, 0
     for k in range(size // LANES):
+        if real is float:
+            for j in range(LANES // FLOATS_PER_LINE):
+                at = k * LANES + j * FLOATS_PER_LINE
+                prefetch(unary + p.onward + at)
+                prefetch(split + p.onward + at)
+                prefetch(ahead + 2 * p.onward + at)
+                prefetch(ahead + 2 * p.onward + size + at)
         for j in range(LANES):
             at, old_across, old_down = k * LANES + j, levels[0][j], levels[1][j]
             across, down = behind[at] + ahead[at], behind[size + at] + ahead[size + at]
@@ -96,6 +113,12 @@ cdef inline void weigh(
             p.magnitude[j] += fabs(levels[axis][j])
 
 
+cdef inline float belief_at(
+    Py_ssize_t size, const float* unary, const float* behind, const float* ahead, Py_ssize_t at
+) noexcept nogil:
+    return unary[at] + behind[at] + behind[size + at] + ahead[at] + ahead[size + at]
+
+
 cdef inline void choose(
     Py_ssize_t size, const float* unary, const float* behind, const float* ahead, float_out sources,
     int* states,
@@ -110,8 +133,7 @@ cdef inline void choose(
         best[j], chosen[j] = -INFINITY, 0
     for k in range(size // LANES):
         for j in range(LANES):
-            at = <Py_ssize_t>k * LANES + j
-            belief = unary[at] + behind[at] + behind[size + at] + ahead[at] + ahead[size + at]
+            belief = belief_at(size, unary, behind, ahead, <Py_ssize_t>k * LANES + j)
             chosen[j] = max(chosen[j], k * (belief > best[j]))
             best[j] = max(best[j], belief)
     for k in range(size // LANES):
@@ -120,6 +142,19 @@ cdef inline void choose(
             sources[at] = sources[size + at] = <float>0 if chosen[j] == k else <float>-INFINITY
     for j in range(LANES):
         states[j] = chosen[j]
+
+
+cdef inline void flag_rivals(
+    Py_ssize_t size, const float* unary, const float* behind, const float* ahead,
+    const float* floors, flags_out flags, Py_ssize_t stride,
+) noexcept nogil:
+    """Flag the states whose beliefs reach the floors."""
+    cdef float belief
+    cdef Py_ssize_t j, k
+    for k in range(size // LANES):
+        for j in range(LANES):
+            belief = belief_at(size, unary, behind, ahead, k * LANES + j)
+            flags[k * stride + j] = belief >= floors[j]
 
 
 cdef inline void change_lanes(
@@ -138,7 +173,7 @@ cdef inline void change_lanes(
 
 @cython.final
 cdef class Wavefront:
-    """Messages on a grid, and the best image read from them.
+    """Messages on a grid, and the states that they point to.
 
     `unary` is (H, W, K) and `edges` an `EdgeTables`. Log weights leave out its constant, and
     `peaks`, the sum of the pixels' highest log weights, which must be finite before any pass.
@@ -155,31 +190,26 @@ cdef class Wavefront:
     cdef float* split  # λ
     cdef float* ahead  # (steps, 2, K, LANES)
     cdef double* scratch
-    cdef Py_ssize_t* offered
-    cdef Py_ssize_t* patch
-    cdef char* seen
+    cdef Py_ssize_t* image  # (H, W), during a pass that is given one
+    cdef char* flags  # (K, steps, LANES)
+    cdef readonly tuple shortlist  # the flags and the pixels, for `Moves.expand`
     cdef bint backward  # the direction of the next pass
-    cdef double scale, damping
+    cdef double scale, damping, margin
     cdef readonly double peaks
 
     def __init__(self, unary, edges, double scale, double damping):
         self._arrays, self.unary, self.scale = [unary, edges], doubles(unary), scale
-        self.damping = damping
-        self.e.height, self.e.width, self.e.n_states = unary.shape
-        self.e.shape, self.e.reach = edges.shape, edges.reach
-        self.e.weights, self.e.tables = doubles(edges.weights), doubles(edges.tables)
+        self.e, self.damping = edges_from(unary, edges), damping
         self.size, self.period = self.e.n_states * LANES, max(self.e.width, LANES)
         self.n_steps = (self.e.height + LANES - 1) // LANES * self.period + LANES - 1
         cdef Py_ssize_t n_places = self.n_steps * LANES
-        self.pixels = <Py_ssize_t*>self.zeros(n_places)
+        self.shortlist = np.zeros((self.e.n_states, n_places), bool), np.full(n_places, -1, np.intp)
+        self.flags, self.pixels = <char*>data_of(self.shortlist[0], 1), integers(self.shortlist[1])
         self.weights = self.zeros(4 * n_places)
         self.own = <float*>self.zeros(self.n_steps * self.size // 2)
         self.split = <float*>self.zeros(self.n_steps * self.size // 2)
         self.ahead = <float*>self.zeros(self.n_steps * self.size)
         self.scratch = self.zeros(6 * self.size + self.period * self.e.n_states)
-        self.offered = <Py_ssize_t*>self.zeros(n_places)
-        self.patch = <Py_ssize_t*>self.zeros(n_places)
-        self.seen = <char*>self.zeros(n_places // 8)
         with nogil:
             self.lay_out()
 
@@ -191,7 +221,6 @@ cdef class Wavefront:
     cdef void lay_out(self) noexcept nogil:
         cdef Py_ssize_t row, column, pixel, step, j, first
         cdef int side
-        memset(self.pixels, -1, self.n_steps * LANES * sizeof(Py_ssize_t))
         for row in range(self.e.height):
             for column in range(self.e.width):
                 pixel, j = row * self.e.width + column, row % LANES
@@ -248,6 +277,20 @@ cdef class Wavefront:
                 table = table_of(e, edge_at(e, max(first, 0), axis))
                 send_lane(e.n_states, table, self.backward, weights[j], source + j, out + j)
 
+    cdef void list_rivals(self, Py_ssize_t step, const float* behind) noexcept nogil:
+        cdef float floors[LANES]
+        cdef Py_ssize_t j, pixel, size = self.size
+        cdef const float* own = self.own + size * step
+        cdef const float* ahead = self.ahead + 2 * size * step
+        for j in range(LANES):
+            pixel, floors[j] = self.pixels[step * LANES + j], INFINITY
+            if pixel >= 0:
+                floors[j] = belief_at(size, own, behind, ahead, self.image[pixel] * LANES + j)
+                floors[j] -= <float>self.margin
+        flag_rivals(
+            size, own, behind, ahead, floors, self.flags + step * LANES, self.n_steps * LANES
+        )
+
     cdef double walk(self, real* behind, Task task, double gamma) except? -1 nogil:
         """Make a pass, with `behind` as scratch; return Σ c_ij."""
         cdef Py_ssize_t size = self.size, n_states = self.e.n_states, unchecked = 0
@@ -262,7 +305,7 @@ cdef class Wavefront:
         cdef int states[LANES]
         memset(behind, 0, (6 * size + delay * n_states) * sizeof(real))
         memset(&p, 0, sizeof(p))
-        p.gamma, p.damping = gamma, self.damping
+        p.gamma, p.damping, p.onward = gamma, self.damping, -size if self.backward else size
         for count in range(self.n_steps):
             step = self.n_steps - 1 - count if self.backward else count
             ahead = self.ahead + 2 * size * step
@@ -271,12 +314,14 @@ cdef class Wavefront:
                 weigh(&p, size, own, behind, ahead, self.split + size * step, sources)
             elif task == ASCEND:
                 own = self.own + size * step
+                if self.image:
+                    self.list_rivals(step, behind)
                 weigh(&p, size, own, behind, ahead, self.split + size * step, sources)
             else:
                 choose(size, self.own + size * step, behind, ahead, sources, states)
                 for j in range(LANES):
                     if self.pixels[step * LANES + j] >= 0:
-                        self.offered[self.pixels[step * LANES + j]] = states[j]
+                        self.image[self.pixels[step * LANES + j]] = states[j]
             self.send(step, 0, sources, behind)
             self.send(step, 1, sources + size, sent)
             for j in range(n_states):
@@ -288,9 +333,13 @@ cdef class Wavefront:
             count_work(&unchecked, size * (4 + self.e.reach), WORK_PER_INTERRUPT)
         return (total(p.bound, LANES) + 16 * DBL_EPSILON * total(p.magnitude, LANES)) / self.scale
 
-    def ascend(self, double gamma):
-        """Make a pass and turn round. With `gamma` at 1/2, return the bound as floats see it."""
+    def ascend(self, double gamma, image=None, double margin=0):
+        """Make a pass and turn round. With `gamma` at 1/2, return the bound as floats see it.
+
+        Given an `image`, shortlist the states whose beliefs are at most `margin` below its own.
+        """
         cdef double bound
+        self.image, self.margin = integers(image), self.scale * margin
         with nogil:
             bound = self.walk(<float*>self.scratch, ASCEND, gamma)
         self.backward = not self.backward
@@ -303,16 +352,13 @@ cdef class Wavefront:
             bound = self.walk(self.scratch, PROVE, 0.5)
         return bound
 
-    def improve(self, image):
-        """Read an image off the messages, take its better patches into `image`, and weigh that.
+    def read(self):
+        """Return each pixel's best state, given those behind it and the messages from ahead.
 
-        Each pixel chooses given the choices behind it and the messages from ahead, which keeps
-        optima that tie apart.
+        Choosing the pixels independently would mix the parts of optima that tie.
         """
-        cdef Py_ssize_t* kept = integers(image)
-        cdef double weight
+        image = np.empty((self.e.height, self.e.width), np.intp)
+        self.image = integers(image)
         with nogil:
             self.walk(<float*>self.scratch, READ, 1)
-            fuse(&self.e, self.unary, kept, self.offered, self.patch, self.seen)
-            weight = log_weight(&self.e, self.unary, kept)
-        return weight - self.peaks
+        return image

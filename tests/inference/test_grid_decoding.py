@@ -75,7 +75,8 @@ def test_the_bound_holds_with_zeros_ties_and_evidence(engine, kind, shape, seed,
     truth = Enumeration(**arguments)
     [weight] = truth.logs[(truth.images == found.states).all(axis=(1, 2))]
     best = pytest.approx(truth.logs.max(), rel=1e-9, abs=1e-9)
-    assert found.log_weight == pytest.approx(weight) and weight > -np.inf
+    assert found.log_weight == pytest.approx(weight)
+    assert weight > -np.inf
     assert found.upper_bound >= truth.logs.max() or found.upper_bound == best
     assert found.optimal or engine is not AutoInference
     assert weight == best or not found.optimal

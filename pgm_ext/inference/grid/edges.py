@@ -9,6 +9,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.networks.grid import ENDS, Grid
 
 _ROUNDING = 1e-13  # of an entry that is a multiple of the slope
+_NO_ATTRACTION = 1e-15  # rounding, in a table that runs from -1 to 0
 
 
 class Shape(IntEnum):
@@ -61,6 +62,22 @@ class EdgeTables(NamedTuple):
     weights: FloatArray
     tables: FloatArray
     constant: float
+
+    @property
+    def attract(self) -> bool:
+        """Whether there are two states, and θ(0, 0) + θ(1, 1) ≥ θ(0, 1) + θ(1, 0) on every edge."""
+        t = self.tables
+        if t.shape[-1] != 2:
+            return False
+        attraction = (t[..., 0, 0] + t[..., 1, 1]) - (t[..., 0, 1] + t[..., 1, 0])
+        return bool((np.sign(self.weights) * attraction >= -_NO_ATTRACTION).all())
+
+    @property
+    def typical_step(self) -> float:
+        """What the median edge charges for a difference of one state."""
+        level, apart = (self.tables.diagonal(offset, -2, -1) for offset in (0, 1))
+        steps = abs(self.weights) * abs(level[..., :-1] - apart).max(axis=-1, initial=0)
+        return float(np.median(steps[steps > 0])) if steps.any() else 0.0
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
