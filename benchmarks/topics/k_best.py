@@ -122,7 +122,7 @@ def beside_pgmpy(models):
 def by_decimation(engine, asked, evidence):
     domain = engine.network.domain
     positions = [domain.index(variable) for variable in asked]
-    states = Rationed(engine, 1).decimate(positions, Evidence.parse(domain, evidence))
+    states = Rationed(engine, 1).decimate(positions, Evidence.parse(domain, evidence), len(asked))
     return {
         domain.variables[i]: domain.states(i)[k] for i, k in zip(positions, states, strict=True)
     }

@@ -34,12 +34,17 @@ def time_limited(seconds: float | None) -> Iterator[None]:
         _deadline.reset(token)
 
 
+def out_of_time() -> bool:
+    """Say whether the limit of an enclosing `time_limited` has passed."""
+    return time.monotonic() > _deadline.get()
+
+
 def iterate(step: Callable[[], float], max_iter: int, tol: float, description: str) -> Convergence:
     """Call `step` until the change it reports is below `tol`; `tol=0` runs all `max_iter` steps."""
     for n_iter in track(range(1, max_iter + 1), description):
         if step() < tol and tol > 0:
             return Convergence(True, n_iter)
-        if time.monotonic() > _deadline.get():
+        if out_of_time():
             return Convergence(False, n_iter)
     return Convergence(False, max_iter)
 

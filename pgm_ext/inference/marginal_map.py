@@ -11,15 +11,16 @@ from typing import Any, cast
 
 import numpy as np
 
+from pgm_ext._utils.convergence import time_limited
 from pgm_ext._utils.types import IntArray
 from pgm_ext.errors import TooLargeError
-from pgm_ext.inference.budget import DEFAULT_SECONDS, Budget, tabulating_work, work_within
+from pgm_ext.inference.budget import DEFAULT_SECONDS, Budget, work_within
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.explanation import closed
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Query, T, Task
 from pgm_ext.inference.rationed import Rationed
-from pgm_ext.inference.solver import Solver
+from pgm_ext.inference.solver import Solver, pass_work
 from pgm_ext.networks.evidence import FREE, Evidence
 
 _SHARE = 0.25  # of the budget: for decimation, for judging, and for the moves
@@ -48,10 +49,11 @@ def _search(solver: AutoSolver[Any], positions: Sequence[int], evidence: Evidenc
     seconds = _SHARE * (engine.time_limit or DEFAULT_SECONDS)
 
     def by_exact_marginals(query: Query[T], budget: Budget) -> Answer[T] | Declined:
-        if len(positions) * tabulating_work(len(solver.domain)) > work_within(seconds):
+        n_rounds = min(int(work_within(seconds) / pass_work(solver.network)), len(positions))
+        if not n_rounds:
             return Declined.TIME
         try:
-            found = Rationed(engine, seconds / len(positions)).decimate(positions, evidence)
+            found = Rationed(engine, seconds / n_rounds).decimate(positions, evidence, n_rounds)
         except TooLargeError:
             return Declined.TIME
         return Answer(cast(T, found), "local search from exact marginals", len(positions) == 1)
@@ -59,7 +61,8 @@ def _search(solver: AutoSolver[Any], positions: Sequence[int], evidence: Evidenc
     *first, last = solver.methods()
     methods = [*dict.fromkeys([*first, *solver.exact_samplers()]), by_exact_marginals, last]
     query = Query(Task.MARGINAL_MAP, evidence, lambda s, e: s.marginal_map(positions, e), positions)
-    answer, obstacle = solver.choose(query, methods)
+    with time_limited(engine.time_limit and 2 * seconds):
+        answer, obstacle = solver.choose(query, methods)
     if answer.exact:
         return answer.value
     solver.admit(answer, obstacle)

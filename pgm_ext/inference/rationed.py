@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from pgm_ext._utils.checks import MEMORY_LIMIT
-from pgm_ext.inference.budget import Budget, tabulating_work, work_within
+from pgm_ext.inference.budget import Budget, work_within
 from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.policy import AutoSolver, Method, Query, T
+from pgm_ext.inference.solver import pass_work
 from pgm_ext.networks.forms import Form
 
 _BYTES_PER_WORK = 32  # which keeps the tables that a query builds in proportion to its work
@@ -38,7 +39,7 @@ class Rationed(AutoSolver[Form]):
             engine.network, time_limit=seconds, memory_limit=limit, seed=engine.seed
         )
         super().__init__(own.solver.network, own)
-        self.work = work + tabulating_work(len(self.domain))
+        self.work = work + pass_work(self.network)
         self._policy, self._approximate = cast(AutoSolver[Any], own.solver), approximate
 
     def methods(self) -> Sequence[Method]:

@@ -3,22 +3,26 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import singledispatch
+from itertools import filterfalse
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
+from pgm_ext._utils.convergence import out_of_time
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
-from pgm_ext.inference.budget import JOINT_BYTES
+from pgm_ext.inference.budget import JOINT_BYTES, tabulating_work, work_within
 from pgm_ext.inference.explanation import Decoding, warn_of_gap
 from pgm_ext.inference.results import IMPOSSIBLE, Posterior, Score
 from pgm_ext.inference.weights import form_log_weight, virtual_log_weight
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forms import Form
+from pgm_ext.networks.tables import FactorTables
 
 FormT = TypeVar("FormT", bound=Form)
 EngineT = TypeVar("EngineT")
@@ -26,6 +30,7 @@ Statistics_co = TypeVar("Statistics_co", covariant=True)
 State_co = TypeVar("State_co", covariant=True)
 
 _MOST_DECODING_RUNS = 2**10  # with more variables, `Solver.decode` takes each marginal's mode
+_WORK_PER_ENTRY, _PASSES_PER_RUN = 20, 10  # of factor tables, and of an approximate method
 MOST_RUNS = 2**16
 """The most runs of a method that one table over several variables may take."""
 
@@ -153,7 +158,7 @@ class Solver(ABC, Generic[FormT, EngineT]):
         if math.prod(self.domain.cardinalities[free].tolist()) <= _MOST_DECODING_RUNS:
             states[free] = mode_of(self.joint(free, evidence))
         else:
-            states[free] = self.decimate(free, evidence)
+            states[free] = self.decimate(free, evidence, len(free))
         return states
 
     def explain(self, evidence: Evidence) -> Decoding:
@@ -220,21 +225,29 @@ class Solver(ABC, Generic[FormT, EngineT]):
     def marginal_map(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
         """Return the most probable states of some variables, with the others summed out.
 
-        An approximate method fixes them one at a time, the most certain first.
+        An approximate method fixes them in turn: one at a time, if it can afford so many runs.
         """
         if self.exact:
             return mode_of(self.joint(positions, evidence))
-        return self.decimate(positions, evidence)
+        n_rounds = work_within(None) / (_PASSES_PER_RUN * pass_work(self.network))
+        return self.decimate(positions, evidence, math.ceil(n_rounds))
 
-    def decimate(self, positions: Sequence[int], evidence: Evidence) -> Sequence[int]:
-        """Fix each variable in its likeliest state given those before, the most certain first."""
-        pending = list(positions)
-        beliefs = self.marginals(pending, evidence)
-        for _ in track(range(len(positions)), "Marginal MAP"):
-            surest = int(np.argmax([belief.max() for belief in beliefs]))
-            position, belief = pending.pop(surest), beliefs[surest]
-            evidence, beliefs = self._fix(position, belief, pending, evidence)
-        return evidence.states[list(positions)].tolist()
+    def decimate(self, positions: Sequence[int], evidence: Evidence, n_rounds: int) -> list[int]:
+        """Fix the variables in their likeliest states given those before, the most certain first.
+
+        Each round fixes an equal share of them, or all that remain once time has run out.
+        """
+        n_own = len(self.domain) - self.domain.n_counters  # counters follow from the others
+        size = math.ceil(sum(position < n_own for position in positions) / n_rounds)
+        beliefs = dict(zip(positions, self.marginals(positions, evidence), strict=True))
+        for _ in track(range(min(n_rounds, len(positions))), "Marginal MAP"):
+            doubts = {at: -belief.max() for at, belief in beliefs.items() if at < n_own}
+            if not (surest := sorted(doubts, key=doubts.__getitem__)):
+                break
+            batch = surest if out_of_time() else surest[:size]
+            evidence, beliefs = self._fix(batch, beliefs, evidence)
+        states = evidence.states
+        return [int(beliefs[at].argmax() if at in beliefs else states[at]) for at in positions]
 
     def following(
         self, order: Sequence[int] | None, positions: Sequence[int], evidence: Evidence
@@ -256,19 +269,31 @@ class Solver(ABC, Generic[FormT, EngineT]):
         self.infer(evidence)
 
     def _fix(
-        self, position: int, belief: FloatArray, pending: list[int], evidence: Evidence
-    ) -> tuple[Evidence, list[FloatArray]]:
-        """Observe a variable in its likeliest possible state; return the `pending` marginals."""
-        for state in np.argsort(-belief, kind="stable").tolist():
-            fixed = evidence.observing([position], [state])
-            try:
+        self, batch: list[int], beliefs: dict[int, FloatArray], evidence: Evidence
+    ) -> tuple[Evidence, dict[int, FloatArray]]:
+        """Observe some variables in their likeliest possible states; update the other `beliefs`."""
+        pending = list(filterfalse(set(batch).__contains__, beliefs))
+        if len(batch) == 1:
+            attempts = np.argsort(-beliefs[batch[0]], kind="stable")[:, None].tolist()
+        else:
+            attempts = [[int(beliefs[position].argmax()) for position in batch]]
+        for states in attempts:
+            fixed = evidence.observing(batch, states)
+            with suppress(ImpossibleEvidenceError):
                 if pending:
-                    return fixed, self.marginals(pending, fixed)
+                    return fixed, dict(zip(pending, self.marginals(pending, fixed), strict=True))
                 self.check_possible(fixed)
-                return fixed, []
-            except ImpossibleEvidenceError:
-                continue
-        raise ImpossibleEvidenceError
+                return fixed, {}
+        if not (half := len(batch) // 2):
+            raise ImpossibleEvidenceError
+        evidence, beliefs = self._fix(batch[:half], beliefs, evidence)
+        return self._fix(batch[half:], beliefs, evidence)
+
+
+def pass_work(network: Form) -> float:
+    """Return about the least that a query on this network costs."""
+    n_entries = len(network.log_values) if isinstance(network, FactorTables) else 0
+    return tabulating_work(len(network.domain)) + _WORK_PER_ENTRY * n_entries
 
 
 @singledispatch

@@ -17,6 +17,7 @@ from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.readwrite import BIFReader
 
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
+from pgm_ext._utils.convergence import time_limited
 from pgm_ext.factors import ParityFactor
 from pgm_ext.inference import (
     AutoInference,
@@ -30,7 +31,7 @@ from pgm_ext.inference import (
 )
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.models import FactorialHMM, GridMRF, MixtureOfTrees, PositionEncodingDynamicTree
-from pgm_ext.networks import FactorTables, as_form
+from pgm_ext.networks import Evidence, FactorTables, as_form
 from pgm_ext.networks.graph import FactorGraph
 from tests.oracles import chain_outputs, chains, directed, dynamic
 from tests.oracles.forests import random_model
@@ -271,6 +272,35 @@ def test_the_search_finds_the_k_best_that_do_not_fit():
         found = AutoInference(model, memory_limit=15_000).explanations(8)
     assert len(caught) == 1
     assert_allclose(weights_of(found), weights_of(ExactInference(model).explanations(8)))
+
+
+@given(seeds, st.sampled_from([0, 0.3]), st.integers(1, 3))
+def test_variables_fixed_in_few_rounds_stay_possible(seed, zeros, n_rounds):
+    case = possible_case("tables", seed, zeros=zeros)
+    engine = ExactInference(case.network)
+    domain, asked = engine.network.domain, case.free[::-1]
+    positions = [domain.index(variable) for variable in asked]
+    known = Evidence.parse(domain, case.known["evidence"], case.known["virtual_evidence"])
+    states = engine.solver.decimate(positions, known, n_rounds)
+    found = {v: domain.states(at)[k] for v, at, k in zip(asked, positions, states, strict=True)}
+    assert case.truth.probability(found) > 0
+
+
+def test_a_round_whose_likeliest_states_conflict_is_split():
+    odd = DiscreteFactor(range(6), [2] * 6, np.indices([2] * 6).sum(axis=0) % 2)
+    solver = ExactInference(markov(odd)).solver
+    assert sum(solver.decimate(range(6), Evidence.parse(solver.domain, None), 1)) % 2 == 1
+
+
+@pytest.mark.parametrize(("seconds", "n_runs"), [(None, 1 + 4), (-1, 1 + 1)])
+def test_a_round_is_one_run_and_the_last_comes_when_time_is_out(monkeypatch, seconds, n_runs):
+    solver, runs = MeanField(ising(6, 0.1, 1, 0)).solver, []
+    for name in "marginals", "check_possible":
+        method = getattr(solver, name)
+        monkeypatch.setattr(solver, name, lambda *a, method=method: runs.append(a) or method(*a))
+    with time_limited(seconds):
+        states = solver.decimate(range(0, 36, 2), Evidence.parse(solver.domain, None), 4)
+    assert (len(states), len(runs)) == (18, n_runs)
 
 
 def test_marginal_map_climbs_to_the_best_state_where_only_marginals_fit():

@@ -276,7 +276,7 @@ class Engine(FrameQueries, EliminationQueries, Inference):
 
         By default `variables` are all that are neither observed nor intervened on. An approximate
         engine decodes them jointly if only barren variables are left to sum out, and otherwise
-        fixes them one at a time. It returns their states in `decode` instead if those are the more
+        fixes them in turn. It returns their states in `decode` instead if those are the more
         probable. The other arguments are those of `query`.
         """
         from pgm_ext.inference.marginal_map import most_probable  # which needs the engines
