@@ -7,7 +7,7 @@
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
-from common.columns cimport scale_columns, subtract_peaks, sum_columns
+from common.columns cimport find_peaks, scale_columns, subtract_peaks, sum_columns
 from common.semirings cimport (
     SUM_PRODUCT, LogSum, MaxSum, Ring, SumProduct, plus, times, times_in, zero,
 )
@@ -17,6 +17,7 @@ cdef enum:  # forms
     POTTS  # two planes per edge: the entry for equal states, and that for different ones
     SHARED  # one table, and in logs a plane of weights that scale it
     PER_EDGE  # a plane per entry
+    BANDED  # for sums: the least entry, then the excess over it at |x - y| = 0, 1, ...
 
 cdef enum:  # sides; flipping the lowest bit gives the opposite one
     LEFT
@@ -26,7 +27,6 @@ cdef enum:  # sides; flipping the lowest bit gives the opposite one
 
 cdef struct Lattice:
     Py_ssize_t height, width, n_states, lanes, n_planes
-    Py_ssize_t reach  # further from its diagonal, a table is at its least
     int form, ring
     const double* planes  # (rows, 2, 2, n_planes, lanes): the edges to the right, and down
     const double* table
@@ -152,23 +152,43 @@ cdef inline void send_state(
 
 
 cdef inline void send_banded(
-    const Lattice* g, bint shared, const Edges* e, const double* source, out_ptr out, out_ptr mass,
+    Ring* ring, const Lattice* g, const Edges* e, const double* source, out_ptr out, out_ptr spare,
     Py_ssize_t n,
 ) noexcept nogil:
-    """The table's least entry times the whole source, plus its excess near the diagonal."""
-    cdef Py_ssize_t j, x, y, place, lanes = g.lanes, corner = g.n_states - 1
-    cdef const double* planes = e.planes
-    cdef double excess
-    sum_columns(source, lanes, g.n_states, mass, n)
-    for y in range(g.n_states):
-        for j in range(n):
-            out[y * lanes + j] = entry(<SumProduct*>NULL, g, shared, planes, corner, j) * mass[j]
-        for x in range(max(y - g.reach, 0), min(y + g.reach + 1, g.n_states)):
-            place = x * e.own_step + y * e.other_step
+    """The least entry times the whole source, plus the excess near the diagonal.
+
+    In logs, the terms are met twice: for their peak, and then for their sum.
+    """
+    cdef Py_ssize_t j, x, y, first, stop, lanes = g.lanes, reach = g.n_planes - 2
+    cdef const double* excess
+    if Ring is SumProduct:
+        sum_columns(source, lanes, g.n_states, spare, n)
+    else:
+        find_peaks(source, lanes, g.n_states, spare, n)
+        fill(out, 0, n)
+        for x in range(g.n_states):
             for j in range(n):
-                excess = entry(<SumProduct*>NULL, g, shared, planes, place, j)
-                excess -= entry(<SumProduct*>NULL, g, shared, planes, corner, j)
-                out[y * lanes + j] += excess * source[x * lanes + j]
+                out[j] += vexp(source[x * lanes + j] - spare[j])
+        for j in range(n):
+            spare[j] += vlog(out[j])
+    for y in range(g.n_states):
+        first, stop = max(y - reach, 0), min(y + reach + 1, g.n_states)
+        for j in range(n):
+            out[j] = times(ring, e.planes[j], spare[j])
+        for x in range(first, stop):
+            excess = e.planes + (1 + max(x - y, y - x)) * lanes
+            for j in range(n):
+                out[j] = plus(ring, out[j], times(ring, excess[j], source[x * lanes + j]))
+        if Ring is MaxSum:
+            for j in range(n):
+                spare[lanes + j] = vexp(e.planes[j] + spare[j] - out[j])
+            for x in range(first, stop):
+                excess = e.planes + (1 + max(x - y, y - x)) * lanes
+                for j in range(n):
+                    spare[lanes + j] += vexp(excess[j] + source[x * lanes + j] - out[j])
+            for j in range(n):
+                out[j] += vlog(spare[lanes + j])
+        out += lanes
 
 
 cdef inline void soften(
@@ -200,8 +220,11 @@ cdef inline void send(
         else:
             send_potts(<LogSum*>NULL, g, e, source, out, spare, n)
         return
-    if g.ring == SUM_PRODUCT and 2 * g.reach + 2 < g.n_states:
-        send_banded(g, shared, e, source, out, spare, n)
+    if g.form == BANDED:
+        if g.ring == SUM_PRODUCT:
+            send_banded(<SumProduct*>NULL, g, e, source, out, spare, n)
+        else:
+            send_banded(<MaxSum*>NULL, g, e, source, out, spare, n)
         return
     for state in range(g.n_states):
         place, plane = state * e.other_step, out + state * g.lanes

@@ -46,7 +46,7 @@ cdef Lattice view(couplings):
     cdef Lattice g
     g.height, g.width, g.n_states = couplings.shape
     g.n_planes, g.lanes = planes.shape[3], planes.shape[4]
-    g.form, g.ring, g.reach = couplings.form, couplings.ring, couplings.reach
+    g.form, g.ring = couplings.form, couplings.ring
     g.planes, g.table = &planes[0, 0, 0, 0, 0], &table[0, 0]
     return g
 

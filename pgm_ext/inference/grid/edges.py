@@ -26,7 +26,14 @@ def is_potts(table: FloatArray) -> bool:
     return bool((table == np.where(_distances(table), table[0, -1], table[0, 0])).all())
 
 
-def reach_of(table: FloatArray) -> int:
+def profile_of(table: FloatArray) -> FloatArray | None:
+    """Return the entries at |x - y| = 0, 1, ... until they stay level, if nothing else matters."""
+    if (table != table[0, _distances(table)]).any():
+        return None
+    return table[0, : np.flatnonzero(table[0] != table[0, -1]).max(initial=-1) + 2]
+
+
+def _reach_of(table: FloatArray) -> int:
     """Return the distance from the diagonal beyond which every entry is the table's least."""
     return int(_distances(table).max(where=table > table.min(), initial=0))
 
@@ -48,7 +55,7 @@ class EdgeTables(NamedTuple):
     Attributes
     ----------
     reach
-        As from `reach_of`; K - 1 where every entry must be looked at.
+        Further from its diagonal a table is at its least; K - 1 where every entry must be looked at.
     weights
         (2, H, W): of the edge to the right of each pixel and below it, or 0 where there is none.
     tables
@@ -105,5 +112,5 @@ class EdgeTables(NamedTuple):
         tables /= np.where(spreads > 0, spreads, 1)[..., None, None]
         shape, reach = Shape.PER_EDGE if tables.ndim > 2 else Shape.BANDED, n_states - 1
         if shape == Shape.BANDED and weights.min() >= 0:
-            shape, reach = Shape.LINEAR if _is_linear(tables) else shape, reach_of(tables)
+            shape, reach = Shape.LINEAR if _is_linear(tables) else shape, _reach_of(tables)
         return cls(shape, reach, weights * spreads, tables, float(constant))

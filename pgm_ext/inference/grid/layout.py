@@ -13,9 +13,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.errors import ImpossibleEvidenceError
-from pgm_ext.inference.grid.edges import is_potts, reach_of
+from pgm_ext.inference.grid.edges import is_potts, profile_of
 from pgm_ext.inference.sweeps import Ring
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.grid import ENDS, Grid
@@ -25,14 +26,16 @@ from pgm_ext.networks.grid import ENDS, Grid
 LINEAR_SPREAD = 60.0
 _NEGLIGIBLE = -400.0  # dropped, since products below the normal range are slow
 _MOST_EXPANDED_BYTES = 2**28
+_FEW_STATES = 4  # as in messages.pxd, which unrolls their tables
 
 
 class Storage(IntEnum):
-    """How the tables are held, as in grid_rows.pxd."""
+    """How the tables are held, as in rows.pxd."""
 
     POTTS = 0
     SHARED = 1
     PER_EDGE = 2
+    BANDED = 3
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = float) -> NDArray[Any]:
@@ -108,8 +111,6 @@ class Couplings:
         (H + 2, 2, 2, n, lanes): the n numbers of each pixel's edge to the right, and down.
     table
         The (K, K) table, where it is shared.
-    reach
-        How far from its diagonal any table rises above the entry in its corners.
     log_scales
         The log of what the product of the horizontal tables was divided by, and of the vertical.
     """
@@ -118,7 +119,6 @@ class Couplings:
     form: Storage
     planes: FloatArray
     table: FloatArray
-    reach: int
     ring: Ring = Ring.LOG_SUM
     log_scales: tuple[float, ...] = (0.0, 0.0)
 
@@ -126,7 +126,7 @@ class Couplings:
     def of(cls, grid: Grid) -> Self:
         """Lay out the log tables."""
         height, width, n_states = grid.unary.shape
-        pairwise, table, reach = grid.pairwise, np.zeros((1, 1)), n_states
+        pairwise, table = grid.pairwise, np.zeros((1, 1))
         if isinstance(pairwise, tuple):
             form = Storage.PER_EDGE
             parts = [part.reshape(*part.shape[:2], n_states**2) for part in pairwise]
@@ -138,13 +138,11 @@ class Couplings:
                 form, entries = Storage.POTTS, pairwise[0, [0, -1]]
             else:
                 form, table, entries = Storage.SHARED, pairwise, np.ones(1)
-                if all(part.min(initial=0) >= 0 for part in weights):
-                    reach = reach_of(table)
             parts = [part[..., None] * entries for part in weights]
         planes = aligned_zeros((height + 2, 2, 2, parts[0].shape[2], _n_lanes(width)))
         for axis, part in enumerate(parts):
             split(part, planes[:, :, axis])
-        return cls(grid.unary.shape, form, planes, table, reach)
+        return cls(grid.unary.shape, form, planes, table)
 
     @cached_property
     def spread(self) -> float:
@@ -166,31 +164,55 @@ class Couplings:
     @cached_property
     def for_sums(self) -> "Couplings":
         """The tables for sum-product: as plain numbers where that is safe, and else as logs."""
-        if self.spread > LINEAR_SPREAD:
-            return self
-        if self.form == Storage.SHARED:
-            return self._shared_for_sums()
-        peaks = self.planes.max(axis=3, keepdims=True)
-        planes = np.subtract(self.planes, peaks, out=aligned_zeros(self.planes.shape))
-        np.exp(planes, out=planes)
-        scales = tuple(float(peaks[:, :, axis].sum()) for axis in range(2))
-        return replace(self, planes=planes, ring=Ring.SUM_PRODUCT, log_scales=scales)
-
-    def _shared_for_sums(self) -> "Couplings":
-        height, width, _ = self.shape
-        counts, weight = (height * (width - 1), (height - 1) * width), self.planes[1, 0, 0, 0, 0]
-        if weight and np.count_nonzero(self.planes == weight) == sum(counts):
-            logs = weight * self.table
-            table, scales = np.exp(logs - logs.max()), tuple(n * float(logs.max()) for n in counts)
-            return replace(self, table=table, ring=Ring.SUM_PRODUCT, log_scales=scales)
-        if self.planes.nbytes * self.table.size > _MOST_EXPANDED_BYTES:
-            return self
-        planes = self.planes * self.table.reshape(-1, 1)
-        return replace(self, form=Storage.PER_EDGE, planes=planes).for_sums
+        return self._in_ring(Ring.LOG_SUM if self.spread > LINEAR_SPREAD else Ring.SUM_PRODUCT)
 
     def heated(self, beta: float) -> "Couplings":
         """Return the tables for sum-product at inverse temperature `beta`, in the same ring."""
         if beta == 1:
             return self.for_sums
-        scaled = replace(self, planes=beta * self.planes)
-        return scaled.for_sums if self.for_sums.ring == Ring.SUM_PRODUCT else scaled
+        return replace(self, planes=beta * self.planes)._in_ring(self.for_sums.ring)
+
+    def _in_ring(self, ring: Ring) -> "Couplings":
+        if self.form == Storage.SHARED:
+            return self._shared_in_ring(ring)
+        if ring == Ring.LOG_SUM:
+            return self
+        peaks = self.planes.max(axis=3, keepdims=True)
+        planes = np.subtract(self.planes, peaks, out=aligned_zeros(self.planes.shape))
+        np.exp(planes, out=planes)
+        scales = tuple(float(peaks[:, :, axis].sum()) for axis in range(2))
+        return replace(self, planes=planes, ring=ring, log_scales=scales)
+
+    def _shared_in_ring(self, ring: Ring) -> "Couplings":
+        height, width, n_states = self.shape
+        counts, weight = (height * (width - 1), (height - 1) * width), self.planes[1, 0, 0, 0, 0]
+        uniform = weight and np.count_nonzero(self.planes == weight) == sum(counts)
+        profile = profile_of(self.table)
+        if profile is not None and n_states > _FEW_STATES:
+            rises = profile - profile[-1]
+            attracts = all(w * r >= 0 for w in _signs(self.planes) for r in _signs(rises))
+            if attracts and (2 * len(profile) <= n_states + 1 or not uniform):
+                return self._banded(profile)._in_ring(ring)
+        if ring == Ring.LOG_SUM:
+            return self
+        if uniform:
+            logs = weight * self.table
+            table, scales = np.exp(logs - logs.max()), tuple(n * float(logs.max()) for n in counts)
+            return replace(self, table=table, ring=ring, log_scales=scales)
+        if self.planes.nbytes * self.table.size > _MOST_EXPANDED_BYTES:
+            return self
+        planes = self.planes * self.table.reshape(-1, 1)
+        return replace(self, form=Storage.PER_EDGE, planes=planes)._in_ring(ring)
+
+    def _banded(self, profile: FloatArray) -> "Couplings":
+        """Return the log of each edge's least entry, and of the others' excess over it."""
+        profile = np.roll(profile, 1)[:, None]
+        planes = aligned_zeros((*self.planes.shape[:3], len(profile), self.planes.shape[4]))
+        np.multiply(self.planes, profile, out=planes)
+        planes[..., 1:, :] += safe_log(-np.expm1(self.planes * (profile[0] - profile[1:])))
+        return replace(self, form=Storage.BANDED, planes=planes)
+
+
+def _signs(values: FloatArray) -> tuple[float, float]:
+    """Return the signs of the least and the greatest."""
+    return float(np.sign(values.min())), float(np.sign(values.max()))
