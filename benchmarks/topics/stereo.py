@@ -45,7 +45,7 @@ def graph_cuts(unary, table, horizontal, vertical):
 
 def compare(name, costs):
     def ours():
-        return AutoInference(model_of(*costs)).explain()
+        return AutoInference(model_of(*costs)).explain(show_progress=False)
 
     model, found, [mine] = model_of(*costs), ours(), race(ours, repeats=3, budget=1)
     labels, other = timed(lambda: graph_cuts(*costs))
@@ -70,6 +70,7 @@ def run():
         "venus, truncated quadratic": middlebury("venus"),
         "motorcycle, Potts": motorcycle(20 * np.minimum(steps, 1)),
         "motorcycle, truncated linear": motorcycle(4 * np.minimum(steps, 10)),
+        "motorcycle, strong smoothing": motorcycle(40 * np.minimum(steps, 3)),
     }
     yield Table(
         "Stereo",

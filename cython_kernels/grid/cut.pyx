@@ -83,7 +83,7 @@ cdef class Moves:
             b = min(max(least, 0), most)
             if first == pixel:
                 cost += weight * (keeping[old] - taking[new]) - b
-                arcs[side] = most - b
+                arcs[side] = max(most - b, 0)
             else:
                 cost += b
                 arcs[side] = max(b - least, 0)

@@ -15,6 +15,7 @@ cdef enum:
 cdef enum:  # shapes of a table
     POTTS
     LINEAR
+    QUADRATIC
     BANDED
     PER_EDGE
 
@@ -27,6 +28,10 @@ cdef struct Edges:
     int shape
     const double* weights  # (2, H, W): of the edge to the right of each pixel, and below it
     const double* tables  # (K, K), or (2, H, W, K, K)
+
+cdef struct Parabola:
+    double centre, height
+    double start  # where it becomes the highest
 
 
 cdef inline Edges edges_from(unary, edges) except *:
@@ -92,6 +97,36 @@ cdef inline void send_linear(
         for j in range(LANES):
             running[j] = max(running[j] + slope * weights[j], out[k * LANES + j])
             out[k * LANES + j] = max(running[j], lowest[j])
+
+
+cdef inline void send_quadratic(
+    const Edges* e, double weight, const real* source, real* out, Parabola* hull
+) noexcept nogil:
+    """One lane, where the table is max(curvature · (x - y)², floor): an envelope of parabolas."""
+    cdef double curvature = weight * e.tables[1], lowest = -INFINITY, height, start, step
+    cdef Py_ssize_t x, y, top = -1
+    for x in range(e.n_states):
+        lowest = max(lowest, source[x * LANES] + weight * e.tables[e.n_states - 1])
+    for x in range(e.n_states):
+        height, start = source[x * LANES], -INFINITY
+        if height <= lowest:
+            continue
+        while top >= 0:
+            step = x - hull[top].centre
+            start = x + 0.5 * ((height - hull[top].height) / (curvature * step) - step)
+            if start > hull[top].start:
+                break
+            top, start = top - 1, -INFINITY
+        top += 1
+        hull[top].centre, hull[top].height, hull[top].start = x, height, start
+    for y in range(e.n_states - 1, -1, -1):
+        while top > 0 and hull[top].start > y:
+            top -= 1
+        height = lowest
+        if top >= 0:
+            step = y - hull[top].centre
+            height = max(height, hull[top].height + curvature * step * step)
+        out[y * LANES] = <real>height
 
 
 cdef inline void send_banded(

@@ -30,8 +30,8 @@ from common.buffers cimport data_of, doubles, integers, to_cache_line
 from common.interrupt cimport count_work
 from common.vecmath cimport total
 from grid.edges cimport (
-    BANDED, LANES, LINEAR, POTTS, Edges, edge_at, edges_from, real, send_banded, send_lane,
-    send_linear, send_potts, step_along, table_of,
+    BANDED, LANES, LINEAR, POTTS, QUADRATIC, Edges, Parabola, edge_at, edges_from, real,
+    send_banded, send_lane, send_linear, send_potts, send_quadratic, step_along, table_of,
 )
 
 cdef extern from *:
@@ -190,6 +190,7 @@ cdef class Wavefront:
     cdef float* split  # λ
     cdef float* ahead  # (steps, 2, K, LANES)
     cdef double* scratch
+    cdef Parabola* hull
     cdef Py_ssize_t* image  # (H, W), during a pass that is given one
     cdef char* flags  # (K, steps, LANES)
     cdef readonly tuple shortlist  # the flags and the pixels, for `Moves.expand`
@@ -210,6 +211,7 @@ cdef class Wavefront:
         self.split = <float*>self.zeros(self.n_steps * self.size // 2)
         self.ahead = <float*>self.zeros(self.n_steps * self.size)
         self.scratch = self.zeros(6 * self.size + self.period * self.e.n_states)
+        self.hull = <Parabola*>self.zeros(3 * self.e.n_states)
         with nogil:
             self.lay_out()
 
@@ -269,6 +271,9 @@ cdef class Wavefront:
             send_potts(e.n_states, &weights[0], source, out)
         elif e.shape == LINEAR:
             send_linear(e, &weights[0], source, out)
+        elif e.shape == QUADRATIC:
+            for j in range(LANES):
+                send_quadratic(e, exact[j], source + j, out + j, self.hull)
         elif e.shape == BANDED:
             send_banded(e, self.backward, &weights[0], source, out)
         else:

@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
 
 from pgm_ext import ImpossibleEvidenceError
+from pgm_ext._kernels.grid_cut import Moves
 from pgm_ext.errors import ApproximationWarning
 from pgm_ext.inference import (
     AutoInference,
@@ -35,6 +36,7 @@ TABLES = {
     "linear": (Shape.LINEAR, -0.3 * STEPS),
     "truncated linear": (Shape.LINEAR, 1 - 0.3 * np.minimum(STEPS, 3.5)),
     "truncated quadratic": (Shape.BANDED, -0.2 * np.minimum(STEPS**2, 7)),
+    "one step": (Shape.LINEAR, -0.4 * np.minimum(STEPS, 2)),
     "lopsided": (Shape.BANDED, -0.3 * np.minimum(STEPS + np.tri(7, k=-1), 3)),
 }
 
@@ -98,10 +100,12 @@ def test_a_shaped_table_sends_the_messages_of_a_table_per_edge(name, shape, sign
 
 
 @pytest.mark.parametrize("name", TABLES)
-@pytest.mark.parametrize("weights", [(0.5, 0.5), (0.5, 0.2), (0.5, -0.2), (0.5, 100)])
-def test_sums_over_a_shaped_table_are_those_of_a_table_per_edge(name, weights):
+@pytest.mark.parametrize("weights", [(0.5, 0.5), (0.5, 0.2), (0.5, -0.2), (0.5, 100), (0, 1e3)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_sums_over_a_shaped_table_are_those_of_a_table_per_edge(name, weights, sign):
     unary = np.random.default_rng(0).normal(size=(4, 5, 7))
-    model = GridMRF(unary, TABLES[name][1], edge_weights=weights)
+    unary[unary < -1] = -np.inf
+    model = GridMRF(unary, sign * TABLES[name][1], edge_weights=[sign * w for w in weights])
     plain = GridMRF(unary, (model.edge_tables(0), model.edge_tables(1)))
     for engine in (LoopyBeliefPropagation, MeanField, StructuredMeanField):
         ours, theirs = (engine(m, max_iter=4, tol=0).expect() for m in (model, plain))
@@ -109,6 +113,58 @@ def test_sums_over_a_shaped_table_are_those_of_a_table_per_edge(name, weights):
         assert ours.log_partition == pytest.approx(theirs.log_partition)
     ours, theirs = (Gibbs(m, n_samples=4, burn_in=2).expect() for m in (model, plain))
     assert_allclose(ours.statistics, theirs.statistics, atol=1e-8)
+
+
+@given(seeds, st.sampled_from([35, 50]), st.sampled_from([0.01, 1, 30]))
+def test_a_wide_parabola_sends_the_messages_of_a_table_per_edge(seed, reach, strength):
+    arguments = random_arguments("weighted potts", (3, 4, 45), seed)
+    unary, weights = 40 * arguments["unary"].round(1), [abs(w) for w in arguments["edge_weights"]]
+    unary[unary < -20], weights[0][1, 1] = -np.inf, 0
+    steps = np.minimum(abs(np.subtract.outer(range(45), range(45))), reach)
+    model = GridMRF(unary, -strength * steps**2, edge_weights=weights)
+    plain = GridMRF(unary, (model.edge_tables(0), model.edge_tables(1)))
+    assert EdgeTables.of(model).shape == Shape.QUADRATIC
+    ours, theirs = (explained(m, max_iter=1, tol=0) for m in (model, plain))
+    assert ours.upper_bound == pytest.approx(theirs.upper_bound, abs=0.1)
+    assert ours.upper_bound >= explained(plain).log_weight - 1e-8
+
+
+@given(st.sampled_from(KINDS), seeds)
+def test_a_fusion_is_no_worse_than_either_image(kind, seed):
+    model = GridMRF(**random_arguments(kind, (6, 7, 4), seed, scale=2))
+    edges = EdgeTables.of(model)
+    moves = Moves(model.unary, edges)
+    for image in np.random.default_rng(seed).integers(4, size=(3, 6, 7)):
+        before = moves.image.copy()
+        moves.fuse(image)
+        weight = model.log_weight(moves.image)
+        assert weight >= max(map(model.log_weight, (before, image))) - 1e-9
+        assert ((moves.image == before) | (moves.image == image)).all()
+        assert moves.log_weight() + edges.constant == pytest.approx(weight)
+
+
+@given(seeds, st.integers(0, 2))
+def test_an_expansion_over_a_metric_is_the_best_on_its_shortlist(seed, state):
+    rng = np.random.default_rng(seed)
+    unary, table = rng.normal(size=(2, 4, 3)), -0.6 * STEPS[:3, :3]
+    start, shortlist = rng.integers(3, size=(2, 4)), np.zeros((3, 8), bool)
+    shortlist[state] = rng.random(8) < 0.8
+    model, truth = GridMRF(unary, table), Enumeration(unary, table)
+    moves = Moves(unary, EdgeTables.of(model))
+    moves.restart(start)
+    moves.expand(shortlist, np.arange(8))
+    taken = (truth.images == state) & shortlist[state].reshape(2, 4)
+    reachable = ((truth.images == start) | taken).all(axis=(1, 2))
+    assert model.log_weight(moves.image) == pytest.approx(truth.logs[reachable].max())
+
+
+@pytest.mark.parametrize(("name", "least"), [("tsukuba", 369_218), ("venus", 3_047_835)])
+def test_middlebury_energies_end_near_their_bounds(shared_data, name, least):
+    arrays = np.load(shared_data / "stereo" / f"{name}.npz")
+    unary, table = (-arrays[key].astype(float) for key in ("unary", "table"))
+    model = GridMRF(unary, table, edge_weights=(arrays["horizontal"], arrays["vertical"]))
+    found = AutoInference(model).explain(show_progress=False)
+    assert least <= -found.log_weight < 1.001 * -found.upper_bound
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -9,6 +9,7 @@ from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.networks.grid import ENDS, Grid
 
 _ROUNDING = 1e-13  # of an entry that is a multiple of the slope
+_WIDEST_BAND = 32  # a vectorised band beats a scalar envelope of parabolas up to this reach
 _NO_ATTRACTION = 1e-15  # rounding, in a table that runs from -1 to 0
 
 
@@ -17,8 +18,9 @@ class Shape(IntEnum):
 
     POTTS = 0
     LINEAR = 1
-    BANDED = 2
-    PER_EDGE = 3
+    QUADRATIC = 2
+    BANDED = 3
+    PER_EDGE = 4
 
 
 def is_potts(table: FloatArray) -> bool:
@@ -38,10 +40,10 @@ def _reach_of(table: FloatArray) -> int:
     return int(_distances(table).max(where=table > table.min(), initial=0))
 
 
-def _is_linear(table: FloatArray) -> bool:
-    """Say whether a table is max(slope · |x - y|, floor), with a negative slope."""
-    linear = np.maximum(table[0, 1] * _distances(table), table.min())
-    return np.allclose(table, linear, rtol=_ROUNDING, atol=0)
+def _is_power(table: FloatArray, power: int) -> bool:
+    """Say whether a table is max(slope · |x - y| ** power, floor), with a negative slope."""
+    curve = np.maximum(table[0, 1] * _distances(table) ** power, table.min())
+    return np.allclose(table, curve, rtol=_ROUNDING, atol=0)
 
 
 def _distances(table: FloatArray) -> IntArray:
@@ -55,7 +57,7 @@ class EdgeTables(NamedTuple):
     Attributes
     ----------
     reach
-        Further from its diagonal a table is at its least; K - 1 where every entry must be looked at.
+        Further from its diagonal a table is at its least; K - 1 where all entries count.
     weights
         (2, H, W): of the edge to the right of each pixel and below it, or 0 where there is none.
     tables
@@ -112,5 +114,9 @@ class EdgeTables(NamedTuple):
         tables /= np.where(spreads > 0, spreads, 1)[..., None, None]
         shape, reach = Shape.PER_EDGE if tables.ndim > 2 else Shape.BANDED, n_states - 1
         if shape == Shape.BANDED and weights.min() >= 0:
-            shape, reach = Shape.LINEAR if _is_linear(tables) else shape, _reach_of(tables)
+            reach = _reach_of(tables)
+            if _is_power(tables, 1):
+                shape = Shape.LINEAR
+            elif reach > _WIDEST_BAND and _is_power(tables, 2):
+                shape = Shape.QUADRATIC
         return cls(shape, reach, weights * spreads, tables, float(constant))
