@@ -109,7 +109,9 @@ cdef class MiniBuckets:
         self.graph, self.g = graph, view(graph)
         cdef const Graph* g = &self.g
         cdef Py_ssize_t f, v, arity, n = g.n_variables
-        ranks, spare, scores = np.argsort(order), np.zeros(4 * n + 4, np.intp), np.empty(graph.n_states)
+        cdef double* values
+        ranks, spare = np.argsort(order), np.zeros(4 * n + 4, np.intp)
+        scores = np.empty(graph.n_states)
         self.owners = order, ranks, spare, scores
         self.order, self.ranks, self.scores = integers(order), integers(ranks), doubles(scores)
         self.marks = integers(spare)
@@ -122,10 +124,8 @@ cdef class MiniBuckets:
                 self.nodes[v].parent = n
             for f in range(g.n_factors):
                 arity = g.scope_offsets[f + 1] - g.scope_offsets[f]
-                self.file(
-                    Table(<double*>g.log_values + g.table_offsets[f], g.scopes + g.scope_offsets[f], arity),
-                    -1,
-                )
+                values = <double*>g.log_values + g.table_offsets[f]
+                self.file(Table(values, g.scopes + g.scope_offsets[f], arity), -1)
             for v in range(n):
                 self.partition(self.order[v], largest)
         self.n_entries += self.most_matched
@@ -212,9 +212,9 @@ cdef class MiniBuckets:
 
     cdef int file(self, Table table, Py_ssize_t first_input) except -1 nogil:
         """Add a function, to the bucket of its first variable."""
-        cdef Py_ssize_t j = self.n_functions
+        cdef Py_ssize_t j = self.n_functions, n_bytes = (2 * j + 1) * sizeof(Function)
         if j & (j - 1) == 0:
-            self.functions = <Function*>checked(realloc(self.functions, (2 * j + 1) * sizeof(Function)))
+            self.functions = <Function*>checked(realloc(self.functions, n_bytes))
         cdef Node* home = &self.nodes[self.first_of(&table)]
         self.functions[j] = Function(table, home.first_input, first_input)
         home.first_input, self.n_functions = j, j + 1
@@ -299,7 +299,8 @@ cdef class MiniBuckets:
         if node.relaxed:
             n_members = self.shared(v)
             self.stamp += 1
-            size = self.growth(self.members, n_members) * (node.stop_message - node.first_message + 1)
+            size = self.growth(self.members, n_members)
+            size *= node.stop_message - node.first_message + 1
             self.most_matched = max(self.most_matched, <Py_ssize_t>size)
         return 0
 
@@ -481,7 +482,8 @@ cdef class MiniBuckets:
                     continue
                 child = self.nodes[child].sibling
             if child < 0:
-                node.least, node.best, node.limit = node.spent, self.states[v], node.spent - self.tie
+                node.least, node.best = node.spent, self.states[v]
+                node.limit = node.spent - self.tie
             else:
                 self.nodes[child].path = self.path_below(v)
                 v, is_open = child, self.enter(child, node.limit - node.spent)

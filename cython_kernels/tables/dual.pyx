@@ -73,9 +73,9 @@ cdef class Dual:
                     step, self.previous[j] = self.messages[j] - self.previous[j], self.messages[j]
                     self.messages[j] += momentum * step
                 for v in range(self.g.n_variables):
-                    self.update(v, True)
+                    self.visit(v, True)
                 for v in range(self.g.n_variables - 1, -1, -1):
-                    self.update(v, False)
+                    self.visit(v, False)
 
     def round(self):
         """Return a joint state, in which each variable is best given the earlier ones."""
@@ -87,7 +87,7 @@ cdef class Dual:
         cdef Py_ssize_t* states = integers(result)
         with nogil:
             for v in range(g.n_variables):
-                self.believe(v)
+                self.believe(v, g.cardinalities[v])
                 for slot in range(g.incident_offsets[v], g.incident_offsets[v + 1]):
                     edge = g.incident[slot]
                     factor, n_after = g.edge_factors[edge], g.strides[edge]
@@ -120,7 +120,7 @@ cdef class Dual:
             for f in range(g.n_factors):
                 table, peak = values + g.table_offsets[f], 0
                 if f < g.n_variables:
-                    self.believe(f)
+                    self.believe(f, g.cardinalities[f])
                     peak = largest(self.belief, g.cardinalities[f])
                     for j in range(g.cardinalities[f]):
                         table[j] = self.belief[j] - peak
@@ -147,18 +147,23 @@ cdef class Dual:
         cdef indices ends = self.g.scope_offsets + self.g.edge_factors[edge]
         return edge + 1 < ends[1] if forwards else edge > ends[0]
 
-    cdef void believe(self, Py_ssize_t v) noexcept nogil:
-        """Write θ'_v to `belief`."""
+    cdef inline void believe(self, Py_ssize_t v, Py_ssize_t n) noexcept nogil:
+        """Write θ'_v to `belief`, for a variable of n states."""
         cdef const Graph* g = &self.g
         cdef Py_ssize_t slot, k
-        for k in range(g.cardinalities[v]):
+        for k in range(n):
             self.belief[k] = g.log_values[g.state_offsets[v] + k]
         for slot in range(g.incident_offsets[v], g.incident_offsets[v + 1]):
-            axpy(-1, self.message(g.incident[slot]), self.belief, g.cardinalities[v])
+            axpy(-1, self.message(g.incident[slot]), self.belief, n)
 
-    cdef int update(self, Py_ssize_t v, bint forwards) except -1 nogil:
+    cdef inline int visit(self, Py_ssize_t v, bint forwards) except -1 nogil:
+        if self.g.cardinalities[v] == 2:  # so that the compiler unrolls the loops over states
+            return self.update(v, 2, forwards)
+        return self.update(v, self.g.cardinalities[v], forwards)
+
+    cdef inline int update(self, Py_ssize_t v, Py_ssize_t n, bint forwards) except -1 nogil:
         cdef const Graph* g = &self.g
-        cdef Py_ssize_t slot, edge, k, n_in = 0, n_out = 0, n = g.cardinalities[v]
+        cdef Py_ssize_t slot, edge, k, n_in = 0, n_out = 0
         for slot in range(g.incident_offsets[v], g.incident_offsets[v + 1]):
             edge = g.incident[slot]
             n_out += self.leads_on(edge, forwards)
@@ -167,34 +172,58 @@ cdef class Dual:
                 self.maximise(edge)
                 for k in range(n):
                     self.message(edge)[k] = -self.marginal[k]
-        self.believe(v)
-        cdef double peak = largest(self.belief, n)
+        self.believe(v, n)
+        cdef double peak = largest(self.belief, n), share = 1.0 / max(n_in, n_out, 1)
         for k in range(n):
-            self.belief[k] = (self.belief[k] - peak) / max(n_in, n_out, 1)
+            self.belief[k] = (self.belief[k] - peak) * share
         for slot in range(g.incident_offsets[v], g.incident_offsets[v + 1]):
             if self.leads_on(g.incident[slot], forwards):
                 axpy(1, self.belief, self.message(g.incident[slot]), n)
-        return 0
+        return count_work(&self.unchecked, 8 * n_in, ENTRIES_PER_INTERRUPT)
 
-    cdef int maximise(self, Py_ssize_t edge) except -1 nogil:
+    cdef inline int maximise(self, Py_ssize_t edge) except -1 nogil:
         """Write to `marginal` the max-marginal of θ'_f along an edge, less that edge's message."""
         cdef const Graph* g = &self.g
+        cdef Py_ssize_t f = g.edge_factors[edge], first = g.scope_offsets[f], k
+        cdef Py_ssize_t arity = g.scope_offsets[f + 1] - first
+        if arity > 3 or table_size(g, f) != 1 << arity:
+            return self.maximise_any(edge)
+        # Two or three binary variables: the other edges are a and, of three, b.
+        cdef Py_ssize_t a = first + (edge == first), b = first + 2 - (edge == first + 2)
+        cdef const double* row
+        for k in range(2):
+            row = g.log_values + g.table_offsets[f] + k * g.strides[edge]
+            if arity == 2:
+                self.marginal[k] = self.best_of_two(row, a)
+            else:
+                self.marginal[k] = max(
+                    self.message(b)[0] + self.best_of_two(row, a),
+                    self.message(b)[1] + self.best_of_two(row + g.strides[b], a),
+                )
+        return 0
+
+    cdef inline double best_of_two(self, const double* row, Py_ssize_t edge) noexcept nogil:
+        cdef const double* message = self.message(edge)
+        return max(row[0] + message[0], row[self.g.strides[edge]] + message[1])
+
+    cdef int maximise_any(self, Py_ssize_t edge) except -1 nogil:
+        cdef const Graph* g = &self.g
         cdef Py_ssize_t f = g.edge_factors[edge], n = g.cardinalities[g.scopes[edge]], k, i = 0
-        cdef Py_ssize_t n_after = g.strides[edge]
+        cdef Py_ssize_t width = g.strides[edge]
         cdef const double* after = self.add_up(edge + 1, g.scope_offsets[f + 1], self.sums)
-        cdef const double* before = self.add_up(g.scope_offsets[f], edge, self.sums + n_after)
+        cdef const double* before = self.add_up(g.scope_offsets[f], edge, self.sums + width)
         cdef const double* rows = g.log_values + g.table_offsets[f]
         cdef out_ptr out = self.marginal
         fill(out, -INFINITY, n)
         while rows < g.log_values + g.table_offsets[f + 1]:
-            if n_after == 1:
+            if width == 1:
                 for k in range(n):
                     out[k] = max(out[k], rows[k] + before[i])
             else:
                 for k in range(n):
-                    out[k] = max(out[k], before[i] + largest_sum(rows + k * n_after, after, n_after))
-            rows, i = rows + n * n_after, i + 1
-        return count_work(&self.unchecked, 8 + table_size(g, f), ENTRIES_PER_INTERRUPT)
+                    out[k] = max(out[k], before[i] + largest_sum(rows + k * width, after, width))
+            rows, i = rows + n * width, i + 1
+        return count_work(&self.unchecked, table_size(g, f), ENTRIES_PER_INTERRUPT)
 
     cdef inline const double* add_up(
         self, Py_ssize_t first, Py_ssize_t stop, double* out

@@ -101,7 +101,7 @@ def propagation_work(graph: FactorGraph) -> float:
 
 def dual_sweep_work(graph: FactorGraph) -> float:
     """Return the cost of one sweep of dual ascent, both ways."""
-    return 1000 + 8 * len(graph.scopes) + 0.3 * len(graph.log_values)
+    return 1000 + 5 * len(graph.scopes) + 0.2 * len(graph.log_values)
 
 
 def tabulating_work(n_variables: int) -> float:

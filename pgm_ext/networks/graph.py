@@ -122,6 +122,11 @@ class FactorGraph:
         firsts = self.scopes[self.scope_offsets[self.edge_factors]]
         return tables_structure.components(self.n_variables, firsts, self.scopes)
 
+    def with_values(self, log_values: FloatArray) -> Self:
+        """Return this graph with other entries in its tables."""
+        structure = self.cardinalities, self.scopes, self.scope_offsets
+        return type(self)(*structure, log_values, self.table_offsets, self.n_counters)
+
     def with_factor(self, scope: IntArray) -> Self:
         """Return this graph with a last factor of ones over `scope`, unless that is empty."""
         if not len(scope):

@@ -33,7 +33,8 @@ class Tokens:
         self.name, self.text = os.fspath(path), text
         bare = _COMMENT.sub("", text) if "#" in text else text
         self._bare = (bare if bare.isascii() else _OTHER_SPACE.sub(" ", bare)).encode() + b" "
-        self._starts, self._wholes, self._weights = scan(self._bare)
+        self._starts, wholes, self._weights = scan(self._bare)
+        self._wholes = wholes.data  # a memoryview is quicker to index than an array
         self._last_non_weight = int(np.flatnonzero(np.isnan(self._weights)).max(initial=-1))
         self.position = 0
 
@@ -68,17 +69,15 @@ class Tokens:
         numbers: list[int] = self._wholes[start : start + n].tolist()
         for number in numbers:
             if not minimum <= number < below:
-                place = start + numbers.index(number)
-                raise self.error(
-                    f"expected an integer from {minimum} to {below - 1:,} for {what}, but found "
-                    + reprlib.repr(self._word_at(place)),
-                    place,
-                )
+                raise self._not_integer(start + numbers.index(number), what, minimum, below)
         return numbers
 
-    def integer(self, what: str, minimum: int = 0) -> int:
+    def integer(self, what: str, minimum: int = 0, below: int = _WHOLE_LIMIT) -> int:
         """Read one whole number."""
-        return self.integers(1, what, minimum)[0]
+        number = self._wholes[self._advance(1, what)]
+        if not minimum <= number < below:
+            raise self._not_integer(self.position - 1, what, minimum, below)
+        return number
 
     def weights(self, n: int, what: str) -> FloatArray:
         """Read `n` finite, non-negative numbers, none of which may round to zero."""
@@ -107,6 +106,11 @@ class Tokens:
             raise self.error(f"the file ends {missing} {what}")
         self.position = start + n
         return start
+
+    def _not_integer(self, position: int, what: str, minimum: int, below: int) -> ValueError:
+        expected = f"an integer from {minimum} to {below - 1:,} for {what}"
+        found = reprlib.repr(self._word_at(position))
+        return self.error(f"expected {expected}, but found {found}", position)
 
     def _word_at(self, position: int) -> str:
         match = _WORD.match(self._bare, self._starts[position])

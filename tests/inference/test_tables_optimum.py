@@ -162,7 +162,7 @@ def test_each_method_keeps_the_bounds_true_and_closes_gaps_that_the_others_leave
         case.check(bounds)
         tally["cores"] += bounds.gap < gap
         tally["branching"] += not bounds.settled
-        close(bounds, NO_TREE, Budget(1e8))
+        close(bounds, NO_TREE, 0, Budget(1e8))
         case.check(bounds)
         assert bounds.settled
     assert len(tally) == 4
@@ -177,8 +177,7 @@ def test_a_reparametrisation_keeps_every_weight_and_its_costs_are_bounds(seed, n
     graph, logs, dual = reduction.graph, log_weights(reduction.graph), Dual(reduction.graph)
     dual.sweep(n_sweeps)
     bound, tables, costs = dual.reparametrise()
-    structure = graph.cardinalities, graph.scopes, graph.scope_offsets
-    shifted = log_weights(FactorGraph(*structure, tables, graph.table_offsets))
+    shifted = log_weights(graph.with_values(tables))
     np.testing.assert_allclose(bound + shifted, logs, atol=SLACK)
     assert tables.max() == pytest.approx(0, abs=SLACK)
     for v, own in enumerate(np.split(costs, graph.state_offsets[1:-1])):
@@ -225,6 +224,17 @@ def test_a_grid_is_proved_in_far_less_memory_than_its_tree():
     found, truth = AutoInference(model, memory_limit=3e5).explain(), ExactInference(model).explain()
     assert found.optimal
     assert found == truth
+
+
+def test_many_small_conflicts_are_closed_apart():
+    model = ising(40, 0.3, 0.6, seed=0)
+    bounds = Bounds(reduced(model))
+    ascend(bounds, Budget(1e7))
+    assert bounds.gap > 0.5
+    CoreSearch(bounds, 1e9).run(Budget(1e7))
+    assert bounds.settled
+    with patch.object(CoreSearch, "run"):
+        assert bounds.lower == pytest.approx(AutoInference(model).explain().upper_bound)
 
 
 def test_an_open_gap_is_reported_and_repeats(monkeypatch):

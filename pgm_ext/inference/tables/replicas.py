@@ -22,7 +22,4 @@ def softened(graph: FactorGraph) -> FactorGraph:
     spreads = np.maximum.reduceat(logs, starts) - least
     stakes = np.bincount(graph.scopes, spreads[graph.edge_factors])[graph.scopes]
     floors = least - np.maximum.reduceat(stakes, graph.scope_offsets[:-1]) - _PENALTY
-    logs = np.where(possible, logs, floors.repeat(sizes))
-    return FactorGraph(
-        graph.cardinalities, graph.scopes, graph.scope_offsets, logs, graph.table_offsets
-    )
+    return graph.with_values(np.where(possible, logs, floors.repeat(sizes)))

@@ -78,7 +78,7 @@ def read_uai(
 
 def _read_scope(tokens: Tokens, index: int, n_variables: int) -> list[int]:
     what = f"the scope of factor {index}"
-    [arity] = tokens.integers(1, f"the size of {what}", below=_MOST_AXES + 1)
+    arity = tokens.integer(f"the size of {what}", below=_MOST_AXES + 1)
     scope = tokens.integers(arity, what, below=n_variables)
     if len(set(scope)) < arity:
         raise tokens.error(f"{what}, {scope}, repeats a variable")

@@ -92,7 +92,7 @@ class Bounds:
         tables[tables <= -allowance] = -np.inf
         tables[: graph.n_states][reduced_costs >= allowance] = -np.inf
         self.offset += bound
-        self._narrow(_with_tables(graph, tables))
+        self._narrow(graph.with_values(tables))
 
     @contextmanager
     def core(self, bound: float, reduced_costs: FloatArray, depth: float) -> Iterator[Self]:
@@ -103,7 +103,7 @@ class Bounds:
         core, graph = copy.copy(self), self.remainder
         tables = graph.log_values.copy()
         tables[: graph.n_states][reduced_costs >= depth] = -np.inf
-        core._narrow(_with_tables(graph, tables))
+        core._narrow(graph.with_values(tables))
         yield core
         self.offer(core.states)
         self.cap(max(core.upper - self.offset, bound - depth))
@@ -131,8 +131,3 @@ class Bounds:
         if not self.remainder.n_variables:
             self.offer_remaining(np.empty(0, dtype=np.intp))
             self.cap(-math.inf)
-
-
-def _with_tables(graph: FactorGraph, tables: FloatArray) -> FactorGraph:
-    structure = graph.cardinalities, graph.scopes, graph.scope_offsets
-    return FactorGraph(*structure, tables, graph.table_offsets)

@@ -14,36 +14,26 @@ from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.inference.tables.optimum.bounds import Bounds
 from pgm_ext.networks.graph import FactorGraph
 
-_TREE_EXCESS = 2  # a tree may cost this many times a search, as it is sure to finish
-_NEXT_TURNS = 6  # about the cost of this turn and the next, over that of such a tree
 _WIDEST_CLIQUE = 2.0**40  # of the order for a graph that no junction tree could ever take
 _ELIMINATION_SHARE, _MEMO_SHARE = 0.5, 0.25  # of the work, and of the memory
 _WORK_PER_MEMO = 200
 _N_DEEPENINGS = 6
-_MOST_PLANS = 4
+_MOST_PLANS, _PLAN_WORK = 4, 50  # of mini-buckets, and the cost of one for each edge
 
 
-def close(
-    bounds: Bounds, memory_limit: float, budget: Budget, reserve: Budget | None = None
-) -> None:
-    """Solve the remainder by a junction tree if the budget allows one, and else search it.
-
-    A dearer tree draws on the `reserve`, if later turns would leave too little of that.
-    """
+def close(bounds: Bounds, memory_limit: float, tree_work: float, budget: Budget) -> None:
+    """Solve the remainder by a junction tree of up to `tree_work`, or else search on a budget."""
     if bounds.settled:
         return
     graph, planning = bounds.remainder, replanning_work(bounds.remainder)
-    work = _TREE_EXCESS * max(budget.left, planning)
-    tree = JunctionTree(graph, memory_limit=memory_limit, most_work=work)
-    if reserve is not None and work < tree.work <= reserve.left < tree.work + _NEXT_TURNS * work:
-        tree = JunctionTree(graph, memory_limit=memory_limit, ranks=tree.elimination.ranks)
+    tree = JunctionTree(graph, memory_limit=memory_limit, most_work=max(tree_work, planning))
     budget.spend(planning)
     if tree.fits:
         with suppress(ImpossibleEvidenceError):
             bounds.offer_remaining(tree.decode())
         bounds.cap(-math.inf)
         budget.spend(tree.work)
-    else:
+    elif budget.left > _MOST_PLANS * _PLAN_WORK * len(graph.scopes):
         _branch(bounds, tree, budget)
 
 
@@ -93,6 +83,7 @@ def _plan(
     largest, found = min(work, most_entries) / graph.n_variables / 4, None
     for _ in range(_MOST_PLANS):
         buckets = MiniBuckets(graph, order, largest)
+        budget.spend(_PLAN_WORK * len(graph.scopes))
         excess = max(buckets.work / max(work, 1), buckets.n_entries / most_entries)
         if excess <= 1:
             found = buckets

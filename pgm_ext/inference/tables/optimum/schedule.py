@@ -16,11 +16,13 @@ from pgm_ext.inference.tables.optimum.cores import CoreSearch
 from pgm_ext.inference.tables.optimum.local_search import CutsetSearch, anneal, propagate
 from pgm_ext.networks.reduction import Reduction
 
-_SMALL_TREE, _FIRST_TURN = 2, 10  # times the cost of planning a tree
+_FIRST_TURN = 10  # times the cost of planning a tree
+_LAST_CALL = 10  # with fewer turns' worth of budget, a tree may have it all: later it could not
 _GROWTH = 3
+_PROPAGATION_SHARE = 0.1  # of the budget
 _WORTH_RESTARTING = 0.5  # of the gap
 # Each method's part of what is left of the turn. The cutsets take the rest.
-_CORE_SHARE, _BRANCHING_SHARE, _PROPAGATION_SHARE, _ANNEALING_SHARE = 0.2, 0.4, 0.5, 0.6
+_CORE_SHARE, _BRANCHING_SHARE, _ANNEALING_SHARE = 0.3, 0.4, 0.6
 
 
 def maximise(reduction: Reduction, trees: TreeCache, budget: Budget, seed: Seed) -> Decoding:
@@ -30,7 +32,7 @@ def maximise(reduction: Reduction, trees: TreeCache, budget: Budget, seed: Seed)
     """
     graph = reduction.graph
     tree = trees.plan(graph, quick=True)
-    if tree.fits and tree.work <= _SMALL_TREE * replanning_work(graph):
+    if tree.fits and tree.work <= _FIRST_TURN * replanning_work(graph):
         states = tree.decode(graph.log_values)
         log_weight = reduction.log_constant + graph.log_weight(states)
         return Decoding(reduction.expand_states(states), log_weight, log_weight)
@@ -50,9 +52,10 @@ def _take_turns(
         turn, gap = budget.part(work if 2 * work < budget.left else budget.left), bounds.gap
         cores.run(turn.share(_CORE_SHARE))
         if bounds.gap >= _WORTH_RESTARTING * gap:  # otherwise there is more to prune first
-            close(bounds, memory_limit, turn.share(_BRANCHING_SHARE), budget)
+            tree_work = budget.left if budget.left < _LAST_CALL * work else 2 * work
+            close(bounds, memory_limit, tree_work, turn.share(_BRANCHING_SHARE))
             if not propagated:
-                propagate(bounds, budget.share(0.1))
+                propagate(bounds, budget.share(_PROPAGATION_SHARE))
             anneal(bounds, turn.share(_ANNEALING_SHARE), rng)
             cutsets.run(turn)
             work, propagated = work * _GROWTH, True
