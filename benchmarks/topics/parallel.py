@@ -15,7 +15,6 @@ from pgm_ext.models import DynamicTree, FactorialHMM
 from pgm_ext.models.factorial_hmm.fitting.batches import join
 from pgm_ext.models.factorial_hmm.fitting.training import Training
 
-BAR = "1.6x"
 N_ROUNDS = 2
 
 
@@ -43,7 +42,7 @@ def scaling():
         "EM on two workers",
         f"Wall time, the best of {N_ROUNDS}, with one BLAS thread. Dask has two single-threaded "
         "processes on the same machine, already started. Every run gives the same trace exactly.",
-        ["Model", "Data", "Iterations", "Serial", "Two threads", "Gain", "Bar", "Dask", "Its gain"],
+        ["Model", "Data", "Iterations", "Serial", "Two threads", "Gain", "Dask", "Its gain"],
     )
     large, small, tree = chains(5), chains(3), DynamicTree(shape=(32, 32), n_states=3)
     cases = [
@@ -67,7 +66,7 @@ def scaling():
             serial, threads, dask = best
             table.add(
                 *(name, size, max_iter, duration(serial)),
-                *(duration(threads), speedup(serial, threads), BAR),
+                *(duration(threads), speedup(serial, threads)),
                 *(duration(dask), speedup(serial, dask)),
             )
     return table

@@ -316,3 +316,13 @@ def test_k20_copies(clone):
         assert type(twin) is Tree
         assert bound(twin, [IMAGE]) == bound(model, [IMAGE])
         assert MeanField(clone(model.given(IMAGE))).infer().positions[0].shape == (1, 1, 2)
+
+
+def test_momentum_reaches_the_same_answer_in_fewer_sweeps(monkeypatch):
+    model = PositionEncodingDynamicTree((22, 22), 3)
+    network = model.given(model.sample(2, seed=1)[0])
+    quick = LoopyBeliefPropagation(network).infer()
+    monkeypatch.setattr("pgm_ext.inference.forest.positions._MOMENTUM", 0.0)
+    plain = LoopyBeliefPropagation(network).infer()
+    assert quick.n_iter < 0.7 * plain.n_iter
+    np.testing.assert_allclose(quick.positions[-2], plain.positions[-2], atol=1e-3)
