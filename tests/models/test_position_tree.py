@@ -319,7 +319,7 @@ def test_k20_copies(clone):
 
 
 def test_momentum_reaches_the_same_answer_in_fewer_sweeps(monkeypatch):
-    model = PositionEncodingDynamicTree((22, 22), 3)
+    model = Tree((22, 22), 3)
     network = model.given(model.sample(2, seed=1)[0])
     quick = LoopyBeliefPropagation(network).infer()
     monkeypatch.setattr("pgm_ext.inference.forest.positions._MOMENTUM", 0.0)
