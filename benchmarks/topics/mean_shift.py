@@ -12,6 +12,11 @@ from pgm_ext.cluster import GaussianMeanShift
 from tests.oracles.clustering import mean_shift_ends
 
 SIZES = [(3000, 2), (3000, 5), (10_000, 4), (100_000, 2), (100_000, 3)]
+SIDES = {2: 30, 3: 12, 4: 8}
+
+
+def uniform(n_features):
+    return np.random.default_rng(0).uniform(0, SIDES[n_features], (10_000, n_features))
 
 
 def blobs(n_points, n_features, reach=10):
@@ -37,21 +42,22 @@ def beside_peers(name, points, bandwidth):
     return name, len(model.cluster_centers_), duration(ours), *times
 
 
-def memory(n_points):
-    points = blobs(n_points, 2)
+def growth(n_points, n_features):
+    points = blobs(n_points, n_features, reach=4)
+    seconds = timed(lambda: GaussianMeanShift(1).fit(points))[1]
     tracemalloc.start()
     GaussianMeanShift(1).fit(points)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return f"{n_points:,}", megabytes(peak)
+    return f"{n_points:,} x {n_features}", duration(seconds), megabytes(peak)
 
 
 def run():
     s1 = np.loadtxt(data_folder("clustering") / "s1.csv", delimiter=",", skiprows=1)[:, :2]
-    uniform = np.random.default_rng(0).uniform(0, 30, (10_000, 2))
     yield Table(
         "Mean shift",
-        "s1 at bandwidth 30,000, and at bandwidth 1 ten unit Gaussians or a square of side 30. "
+        "s1 at bandwidth 30,000, and at bandwidth 1 ten unit Gaussians or a cube of side 30, 12 "
+        "or 8. "
         "The peers use a flat kernel of twice that radius, climb from binned seeds only, and "
         "give each point the nearest mode. A sample of our labels is checked against the plain "
         "iteration. scikit-learn is timed once, and is too slow for more points in 4 or 5 "
@@ -60,13 +66,16 @@ def run():
         [
             beside_peers("s1", s1, 30_000),
             *(beside_peers(f"{n:,} x {d}", blobs(n, d), 1) for n, d in SIZES),
-            beside_peers("10,000 x 4, overlapping", blobs(10_000, 4, reach=4), 1),
-            beside_peers("10,000 x 2, uniform", uniform, 1),
+            *(
+                beside_peers(f"10,000 x {d}, overlapping", blobs(10_000, d, 4), 1)
+                for d in (2, 4, 5)
+            ),
+            *(beside_peers(f"10,000 x {d}, uniform", uniform(d), 1) for d in SIDES),
         ],
     )
     yield Table(
-        "Memory of mean shift",
-        "The peak of what a fit allocates, in two dimensions.",
-        ["Points", "Memory"],
-        [memory(n_points) for n_points in (10_000, 100_000, 1_000_000)],
+        "Growth of mean shift",
+        "Ten overlapping unit Gaussians at bandwidth 1. Memory is the most that a fit holds.",
+        ["Data", "Time", "Memory"],
+        [growth(n, d) for d in (2, 4) for n in (10_000, 100_000, 1_000_000)],
     )

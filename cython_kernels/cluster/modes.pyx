@@ -7,6 +7,7 @@ A point moves to the mean of the data x_i, weighted by their responsibilities fo
 
 That is EM for a mode of the density. Slow paths are extrapolated, and end with Newton's method.
 The data lie in leaves of BLOCK points, innermost, under two levels of boxes; see `Density`.
+Large data in few dimensions also lie on a lattice (`density_grid`), where paths take `leaps`.
 
 Carreira-Perpiñán, "Acceleration strategies for Gaussian mean-shift image segmentation", 2006.
 """
@@ -15,11 +16,14 @@ import numpy as np
 
 from libc.math cimport INFINITY, floor, log, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
 
 from cluster.density_blocks cimport (
     BLOCK, add_pulls, advance, bound_boxes, cholesky, extrapolate, solve, squared_distances,
 )
-from cluster.density_grid cimport Grid, read_shift, spread
+from cluster.density_grid cimport ORDER, WIDTH, Grid, add_filtered, read_shift, spread
+from cluster.leaps cimport Path, inner, leap
+from common.buffers cimport data_of, doubles
 from common.interrupt cimport count_work
 from common.vecmath cimport dot, fill, total, vexp
 
@@ -30,6 +34,7 @@ cdef enum:
     N_GLANCES = 3  # at the sketch, from the first points of a path
     LEAST_SKETCH_MASS = 8  # in sampled points
     MAX_NEWTON_STEPS = 40
+    N_ATTEMPTS = 2  # at leaping, before a path is left to single steps
     SINGLE_RANGE = 64  # from the origin, within which single precision is enough
     WORK_BETWEEN_CHECKS = 200000
 
@@ -43,6 +48,15 @@ cdef double LONGEST_NEWTON_STEP = 0.25  # beyond this, the quadratic model is no
 cdef double LEAST_SKETCH_STEP = 0.1
 cdef double MOST_SKETCH_RATIO = 0.7
 cdef double LEAST_SKETCH_RADIUS = 0.3
+
+cdef double LONGEST_LEAP = 0.3
+cdef double SLOW_STEP = 3e-3  # above it, a leap looks only at the trap that caught the last path
+cdef double LEAST_LEAP_STEP = 1e-5  # below it, Newton's method takes over
+# Variances of a leaping path's error: at one it starts again, and at the other it ignores cubes.
+cdef double MOST_DOUBT = 0.03
+cdef double MOST_DOUBT_IN_CUBES = 5e-3
+cdef double LEAST_GRID_DENSITY = 1e-4  # over the highest
+cdef double GRID_UNIT = 1e25  # keeps the tails clear of the slow subnormal floats
 
 BLOCK_SIZE = BLOCK
 
@@ -75,10 +89,10 @@ cdef class Density:
     cdef double[::1] shift
     cdef Py_ssize_t[::1] near
     cdef Py_ssize_t n_dims, work
-    cdef double tol, cutoff, least_grid_mass
+    cdef double tol, cutoff
     cdef double log_density  # at the last point, which is a fair guess for the next
     cdef Grid grid
-    cdef readonly object grid_arrays
+    cdef readonly object grid_values
 
     def __init__(self, leaves, leaf_boxes, branch_boxes, double tol):
         self.leaves, self.leaf_boxes, self.branch_boxes = leaves, leaf_boxes, branch_boxes
@@ -94,25 +108,38 @@ cdef class Density:
         self.single_sums = np.empty((self.n_dims + 1, BLOCK), np.float32)
         self.single_point = np.empty(self.n_dims, np.float32)
 
-    def use_grid(
-        self,
-        const double[:, ::1] points,
-        const double[::1] weights,
-        const double[::1] origin,
-        shape,
-        double spacing,
-    ):
-        """Spread the points on to a lattice, from which long steps are then read."""
-        cdef double[::1] values = np.zeros(np.prod(shape))
+    def lay_grid(self, origin, shape, low, high, double spacing, double error, pieces):
+        """Make an empty lattice, whose steps between `low` and `high` will be right to `error`."""
         cdef Py_ssize_t i
-        self.grid_arrays = values, origin
-        self.grid.values, self.grid.origin, self.grid.spacing = &values[0], &origin[0], spacing
-        self.grid.n_dims, self.grid.shape = self.n_dims, [1, 1, *shape][self.n_dims - 1:]
-        self.least_grid_mass = 1e-6 * total(&weights[0], weights.shape[0])
+        self.grid_values = np.zeros(shape, np.float32)
+        self.grid.values, self.grid.n_dims = <float*>data_of(self.grid_values, 4), self.n_dims
+        self.grid.resolution, self.grid.error = 1 / spacing, error
+        for i in range(self.n_dims):
+            self.grid.origin[i], self.grid.low[i], self.grid.high[i] = origin[i], low[i], high[i]
+            self.grid.strides[i] = self.grid_values.strides[i] // 4
+        for i in range(ORDER * WIDTH):
+            self.grid.pieces[i] = doubles(pieces)[i]
+
+    def fill_grid(self, const double[:, ::1] points, const double[::1] weights, taps):
+        """Spread points that lie on the lattice, and filter it along each axis."""
+        cdef Py_ssize_t i, axis, size = self.grid_values.size, span = size, reach = len(taps) // 2
+        cdef const double* middle = doubles(taps) + reach
+        cdef float* out
         with nogil:
             for i in range(points.shape[0]):
-                spread(&self.grid, &points[i, 0], weights[i])
-                self.spend(16)
+                spread(&self.grid, &points[i, 0], GRID_UNIT * weights[i])
+                self.spend(4)
+        for axis in range(self.n_dims):
+            filtered = np.zeros(size, np.float32)
+            out = <float*>data_of(filtered, 4)
+            with nogil:
+                for i in range(size // span):
+                    add_filtered(
+                        self.grid.values + i * span, out + i * span, span, self.grid.strides[axis],
+                        middle, reach,
+                    )
+            self.grid_values, self.grid.values, span = filtered, out, self.grid.strides[axis]
+        self.grid.least_value = LEAST_GRID_DENSITY * self.grid_values.max()
 
     def step(self, double[:, ::1] points):
         """Move each point to its weighted mean, in place; return the lengths of the steps."""
@@ -146,13 +173,15 @@ cdef class Density:
         return advance(point, &self.shift[0], self.n_dims)
 
     cdef inline bint estimate_shift(self, const double* point) noexcept nogil:
-        """Set `shift` to about 1e-6 if there is a quick way; return whether that will do."""
+        """Set `shift` roughly if there is a quick way; return whether that will do."""
         cdef double* shift = &self.shift[0]
-        cdef bint found = self.grid.values != NULL and read_shift(
-            &self.grid, point, self.least_grid_mass, shift
-        )
-        found = found or self.single_leaves is not None and self.find_single_shift(point)
-        return found and dot(shift, shift, self.n_dims) > self.tol * self.tol
+        cdef double shortest = max(self.tol, 10 * self.grid.error)
+        if self.grid.values != NULL and read_shift(&self.grid, point, shift, NULL):
+            if dot(shift, shift, self.n_dims) > shortest * shortest:
+                return True
+        if self.single_leaves is None or not self.find_single_shift(point):
+            return False
+        return dot(shift, shift, self.n_dims) > self.tol * self.tol
 
     cdef bint find_single_shift(self, const double* point) noexcept nogil:
         """Do as `find_shift` in single precision, or return False where that is too coarse."""
@@ -311,6 +340,9 @@ cdef class ModeSeeker:
     such a cube's corners; if all reach one mode, so does every later path that enters it.
     With cubes, a path that creeps also extrapolates over runs of nearly equal steps.
 
+    On a lattice a path leaps. If its error may have taken it across a border, it starts again with
+    shorter leaps, and at last with single steps.
+
     A `sketch` is the density of a sample. It settles a path that it takes briskly into a wide trap,
     through places where the sample is dense: one near a border would slow down and speed up again.
     """
@@ -324,7 +356,7 @@ cdef class ModeSeeker:
     cdef uint64_t[::1] cell_keys
     cdef Py_ssize_t[::1] cell_states
     cdef double cell_side
-    cdef Py_ssize_t n_dims, n_modes, n_spare_modes, max_iter
+    cdef Py_ssize_t n_dims, n_modes, n_spare_modes, last_mode, max_iter
     cdef readonly Py_ssize_t n_unconverged, most_steps
 
     def __init__(
@@ -370,6 +402,8 @@ cdef class ModeSeeker:
         cdef double* last_step = &self.last_steps[<int>probing, 0]
         cdef Py_ssize_t axis, mode, n_steps = 0
         cdef uint64_t key, last_key = 0
+        cdef bint may_leap = self.density.grid.values != NULL
+        cdef Path path
         fill(last_step, 0, self.n_dims)
         while n_steps < self.max_iter:
             n_steps += 1
@@ -381,6 +415,10 @@ cdef class ModeSeeker:
             mode = self.trap_at(point)
             if mode >= 0:
                 return self.arrive(mode)
+            if may_leap and self.set_out(&path, point):
+                mode, may_leap = self.hurry(&path, n_steps, probing), False
+                if mode >= 0:
+                    return mode
             if self.sketch is not None and n_steps <= N_GLANCES:
                 mode = self.glance(point)
                 if mode >= 0:
@@ -403,6 +441,50 @@ cdef class ModeSeeker:
                     return self.settle(&self.trial[0])
         self.n_unconverged += not probing and self.trap_at(point) < 0
         return self.settle(point)
+
+    cdef inline bint set_out(self, Path* path, const double* point) noexcept nogil:
+        """Start `path` at `point`, if the lattice can be read there."""
+        cdef Py_ssize_t axis
+        memset(path, 0, sizeof(Path))
+        for axis in range(self.n_dims):
+            path.point[axis] = point[axis]
+        return read_shift(&self.density.grid, point, path.step, path.jacobian)
+
+    cdef Py_ssize_t hurry(
+        self, const Path* start, Py_ssize_t n_before, bint probing
+    ) except -2 nogil:
+        """Return the mode that leaps lead to beyond doubt, or -1."""
+        cdef double speed, reach = LONGEST_LEAP
+        cdef Py_ssize_t n_steps, n_taken, mode = -1
+        cdef Path path
+        for _ in range(N_ATTEMPTS):
+            path, n_steps = start[0], n_before
+            while mode < 0:
+                self.density.spend(4)
+                n_taken = leap(&self.density.grid, &path, reach)
+                n_steps += n_taken
+                if not n_taken or n_steps > self.max_iter or not path.doubt < MOST_DOUBT:
+                    break
+                speed = inner(path.step, path.step, self.n_dims)
+                if speed < SLOW_STEP * SLOW_STEP:
+                    mode = self.trap_at(path.point)
+                elif self.n_modes and self.is_trapped(path.point, self.last_mode):
+                    mode = self.last_mode
+                if mode >= 0:
+                    self.last_mode = self.arrive(mode)
+                elif speed < LEAST_LEAP_STEP * LEAST_LEAP_STEP:
+                    if not self.density.newton(path.point):
+                        break
+                    mode = self.settle(path.point)
+                elif path.doubt < MOST_DOUBT_IN_CUBES:
+                    mode = self.visit(
+                        path.point, cell_key(path.point, self.n_dims, self.cell_side), probing
+                    )
+            if mode >= 0:
+                self.most_steps = max(self.most_steps, 0 if probing else n_steps - 1)
+                return mode
+            reach /= 3
+        return -1
 
     cdef Py_ssize_t glance(self, const double* point) except -2 nogil:
         """Return the mode that the sketch leads to beyond doubt, or -1."""
@@ -484,16 +566,19 @@ cdef class ModeSeeker:
     cdef inline Py_ssize_t slot_of(self, const double* point) noexcept nogil:
         return cell_key(point, min(self.n_dims, 3), 2 * MAX_RADIUS) & (self.heads.shape[0] - 1)
 
+    cdef inline bint is_trapped(self, const double* point, Py_ssize_t mode) noexcept nogil:
+        cdef Py_ssize_t axis
+        cdef double gap, distance = 0
+        for axis in range(self.n_dims):
+            gap = point[axis] - self.centres[mode, axis]
+            distance += gap * gap
+        return distance < self.radii[mode] * self.radii[mode]
+
     cdef inline Py_ssize_t trap_at(self, const double* point) noexcept nogil:
         """The mode whose trap holds `point`, or -1."""
-        cdef Py_ssize_t axis, mode, entry = self.heads[self.slot_of(point)]
-        cdef double gap, distance
+        cdef Py_ssize_t entry = self.heads[self.slot_of(point)]
         while entry >= 0:
-            mode, distance = entry // CORNERS, 0
-            for axis in range(self.n_dims):
-                gap = point[axis] - self.centres[mode, axis]
-                distance += gap * gap
-            if distance < self.radii[mode] * self.radii[mode]:
-                return mode
+            if self.is_trapped(point, entry // CORNERS):
+                return entry // CORNERS
             entry = self.links[entry]
         return -1

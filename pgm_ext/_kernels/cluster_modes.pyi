@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 from typing_extensions import disjoint_base
 
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -8,19 +6,22 @@ BLOCK_SIZE: int
 
 @disjoint_base
 class Density:
-    grid_arrays: object
+    grid_values: object
     def __init__(
         self, leaves: FloatArray, leaf_boxes: FloatArray, branch_boxes: FloatArray, tol: float
     ) -> None: ...
     def use_single_precision(self) -> None: ...
-    def use_grid(
+    def lay_grid(
         self,
-        points: FloatArray,
-        weights: FloatArray,
         origin: FloatArray,
-        shape: Sequence[int],
+        shape: IntArray,
+        low: FloatArray,
+        high: FloatArray,
         spacing: float,
+        error: float,
+        pieces: FloatArray,
     ) -> None: ...
+    def fill_grid(self, points: FloatArray, weights: FloatArray, taps: FloatArray) -> None: ...
     def step(self, points: FloatArray) -> FloatArray: ...
     def heights(self, points: FloatArray) -> FloatArray: ...
 

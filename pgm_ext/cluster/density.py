@@ -7,17 +7,14 @@ from pgm_ext._kernels import cluster_modes
 from pgm_ext._utils.convergence import Convergence, warn_unconverged
 from pgm_ext._utils.numerics import safe_log
 from pgm_ext._utils.types import FloatArray, IntArray
+from pgm_ext.cluster.lattice import add_lattice
 
 BLOCK = cluster_modes.BLOCK_SIZE
-GRID_SPACING = 0.56  # balances aliasing against truncation; steps are right to about 1e-6
-GRID_MARGIN = 24  # nodes beyond the bulk of the points
 FINEST_SHORTCUT_TOL = 1e-5  # below it, every path is the plain iteration's, in double precision
 COUNTING_TOL = 1e-3
 CELL_SIDE = 0.3
 SKETCH_STRIDE, LEAST_SKETCH_SIZE = 20, 2500
-NODES_PER_PATH = 200  # how much lattice one path repays
 LEAST_POINTS_FOR_SINGLES = 500
-LEAST_POINTS_FOR_GRID = {1: 300, 2: 500, 3: 8000}
 
 
 def spatial_order(points: FloatArray) -> IntArray:
@@ -41,14 +38,7 @@ def index_density(
 
     if len(points) >= LEAST_POINTS_FOR_SINGLES:
         density.use_single_precision()
-    n_useful = min(len(points), 4 * n_paths)
-    if n_useful >= LEAST_POINTS_FOR_GRID.get(n_features, np.inf):
-        # Outliers stay off the lattice, and are summed directly.
-        low, high = np.quantile(points[:: 1 + len(points) // 2000], [0.005, 0.995], axis=0)
-        shape = np.ceil((high - low) / GRID_SPACING) + 2 * GRID_MARGIN
-        if shape.prod() <= NODES_PER_PATH * n_useful:
-            origin = low - GRID_MARGIN * GRID_SPACING
-            density.use_grid(points, weights, origin, shape.astype(int).tolist(), GRID_SPACING)
+    add_lattice(density, points, weights, n_paths)
     return density
 
 
@@ -65,7 +55,7 @@ def find_modes(
     """Return the modes that mean shift reaches from `starts`, and each start's among them."""
     density = index_density(points, weights, tol, len(starts))
     shortcuts = tol >= FINEST_SHORTCUT_TOL
-    sketch = _sketch(points, weights) if shortcuts and density.grid_arrays is None else None
+    sketch = _sketch(points, weights) if shortcuts and density.grid_values is None else None
     seeker = cluster_modes.ModeSeeker(density, len(starts), max_iter, shortcuts * CELL_SIDE, sketch)
     labels = seeker.assign(starts)
     arrived = seeker.n_unconverged == 0

@@ -66,8 +66,9 @@ class GaussianMeanShift(ClusterMixin, Clusterer):
     """Clusters as the basins of a Gaussian kernel density.
 
     Each point repeats x ← Σ w_i N(x | x_i, Σ) x_i / Σ w_i N(x | x_i, Σ), and belongs to the mode
-    that it reaches. A step costs as much as the points within about six bandwidths, or a constant
-    for large data in up to three dimensions. Memory is linear in the points.
+    that it reaches. For large data in up to four dimensions a step takes constant time. Otherwise
+    it sums over the points within about six bandwidths, so that under a given `bandwidth` the time
+    can be quadratic in the points. Memory is linear.
 
     Parameters
     ----------

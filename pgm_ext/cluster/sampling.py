@@ -6,18 +6,18 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pgm_ext._utils.types import FloatArray
-from pgm_ext.cluster.density import LEAST_POINTS_FOR_GRID, spaced_evenly
+from pgm_ext.cluster.density import spaced_evenly
 
 LEAST_EQUAL_GAPS = 4  # between a feature's values, for it to count as rounded
 N_PROBES = 300
 FEW_POINTS = 15  # distinct ones, whose repeats are all that there is to go by
-SIZE, SIZE_WITHOUT_LATTICE = 5000, 2000
+SIZE, SMALL_SIZE, MOST_CHEAP_FEATURES = 5000, 2000, 3
 
 
 def sample_size(data: FloatArray) -> int:
     """Return the most points that a sample holds, which keeps the time linear in the data."""
-    if data.shape[1] not in LEAST_POINTS_FOR_GRID:
-        return SIZE_WITHOUT_LATTICE
+    if data.shape[1] > MOST_CHEAP_FEATURES:
+        return SMALL_SIZE
     return max(SIZE, 20 * math.isqrt(len(data)))
 
 

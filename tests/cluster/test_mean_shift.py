@@ -7,8 +7,9 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
+from pgm_ext._kernels.cluster_modes import ModeSeeker
 from pgm_ext.cluster import GaussianMeanShift
-from pgm_ext.cluster.density import find_modes
+from pgm_ext.cluster.density import find_modes, index_density
 from tests.oracles.clustering import mean_shift_ends, mean_shift_step
 
 pytestmark = pytest.mark.kernel
@@ -27,13 +28,50 @@ def test_matches_the_plain_iteration(seed, n_features, n_points, bandwidth):
     assert_array_equal(model.predict(X), model.labels_)
 
 
-@pytest.mark.parametrize(("n_points", "n_features"), [(600, 1), (1500, 2), (8000, 3), (7500, 5)])
+@pytest.mark.parametrize(
+    ("n_points", "n_features"), [(600, 1), (1500, 2), (8000, 3), (4000, 4), (7500, 5)]
+)
 def test_shortcuts_change_no_label(n_points, n_features):
     X = make_blobs(n_points, n_features, centers=6, center_box=(-7, 7), random_state=1)[0]
     X[:3] *= 30
     quick, careful = (GaussianMeanShift(1, tol=tol).fit(X) for tol in (1e-4, 5e-6))
     assert_array_equal(quick.labels_, careful.labels_)
     assert_allclose(ends(quick)[:20], mean_shift_ends(X[:20], X, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize(("n_features", "side"), [(1, 60), (2, 20), (3, 8), (4, 6)])
+def test_leaps_over_a_flat_density_keep_to_their_basins(n_features, side):
+    rng = np.random.default_rng(n_features)
+    X, weights = rng.uniform(0, side, (2000, n_features)), rng.lognormal(0, 1, 2000)
+    assert index_density(X, weights, 1e-4, len(X)).grid_values is not None
+    quick, careful = (
+        GaussianMeanShift(1, tol=tol).fit(X, sample_weight=weights) for tol in (1e-4, 5e-6)
+    )
+    assert len(careful.cluster_centers_) > 2
+    [moved] = np.nonzero(abs(ends(quick) - ends(careful)).max(axis=1) > 1e-3)
+    assert len(moved) <= (n_features == 4)
+    for point in moved:  # within the lattice's error of a border
+        around = X[point] + 3e-4 * np.r_[np.eye(4), -np.eye(4)]
+        assert np.ptp(mean_shift_ends(around, X, 1, weights), axis=0).max() > 0.1
+    assert_allclose(ends(quick)[:10], mean_shift_ends(X[:10], X, 1, weights), atol=1e-3)
+
+
+@pytest.mark.parametrize(("n_features", "error"), [(1, 1e-5), (2, 1e-5), (3, 1e-4), (4, 1e-3)])
+def test_a_step_on_the_lattice_is_the_plain_step(n_features, error):
+    X = np.random.default_rng(0).normal(size=(2500, n_features))
+    X[0] = 100
+    for start in X[1:200:10]:
+        density = index_density(X, np.ones(len(X)), 1e-4, len(X))
+        seeker = ModeSeeker(density, 1, max_iter=1, cell_side=0.3)
+        seeker.assign(start[None])
+        assert density.grid_values is not None
+        assert_allclose(seeker.modes(), mean_shift_step(start[None], X, 1), rtol=0, atol=error)
+
+
+def test_a_heavy_outlier_pulls_points_off_the_lattice():
+    X = np.append(np.random.default_rng(0).uniform(0, 1, 999), 11)[:, None]
+    model = GaussianMeanShift(1).fit(X, sample_weight=np.append(np.ones(999), 1e32))
+    assert_allclose(model.cluster_centers_, [[11]], atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(10))
