@@ -14,7 +14,6 @@ from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.inference.tables.optimum.bounds import Bounds
 from pgm_ext.networks.graph import FactorGraph
 
-_WIDEST_CLIQUE = 2.0**40  # of the order for a graph that no junction tree could ever take
 _ELIMINATION_SHARE, _MEMO_SHARE = 0.5, 0.25  # of the work, and of the memory
 _WORK_PER_MEMO = 200
 _N_DEEPENINGS = 6
@@ -34,23 +33,22 @@ def close(bounds: Bounds, memory_limit: float, tree_work: float, budget: Budget)
         bounds.cap(-math.inf)
         budget.spend(tree.work)
     elif budget.left > _MOST_PLANS * _PLAN_WORK * len(graph.scopes):
-        _branch(bounds, tree, budget)
+        _branch(bounds, memory_limit, budget)
 
 
-def _branch(bounds: Bounds, tree: JunctionTree, budget: Budget) -> None:
-    """Search in the order of a `tree` for the remainder, within the memory that it was allowed.
-
-    The search looks ever further below the bound, so that it lowers that even if it cannot finish.
-    """
-    work, memory = budget.left, max(tree.memory_limit, TABLE_BYTES * len(tree.graph.log_values))
-    buckets = _plan(bounds.remainder, _order(tree), budget, (1 - _MEMO_SHARE) * memory / 8)
+def _branch(bounds: Bounds, memory_limit: float, budget: Budget) -> None:
+    """Search ever further below the bound, which lowers that even if the search cannot finish."""
+    graph, work = bounds.remainder, budget.left
+    memory = max(memory_limit, TABLE_BYTES * len(graph.log_values))
+    order = _order(graph, work / graph.n_variables)
+    buckets = _plan(graph, order, budget, (1 - _MEMO_SHARE) * memory / 8)
     if buckets is None:
         return
     bound = buckets.send(1 + int(min(work / _WORK_PER_MEMO, _MEMO_SHARE * memory / MEMO_BYTES)))
     bounds.cap(bound)
     bounds.offer_remaining(buckets.trace_back(math.inf, 0))
     budget.spend(buckets.work)
-    loss, tie = 0.0, bounds.tie / bounds.remainder.n_variables
+    loss, tie = 0.0, bounds.tie / graph.n_variables
     for n_left in range(_N_DEEPENINGS, 0, -1):
         if bounds.settled:
             return
@@ -64,13 +62,13 @@ def _branch(bounds: Bounds, tree: JunctionTree, budget: Budget) -> None:
         bounds.cap(bound - loss)
 
 
-def _order(tree: JunctionTree) -> IntArray:
-    """Return the tree's order; if it has none, a cutset goes last, its busiest variable on top."""
-    if tree.elimination.cliques is not None:
-        return np.argsort(tree.elimination.ranks)
-    graph = tree.graph
+def _order(graph: FactorGraph, largest: float) -> IntArray:
+    """Return min-fill's order, but with a cutset last that keeps its cliques to `largest` entries.
+
+    The busiest variable of that is on top. Orders with a smaller junction tree give looser bounds.
+    """
     degrees = np.diff(graph.incident_offsets)
-    ranks = Eliminator(graph, None, True, 0, 0).run_within(_WIDEST_CLIQUE, np.ones(len(degrees)))
+    ranks = Eliminator(graph, None, True, 0, 0).run_within(largest, np.ones(len(degrees)))
     late = graph.n_variables + degrees
     return np.argsort(late if ranks is None else np.where(ranks < 0, late, ranks), kind="stable")
 
