@@ -28,6 +28,7 @@ class AutoInference(Engine):
     pgmpy model, a grid, coupled chains and a forest alike. An approximation is checked against
     exact inference on patches, and against a rival run. One that fails is replaced by a sampler's
     answer, or has ``converged=False``. docs/choosing-an-engine.md lists the methods in order.
+    The most probable state of a pgmpy model is sought until it is proved or the time is spent.
 
     An approximate answer comes with an `ApproximationWarning`. A posterior's `method` names what
     gave it, and its `kind` is "exact" only if every part was.
