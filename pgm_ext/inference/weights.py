@@ -96,4 +96,4 @@ def _(network: CoupledChains, states: IntArray) -> float:
     else:
         distance = np.square(output.values - sums).sum(axis=1)
         terms = output.log_scale[output.pattern] - (distance / variance + np.log(variance)) / 2
-    return float(total + terms[output.observed.any(axis=1)[output.pattern]].sum())
+    return float(total + terms[output.observed[output.pattern].any(axis=1)].sum())

@@ -77,8 +77,9 @@ class CountedTables:
                 names += [factor] * n_counters
             sizes.append(np.tile(chain.counter_sizes, n))
             flips.append(np.hstack([flipped, counters < 0])[:, chain.scopes])
-            parts = (np.tile(x, n) for x in (chain.arities, chain.log_values, chain.table_sizes))
-            pieces.append(_Piece(np.hstack([bits, counters])[:, chain.scopes], *parts))
+            arities, table_sizes = np.tile([chain.arities, chain.table_sizes], n)
+            scopes = np.hstack([bits, counters])[:, chain.scopes]
+            pieces.append(_Piece(scopes, arities, np.tile(chain.log_values, n), table_sizes))
         return self._joined(domain.with_counters(names, np.concatenate(sizes)), pieces, flips)
 
     def _joined(

@@ -68,7 +68,8 @@ class CountField:
         for j in range(self._ahead, target):
             bits, counter, _, successors = self._links[j]
             joint = _joint([*bits, self._alphas[j]])
-            self._alphas[j + 1] = np.bincount(successors.ravel(), joint.ravel(), len(counter))
+            alpha = np.bincount(successors.ravel(), joint.ravel(), len(counter))
+            self._alphas[j + 1] = alpha.astype(float, copy=False)
         for j in range(self._behind, target, -1):
             self._futures[j - 1] = _mean(_joint(self._links[j].bits), self._gains(j))
         self._ahead = self._behind = target

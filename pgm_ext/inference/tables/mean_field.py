@@ -92,7 +92,7 @@ class CountedBeliefs(IndependentBeliefs):
         energy = sum(chain.expected_log_weight() for chain in self.chains)
         weights = self._factor_beliefs()
         held = (weights > 0) & self.own_factors.repeat(np.diff(self.graph.table_offsets))
-        energy += weights[held] @ self.graph.log_values[held]
+        energy += float(weights[held] @ self.graph.log_values[held])
         entropy = entr(self.probabilities[self.own_states]).sum()
         return float(self.reduction.log_constant + energy + entropy)
 
