@@ -47,6 +47,7 @@ _SWEEPS_PER_SLIDE = 25
 # Passes of messages per update of the positions. Those in logs start afresh each time.
 _RESUMED_PASSES, _FRESH_PASSES = 5, 200
 _MOMENTUM, _PLAIN_SWEEPS = 0.6, 10  # and the sweeps before it, in which the trees take shape
+_LONGEST_PUSH = 2.0  # in steps, so that a mean which has arrived is not carried past
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -271,7 +272,8 @@ class MessageRun(PositionRun):
             self._velocities if self._n_sweeps > _PLAIN_SWEEPS else []
         ):
             step = means[depth] - before[depth]
-            velocity *= _MOMENTUM * ((step * velocity).sum(axis=0) > 0)
+            along, square = (step * velocity).sum(axis=0), (velocity**2).sum(axis=0)
+            velocity *= np.clip(_LONGEST_PUSH * along / np.where(square, square, 1), 0, _MOMENTUM)
             means[depth] += velocity
             velocity += step
         self._reweigh()
