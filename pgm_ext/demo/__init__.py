@@ -13,7 +13,7 @@ from pgm_ext.demo import digits, economy, survey
 def main() -> None:
     """Run each part, and draw them together."""
     print(f"Kernels: {_kernels.VARIANT}.")
-    drawings = {"survey": survey.run(), "economy": economy.run(), "digits": digits.run()}
+    drawings = [survey.run(), economy.run(), digits.run()]
     if find_spec("matplotlib") is None:
         print("\nFor a picture, install matplotlib.")
         return
@@ -21,9 +21,8 @@ def main() -> None:
     from matplotlib.figure import Figure  # an optional dependency
 
     figure, path = Figure(figsize=(14, 7), layout="constrained"), Path("demo.png")
-    left, right = figure.subfigures(1, 2)
-    above, below = left.subfigures(2, height_ratios=[3, 2])
-    for name, panel in {"survey": above, "economy": right, "digits": below}.items():
-        drawings[name](panel)
+    cells = figure.add_gridspec(2, 2, height_ratios=[3, 2])
+    for draw, cell in zip(drawings, (cells[0, 0], cells[:, 1], cells[1, 0]), strict=True):
+        draw(figure.add_subfigure(cell))
     figure.savefig(path, dpi=100)
     print(f"\nSaved {path}")
