@@ -42,7 +42,7 @@ class Ascent:
         self._n_passes, self._n_bold = 0, min(_BOLD_PASSES, engine.max_iter // 2)
         self._loss, self._improved_at = math.inf, 0
         self._gaps: list[float] = []
-        self._stalled = False
+        self._loose = False
 
     def run(self) -> tuple[IntArray, float]:
         """Return the best image that is met, and a bound on the log weight of any."""
@@ -51,7 +51,7 @@ class Ascent:
         if self._improved_at < self._n_passes:
             self._improve()
         bound = messages.prove()
-        if self._stalled:
+        if self._loose:
             self._sharpen(engine.max_iter - outcome.n_iter)
         warn_unconverged(outcome, engine.tol, "TRW-S")
         return self._moves.image, bound + messages.peaks + self._constant
@@ -90,13 +90,13 @@ class Ascent:
         gaps.append(gap)
         if gap <= _ROUNDING * loss:
             return True
-        leniency = min(max(self._n_passes / _LONG_RUN, 1) ** 2, _MOST_LENIENCY)
-        small = gap < leniency * math.sqrt(self._engine.tol) * loss
+        small = math.sqrt(self._engine.tol) * loss
         fresh = self._improved_at == self._n_passes
         if fresh and len(gaps) > _PATIENCE and gap > _STALLED * gaps[-1 - _PATIENCE]:
-            self._stalled = not small
+            self._loose = gap > _MOST_LENIENCY * small
             return True
-        return small and self._n_passes * self._size > _FREE_WORK
+        leniency = min(max(self._n_passes / _LONG_RUN, 1) ** 2, _MOST_LENIENCY)
+        return gap < leniency * small and self._n_passes * self._size > _FREE_WORK
 
     def _sharpen(self, most_passes: int) -> None:
         """Turn by degrees to max-product, as the messages of a loose bound point to no image."""
