@@ -15,6 +15,8 @@ _BOLD_PASSES, _BOLD_GAMMA = 35, 0.53  # a lean towards max-product settles blank
 _PASSES_PER_CHECK = 5  # odd, so that readings run both ways
 _SPACING = 1.25  # of the passes at which the image is improved, as that costs several
 _MARGIN = 0.35  # of a typical step: an expansion leaves out the states that are further behind
+_MOST_RIVALS, _MOST_NARROWINGS = 5, 2  # to a pixel, on average; blank regions tie many states
+_WORTH_EXPANDING = 0.02  # of the gap, gained since the last expansion began
 _LONG_RUN, _MOST_LENIENCY = 100, 5  # after so many passes, a gap may grow to count as small
 _PATIENCE, _STALLED = 8, 0.97  # checks, and the share of the gap that they leave
 _FREE_WORK = 2**25  # unary entries, over all passes: some 40 ms
@@ -41,6 +43,7 @@ class Ascent:
         self._moves, self._margin = grid_cut.Moves(unary, edges), _MARGIN * edges.typical_step
         self._n_passes, self._n_bold = 0, min(_BOLD_PASSES, engine.max_iter // 2)
         self._loss, self._improved_at = math.inf, 0
+        self._unexpanded = math.inf  # the loss before the last expansion
         self._gaps: list[float] = []
         self._loose = False
 
@@ -73,8 +76,15 @@ class Ascent:
         messages, moves = self._messages, self._moves
         self._fuse()
         bound = messages.ascend(0.5, moves.image, self._margin)
-        moves.expand(*messages.shortlist)
         self._loss, self._improved_at = messages.peaks - moves.log_weight(), self._n_passes
+        if self._unexpanded - self._loss > _WORTH_EXPANDING * (self._loss + bound):
+            flags, pixels = messages.shortlist
+            for _ in range(_MOST_NARROWINGS):
+                if np.count_nonzero(flags) > _MOST_RIVALS * len(pixels):
+                    self._margin /= 4
+                    bound = messages.ascend(0.5, moves.image, self._margin)
+            moves.expand(flags, pixels)
+            self._unexpanded, self._loss = self._loss, messages.peaks - moves.log_weight()
         return bound
 
     def _fuse(self) -> None:
