@@ -150,12 +150,17 @@ def surveyed(leaves: Leaves, n_states: int) -> Leaves:
     return leaves[:: math.ceil(math.prod(leaves.shape[:2]) * n_states / _MOST_SURVEYED)]
 
 
+def pixels_of(leaves: Leaves) -> FloatArray:
+    """Return (N, n, D) values or likelihoods as a row for each pixel."""
+    return np.asarray(leaves, dtype=float).reshape(-1, leaves.shape[2])
+
+
 def log_evidence(leaves: Leaves, n_states: int, output: GaussianOutput | None) -> FloatArray:
     """Return the (K, N n) log-likelihood of each state of each leaf."""
     if leaves.ndim == 2:
         rows, states = safe_log(np.eye(n_states)), np.ravel(leaves).astype(np.intp)
         return np.column_stack([rows, np.zeros(n_states)]).take(states, axis=1)
-    values = np.asarray(leaves, dtype=float).reshape(-1, leaves.shape[2])
+    values = pixels_of(leaves)
     if output is None:
         return safe_log(np.ascontiguousarray(values.T))
     return output.log_densities(values)

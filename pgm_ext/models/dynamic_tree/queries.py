@@ -15,7 +15,13 @@ from pgm_ext.inference.forest.propagation import PropagationRun
 from pgm_ext.inference.results import Score
 from pgm_ext.inference.sweeps import Run, SweepSolver
 from pgm_ext.learning.em import EngineFactory
-from pgm_ext.models.dynamic_tree.leaves import Leaves, log_evidence, observe, split_batches
+from pgm_ext.models.dynamic_tree.leaves import (
+    Leaves,
+    log_evidence,
+    observe,
+    pixels_of,
+    split_batches,
+)
 from pgm_ext.models.dynamic_tree.outputs import GaussianOutput
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forest import LayeredForest
@@ -99,7 +105,7 @@ def filled(engine: EngineFactory, images: Images) -> Leaves:
     beliefs = marginals(engine, images)
     if images.output is None:
         return beliefs.argmax(axis=2).astype(np.int32)
-    pixels = np.asarray(images.leaves, dtype=float).reshape(-1, images.leaves.shape[2])
+    pixels = pixels_of(images.leaves)
     return images.output.filled(pixels, beliefs.reshape(len(pixels), -1).T)
 
 

@@ -7,12 +7,13 @@ then count how those states go together.
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.learning.shrinkage import variance_floors
-from pgm_ext.models.dynamic_tree.leaves import Leaves, leaf_beliefs, surveyed
+from pgm_ext.models.dynamic_tree.leaves import Leaves, leaf_beliefs, pixels_of, surveyed
 from pgm_ext.models.dynamic_tree.outputs import GaussianOutput
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
 
@@ -24,7 +25,7 @@ def seed_output(
     leaves: Leaves, channels: tuple[int, ...], n_states: int, rng: np.random.Generator
 ) -> GaussianOutput:
     """Return Gaussians at the centres of the pixels' clusters, darkest first."""
-    pixels = leaves.reshape(-1, leaves.shape[2]).astype(float, copy=False)
+    pixels = pixels_of(leaves)
     present = ~np.isnan(pixels)
     if not (shown := present.any(axis=0)).all():
         raise ValueError(f"images have no value at all in channel {shown.argmin()}.")
@@ -44,7 +45,7 @@ def seed_counts(
     origin: TreeParameters, batches: Sequence[Leaves], rng: np.random.Generator
 ) -> list[FloatArray]:
     """Return counts for a tree of halving layers, laid out like `TreeParameters.tables`."""
-    leaves = surveyed(np.concatenate(batches), max(origin.sizes))
+    leaves = surveyed(cast(Leaves, np.concatenate(batches)), max(origin.sizes))
     below = leaf_beliefs(leaves, origin)  # (N, n, K)
     features = _features(below, origin.output).reshape(len(leaves), *origin.shapes[-1], -1)
     counts = []

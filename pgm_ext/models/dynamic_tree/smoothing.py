@@ -15,7 +15,7 @@ from scipy.special import rel_entr
 
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.learning.shrinkage import CovariancePrior, raise_to_floors, variance_floors
-from pgm_ext.models.dynamic_tree.leaves import Leaves, leaf_beliefs, surveyed
+from pgm_ext.models.dynamic_tree.leaves import Leaves, leaf_beliefs, pixels_of, surveyed
 from pgm_ext.models.dynamic_tree.outputs import ErrorSums, GaussianOutput
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters
 
@@ -50,12 +50,12 @@ class Smoothing:
         seen = beliefs.sum(axis=0)
         overall = _shares(seen.sum(axis=0) + 1)
         usual = overall if origin.tied else _shares(seen + _STRENGTH * overall)[:, None]
-        *hidden, last = (table > 0 for table in origin.tables())
+        *hidden, last = ((table > 0).astype(float) for table in origin.tables())
         counts = tuple(_STRENGTH * _shares(spread) for spread in (*hidden, last * usual))
         if output is None:
             return cls(counts, len(leaves))
-        floors = variance_floors(leaves.reshape(-1, leaves.shape[2]))
-        pixels = some.reshape(-1, len(floors))
+        floors = variance_floors(pixels_of(leaves))
+        pixels = pixels_of(some)
         sums = output.error_sums(pixels, beliefs.reshape(len(pixels), -1).T)
         variances = sums.squares.sum(axis=0).diagonal() / max(sums.counts.sum(), 1)
         noise = CovariancePrior(len(floors), np.maximum(variances, floors))

@@ -31,7 +31,7 @@ from pgm_ext.inference.forest.fixed import draw_prior, gibbs_sweep, lift
 from pgm_ext.inference.forest.messages import is_loop_free
 from pgm_ext.inference.solver import Expectations, WarmStart
 from pgm_ext.learning.em import EngineFactory, add_statistics
-from pgm_ext.models.dynamic_tree.leaves import Leaves, observe
+from pgm_ext.models.dynamic_tree.leaves import Leaves, observe, pixels_of
 from pgm_ext.models.dynamic_tree.outputs import ErrorSums
 from pgm_ext.models.dynamic_tree.parameters import TreeParameters, log_priors
 from pgm_ext.models.dynamic_tree.seeding import seed_counts
@@ -78,8 +78,8 @@ class TreeCounts(NamedTuple):
         """Add the sums that any Gaussians are learned from."""
         if parameters.output is None:
             return self
-        pixels = np.asarray(batch, dtype=float).reshape(-1, batch.shape[2])
-        return self._replace(output=parameters.output.error_sums(pixels, statistics.beliefs[-1]))
+        sums = parameters.output.error_sums(pixels_of(batch), statistics.beliefs[-1])
+        return self._replace(output=sums)
 
 
 class Chain(NamedTuple):
@@ -156,10 +156,8 @@ class Training:
         favour sharper tables than the truth, so they come from a sampler instead, unless zeros
         might trap it or the tables are too many for its few draws.
         """
-        layers, (state, chain) = (
-            observe(parameters.layers(), batch, parameters.output),
-            start or (None, None),
-        )
+        layers = observe(parameters.layers(), batch, parameters.output)
+        state, chain = start or (None, None)
         samples = engine is None and parameters.is_uniform
         samples = samples and not is_loop_free(layers) and not has_zeros(layers)
         max_iter = _FRESH_SWEEPS if state is None else _RESUMED_SWEEPS
@@ -174,8 +172,10 @@ class Training:
         counts = chain.counts if chain else TreeCounts.of(result.statistics, len(batch))
         state = result.state if self.resumes else None
         counts = counts.with_output(parameters, batch, result.statistics)
-        result = result._replace(statistics=counts, state=(state, chain))
-        return self.penalised(result, parameters, len(batch))
+        resumable: Expectations[TreeCounts, Start] = Expectations(
+            counts, result.log_partition, result.kind, (state, chain), result.mean_log_weight
+        )
+        return self.penalised(resumable, parameters, len(batch))
 
     def penalised(self, result: _Result, parameters: TreeParameters, n_images: int) -> _Result:
         """Take some images' share of any penalty off the objective of their `result`."""
