@@ -1,10 +1,10 @@
-"""Mixtures of trees on the density-estimation sets. This takes about two CPU minutes."""
+"""Mixtures of trees on the density-estimation sets."""
 
 from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import Table, data_folder, duration, timed
+from benchmarks.harness import Table, data_folder, duration, race, timed
 from pgm_ext.models import MixtureOfTrees
 from tests.oracles.modes import plant_modes
 
@@ -32,7 +32,7 @@ def real_sets():
         "Mixtures of trees",
         "`MixtureOfTrees(n_components)` with its defaults, fitted to the training rows alone. Mean "
         "test log-likelihood in nats; the references come from a public course report.",
-        ["Set", "Columns", "Components", "pgm_ext", "Reference", "Fit (bar: 2 min)"],
+        ["Set", "Columns", "Components", "pgm_ext", "Reference", "Fit"],
     )
     for name, (n_components, reference) in REFERENCES.items():
         train = density(name, "train")
@@ -46,8 +46,18 @@ def few_rows():
     table = Table(
         "Mixtures of two trees on few rows",
         "Mean held-out log-likelihood in nats, on noisy copies of prototypes with these masses. "
-        "The Chow-Liu tree has one imaginary row. The last column has `edge_penalty=0`.",
-        ["Rows x columns", "Masses", "Truth", "Independent", "Chow-Liu", "Default", "Whole trees"],
+        "The Chow-Liu tree has one imaginary row. Whole trees have `edge_penalty=0`. The time "
+        "is the default's.",
+        [
+            "Rows x columns",
+            "Masses",
+            "Truth",
+            "Independent",
+            "Chow-Liu",
+            "Default",
+            "Whole trees",
+            "Fit",
+        ],
     )
     for n_rows, n_columns, masses in (30, 50, (1,)), (300, 30, (1,)), (40, 80, (1, 3)):
         data = plant_modes(n_rows, n_columns, masses, noise=0.3, seed=11)
@@ -57,6 +67,7 @@ def few_rows():
             MixtureOfTrees(2, edge_penalty=0),
         )
         scores = data.truth, data.independent, *(m.fit(data.train).score(data.test) for m in models)
+        [seconds] = race(partial(models[1].fit, data.train))
         cells = (f"{value:.2f}" for value in scores)
-        table.add(f"{n_rows} x {n_columns}", ":".join(map(str, masses)), *cells)
+        table.add(f"{n_rows} x {n_columns}", ":".join(map(str, masses)), *cells, duration(seconds))
     return table

@@ -6,9 +6,11 @@ has the slot s - v. Arrays are C-contiguous stacks; `pgm_ext.learning.trees` giv
 
     gain(u, v) = Σ f(cells) - Σ f(u's margin) - Σ f(v's margin) + f(total),    f(x) = x log x.
 
-Moments are summed by the method of the four Russians. An indicator over WORD rows is a word of bits,
-and each group of bits in two words' intersection picks the sum of its rows' weights from a table of
-all their subsets. An entry holds LANES weightings side by side.
+`latent_classes` fits the same rows with no edges, which is where a mixture of trees starts.
+
+Moments are summed by the method of the four Russians. An indicator over WORD rows is a word of
+bits, and each group of bits in two words' intersection picks the sum of its rows' weights from a
+table of all their subsets. An entry holds LANES weightings side by side.
 
 Chow and Liu, "Approximating discrete probability distributions with dependence trees", 1968.
 """
@@ -21,7 +23,7 @@ from libc.string cimport memcpy
 
 from common.buffers cimport data_of, doubles, integers, to_cache_line
 from common.interrupt cimport count_work
-from common.vecmath cimport axpy, fill, out_ptr, vlog, weigh
+from common.vecmath cimport axpy, fill, out_ptr, softmax, vlog, weigh
 
 cdef extern from *:
     """
@@ -58,10 +60,10 @@ cdef inline void add_subset(const double* subsets, uint64_t rows, out_ptr sums) 
     cdef double odd[LANES]
     cdef const double* first
     cdef const double* second
-    cdef Py_ssize_t pair, lane
+    cdef Py_ssize_t lane
     for lane in range(LANES):
         even[lane], odd[lane] = sums[lane], 0
-    for pair in range(N_GROUPS // 2):
+    for _ in range(N_GROUPS // 2):
         first = subsets + (rows & SUBSETS - 1) * LANES
         second = subsets + (SUBSETS + (rows >> GROUP & SUBSETS - 1)) * LANES
         for lane in range(LANES):
@@ -147,6 +149,83 @@ def add_moments(offsets_, rows_, weights_, moments_):
                     for j in range(i + 1):
                         table[i * size + j] += sums[(i * (i + 1) // 2 + j) * LANES + lane]
                         table[j * size + i] = table[i * size + j]
+
+
+cdef inline void add_four(
+    const double* table, const Py_ssize_t* cells, Py_ssize_t width, out_ptr sums
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(width):
+        sums[k] += (table + cells[0])[k] + (table + cells[1])[k] + (
+            (table + cells[2])[k] + (table + cells[3])[k]
+        )
+
+
+cdef inline void log_tables(
+    const double* counts, const Py_ssize_t* offsets, Py_ssize_t n, Py_ssize_t width, out_ptr logs
+) noexcept nogil:
+    cdef Py_ssize_t v, state, k
+    cdef double* sums = logs + offsets[n] * width
+    for v in range(n):
+        fill(sums, 0, width)
+        for state in range(offsets[v], offsets[v + 1]):
+            axpy(1, counts + state * width, sums, width)
+        for state in range(offsets[v], offsets[v + 1]):
+            for k in range(width):
+                logs[state * width + k] = counts[state * width + k] / sums[k]
+    memcpy(sums, counts + offsets[n] * width, width * sizeof(double))
+    for k in range((offsets[n] + 1) * width):
+        logs[k] = vlog(logs[k])
+
+
+def latent_classes(offsets_, rows_, weights_, start_, Py_ssize_t max_iter):
+    """Run EM for classes of independent columns, from the (n_rows, K) responsibilities `start_`.
+
+    Return the (S + 1, K) counts of each state, plus a half, and of the classes, plus one. Inside,
+    classes are padded to LANES, and a further row, whose logs are zero, takes the empty cells.
+    """
+    cdef const Py_ssize_t* offsets = integers(offsets_)
+    cdef const int16_t* rows = <int16_t*>data_of(rows_, 2)
+    cdef const double* weights = doubles(weights_)
+    cdef const double* start = doubles(start_)
+    cdef Py_ssize_t n = len(offsets_) - 1, n_rows = len(rows_), n_classes = start_.shape[1]
+    cdef Py_ssize_t n_states = offsets[n], width = (n_classes + LANES - 1) // LANES * LANES
+    floats = np.zeros((3 * n_states + 6) * width + 8)
+    ints = np.full(n + 4, (n_states + 1) * width, np.intp)
+    cdef Py_ssize_t skipped = to_cache_line(doubles(floats)), step, r, v, k, work = 0
+    cdef double* counts = doubles(floats) + skipped
+    cdef double* logs = counts + (n_states + 2) * width
+    cdef double* shares = logs + (n_states + 2) * width
+    cdef double* before = shares + width
+    cdef Py_ssize_t* cells = integers(ints)
+    cdef const int16_t* row
+    cells[n] = n_states * width
+    with nogil:
+        for step in range(max_iter):
+            if step:
+                log_tables(counts, offsets, n, width, logs)
+            memcpy(before, counts, (n_states + 1) * width * sizeof(double))
+            fill(counts, 0.5, n_states * width)
+            fill(counts + n_states * width, 1, width)
+            for r in range(n_rows):
+                row = rows + r * n
+                for v in range(n):
+                    cells[v] = width * (offsets[v] + row[v] if row[v] >= 0 else n_states + 1)
+                if step:
+                    fill(shares, 0, width)
+                    for v in range(n // 4 + 1):
+                        add_four(logs, cells + 4 * v, width, shares)
+                    softmax(shares, shares, n_classes)
+                else:
+                    memcpy(shares, start + r * n_classes, n_classes * sizeof(double))
+                for k in range(width):
+                    shares[k] = shares[k] * weights[r] if k < n_classes else 0
+                for v in range(n + 1):
+                    axpy(1, shares, counts + cells[v], width)
+                count_work(&work, n * width, 10 * WORK_BETWEEN_CHECKS)
+            if not differ(counts, before, (n_states + 1) * width):
+                break
+    return floats[skipped:skipped + (n_states + 1) * width].reshape(-1, width)[:, :n_classes]
 
 
 cdef inline void expand_row(
@@ -277,8 +356,8 @@ cdef inline Py_ssize_t cell_of(Py_ssize_t u, Py_ssize_t v, Py_ssize_t n) noexcep
     return min(u, v) * n + max(u, v)
 
 
-def maximum_forests(gains_, Py_ssize_t root, parents_, orders_):
-    """Run Prim's algorithm on each upper triangle. Of equal edges, the earlier there wins."""
+def maximum_forests(gains_, Py_ssize_t root, double floor, parents_, orders_):
+    """Run Prim's algorithm on each upper triangle's gains above `floor`; the earlier wins a tie."""
     cdef const double* gains = doubles(gains_)
     cdef Py_ssize_t* parents = integers(parents_)
     cdef Py_ssize_t* order = integers(orders_)  # the nodes that have joined, and then the rest
@@ -289,7 +368,7 @@ def maximum_forests(gains_, Py_ssize_t root, parents_, orders_):
     with nogil:
         for _ in range(n_graphs):
             for v in range(n):
-                order[v], parents[v], best[v] = v, NO_PARENT, -INFINITY
+                order[v], parents[v], best[v] = v, NO_PARENT, floor
             chosen = root
             for place in range(n):
                 u = order[chosen]

@@ -49,12 +49,11 @@ def fit_forests(
     """
     gains = edge_gains(counter, counts)
     if penalty is not None:
-        gains -= penalty * np.outer(counter.cardinalities - 1, counter.cardinalities - 1)
+        freedom = counter.cardinalities - 1.0
+        gains -= penalty * freedom[:, None] * freedom
     if shared:
         gains = gains.sum(axis=0, keepdims=True)
-    if penalty is not None:
-        gains[gains <= 0] = -np.inf
-    parents, orders = maximum_forests(gains, root)
+    parents, orders = maximum_forests(gains, root, -np.inf if penalty is None else 0)
     if shared:
         parents, orders = np.tile(parents, (len(counts), 1)), np.tile(orders, (len(counts), 1))
     return Forests(parents, orders, conditional_tables(counter, counts, parents))
@@ -70,14 +69,16 @@ def edge_gains(counter: PairCounter, counts: FloatArray) -> FloatArray:
     return gains
 
 
-def maximum_forests(gains: FloatArray, root: int = 0) -> tuple[IntArray, IntArray]:
-    """Return the parents and orders of maximum spanning forests; a gain of -inf is no edge.
+def maximum_forests(
+    gains: FloatArray, root: int = 0, floor: float = -np.inf
+) -> tuple[IntArray, IntArray]:
+    """Return the parents and orders of maximum spanning forests; an edge gains over `floor`.
 
     `gains` is (K, n, n). A piece that lacks `root` is rooted at its first node. Of equal gains, the
     earlier in the upper triangle wins.
     """
     parents, orders = np.empty(gains.shape[:2], np.intp), np.empty(gains.shape[:2], np.intp)
-    trees_pairs.maximum_forests(np.ascontiguousarray(gains, float), root, parents, orders)
+    trees_pairs.maximum_forests(np.ascontiguousarray(gains, float), root, floor, parents, orders)
     return parents, orders
 
 

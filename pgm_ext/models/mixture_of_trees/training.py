@@ -122,14 +122,13 @@ class MixtureTask:
         """Fit components without edges, which finds clusters far more surely than trees do."""
         counter, n = self.counter, len(self.schema.columns)
         check_memory(32 * len(rows.codes) * self.n_components, f"{self.n_components:,} components")
-        indicators = (rows.codes[:, counter.column_of] == counter.state_of).astype(float)
-        responsibilities = rng.dirichlet(np.ones(self.n_components), len(indicators))
-        weights = rows.weights[:, None] / min(rows.weights.mean(), 1)
-        for _ in range(_CLUSTERING_STEPS):
-            responsibilities *= weights
-            counts, sizes = indicators.T @ responsibilities + 0.5, responsibilities.sum(axis=0) + 1
-            tables = counts / np.add.reduceat(counts, counter.offsets[:-1])[counter.column_of]
-            responsibilities = normalize(indicators @ np.log(tables) + np.log(sizes))[0]
+        start = rng.dirichlet(np.ones(self.n_components), len(rows.codes))
+        weights = rows.weights / min(rows.weights.mean(), 1)
+        fitted = trees_pairs.latent_classes(
+            counter.offsets, as_rows(rows.codes), weights, start, _CLUSTERING_STEPS
+        )
+        counts, sizes = fitted[:-1], fitted[-1]
+        tables = counts / np.add.reduceat(counts, counter.offsets[:-1])[counter.column_of]
         parents = np.full((self.n_components, n), NO_PARENT)
         orders = np.tile(np.arange(n), (self.n_components, 1))
         tables = np.ascontiguousarray(tables.T)[..., None]
