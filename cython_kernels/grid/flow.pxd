@@ -1,7 +1,7 @@
 # The minimum cut of a grid, by augmenting paths between two search trees.
 #
 # One tree grows from the source and one from the sink, along arcs with capacity to spare. Where
-# they touch, flow is pushed until an arc is full, and the pixels that this cuts off seek new parents.
+# they touch, flow is pushed until an arc is full, and the pixels that this cuts off find parents.
 #
 # `capacities` is (rows, W, 4): the arcs to the right, down, left and up, so that `side ^ 2` is the
 # way back. `supplies` is (rows, W): the arc from the source, or minus that to the sink. The first
