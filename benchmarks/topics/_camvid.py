@@ -1,19 +1,14 @@
-"""CamVid at 160x120, and one small pixel classifier's probabilities for it."""
+"""CamVid at 160x120, with a classifier's probabilities."""
 
-import warnings
+from functools import cache
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 from skimage.io import imread
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import data_folder
+from benchmarks.topics._pixel_classifier import fit_classifier
 
 VOID = 11
-OPPONENTS = np.array([[1, 1, 1], [1.5, -1.5, 0], [0.75, 0.75, -1.5]], dtype=np.float32) / 765
 
 
 def load(part, stride=1):
@@ -26,47 +21,28 @@ def load(part, stride=1):
     return (sum(corners) // 4).astype(np.uint8), np.array(labels), drives
 
 
-def describe(image):
-    """Return each pixel's colour and contrast at two scales, and its position."""
-    colour = OPPONENTS @ image.reshape(-1, 3).T.astype(np.float32)
-    colour = colour.reshape(3, *image.shape[:2])
-    planes = np.concatenate([colour, np.abs(np.gradient(colour[0])) ** 0.5])
-    blurred = [gaussian_filter(planes, (0, sigma, sigma), truncate=2) for sigma in (1, 3)]
-    position = np.indices(image.shape[:2], dtype=np.float32)
-    return np.concatenate([colour, *blurred, position]).reshape(15, -1).T
-
-
-def fit_classifier(features, labels, n_pixels=40_000):
-    rng = np.random.default_rng(0)
-    rows, targets = [], []
-    for described, label in zip(features, labels, strict=True):
-        kept = rng.choice(np.flatnonzero(label != VOID), n_pixels // len(labels))
-        rows.append(described[kept])
-        targets.append(label.ravel()[kept])
-    network = MLPClassifier((32,), max_iter=25, learning_rate_init=0.01, batch_size=500)
-    pipeline = make_pipeline(StandardScaler(), network.set_params(random_state=0))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return pipeline.fit(np.concatenate(rows), np.concatenate(targets))
-
-
-def classify(classifier, features):
-    return np.array([classifier.predict_proba(rows).reshape(120, 160, -1) for rows in features])
-
-
-def later_halves(drives):
-    """Mark the second half of each drive. Neighbouring frames are too alike to be split."""
-    later = np.zeros(len(drives), dtype=bool)
+def parts_of(drives, n_parts):
+    """Number each drive's consecutive parts. Neighbouring frames are too alike to be split."""
+    parts = np.zeros(len(drives), dtype=int)
     for drive in np.unique(drives):
         frames = np.flatnonzero(drives == drive)
-        later[frames[len(frames) // 2 :]] = True
-    return later
+        parts[frames] = np.arange(1, len(frames) + 1) * n_parts // (len(frames) + 1)
+    return parts
 
 
-def out_of_sample(features, labels, later):
+def out_of_sample(images, labels, halves):
     """Give each half of the images the probabilities of a classifier fitted to the other."""
     probabilities = np.empty((*labels.shape, VOID), dtype=np.float32)
-    for half in (later, ~later):
-        classifier = fit_classifier(features[~half], labels[~half])
-        probabilities[half] = classify(classifier, features[half])
+    for half in (halves == 0, halves == 1):
+        probabilities[half] = fit_classifier(images[~half], labels[~half], VOID)(images[half])
     return probabilities
+
+
+@cache
+def train_and_test():
+    """Return the images, labels and probabilities of each part."""
+    images, labels, drives = load("train")
+    train = images, labels, out_of_sample(images, labels, parts_of(drives, 2))
+    classify = fit_classifier(images, labels, VOID)
+    images, labels, _ = load("test")
+    return train, (images, labels, classify(images))

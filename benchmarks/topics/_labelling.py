@@ -1,21 +1,34 @@
-"""The rivals of the deformable CRF, scores for label images, and simulated scenes."""
+"""A dense CRF, scores for label images, and the rows that compare labellers."""
 
 import itertools
+from functools import cache, partial
 
 import numpy as np
 from pydensecrf.densecrf import DenseCRF2D
-from scipy.ndimage import gaussian_filter
-from scipy.special import softmax
-from skimage import data
 
-from pgm_ext.inference import LoopyBeliefPropagation
-from pgm_ext.models import GridMRF
+from benchmarks.harness import Table, duration, timed
+from pgm_ext.learning import MarginalLoss
+from pgm_ext.models import DeformableCRF
 
 FLOOR = 1e-5
+DENSE_OPTIONS = {
+    "weight": (3, 5, 10, 20, 40),
+    "reach": (10, 20, 40, 80, 160),
+    "colour": (4, 8, 13, 24),
+    "smoothing": (0, 3, 8),
+    "radius": (1, 3, 6),
+}
+ABLATIONS = {
+    "Trained": {},
+    "Trained, `deformable=False`": {"deformable": False},
+    "Trained, no edges (`strength=0`)": {"strength": 0},
+    "Trained, `context=False`": {"context": False},
+    "Trained, `context=False, deformable=False`": {"context": False, "deformable": False},
+}
 
 
-def dense_crf(image, probabilities, weight=5, reach=40, colour=10, smoothing=3, radius=3):
-    """Label by five iterations of a fully connected CRF."""
+def dense_crf(image, probabilities, weight=10, reach=80, colour=13, smoothing=3, radius=3):
+    """Label by five iterations of a fully connected CRF, by default at its usual settings."""
     height, width, n_classes = probabilities.shape
     field = DenseCRF2D(width, height, n_classes)
     unary = -np.log(probabilities.reshape(-1, n_classes).T + FLOOR)
@@ -25,13 +38,8 @@ def dense_crf(image, probabilities, weight=5, reach=40, colour=10, smoothing=3, 
     return np.asarray(field.inference(5)).argmax(axis=0).reshape(height, width)
 
 
-def potts_grid(image, probabilities, strength=4, sharpness=1, base=0.5):
-    """Label by belief propagation on a contrast-sensitive Potts grid."""
-    steps = [(np.diff(image.astype(float), axis=axis) ** 2).sum(axis=2) for axis in (1, 0)]
-    scale = sharpness / (steps[0].mean() + steps[1].mean())
-    weights = tuple(base + strength * np.exp(-scale * step) for step in steps)
-    grid = GridMRF(np.log(probabilities + FLOOR), 1.0, edge_weights=weights)
-    return LoopyBeliefPropagation(grid, max_iter=10, tol=0).infer().marginals.argmax(axis=2)
+def classifier_alone(_, probabilities):
+    return probabilities.argmax(axis=2)
 
 
 def scores(labeller, images, labels, probabilities):
@@ -47,61 +55,53 @@ def scores(labeller, images, labels, probabilities):
     return 100 * hits.sum() / table.sum(), 100 * (hits[present] / unions[present]).mean()
 
 
-def tune(labeller, options, *examples):
-    """Search the `options` one at a time, twice over, for the best accuracy on the examples."""
-    best, known = {name: values[len(values) // 2] for name, values in options.items()}, {}
+def tune_dense_crf(examples):
+    """Search the options one at a time, twice over, for the best accuracy on the examples."""
+    best = {"weight": 10, "reach": 80, "colour": 13, "smoothing": 3, "radius": 3}
 
-    def accuracy(setting):
-        key = tuple(setting.values())
-        if key not in known:
-            known[key] = scores(lambda *pair: labeller(*pair, **setting), *examples)[0]
-        return known[key]
+    @cache
+    def accuracy(**setting):
+        return scores(partial(dense_crf, **setting), *examples)[0]
 
-    for _, name in itertools.product(range(2), options):
-        best = max((best | {name: value} for value in options[name]), key=accuracy)
+    for _, name in itertools.product(range(2), DENSE_OPTIONS):
+        settings = (best | {name: value} for value in DENSE_OPTIONS[name])
+        best = max(settings, key=lambda setting: accuracy(**setting))
     return best
 
 
-DENSE_OPTIONS = {
-    "weight": (2, 4, 8, 16, 32),
-    "reach": (5, 10, 20, 40, 80),
-    "colour": (3, 6, 12, 24),
-    "smoothing": (0, 2, 6),
-    "radius": (1, 3, 6),
-}
-GRID_OPTIONS = {"strength": (2, 4, 8, 16, 32), "sharpness": (1, 4, 16, 64), "base": (0, 0.5, 2)}
+def new_table(title, method):
+    method += (
+        " Scores are in per cent, without void pixels. After ± is the standard deviation over "
+        "three seeds, which order the training images. The dense CRF is pydensecrf2."
+    )
+    return Table(title, method, ["Method", "Accuracy", "Mean IoU", "Notes"])
 
 
-def simulate_objects(n_images, seed, shape=(120, 160), n_classes=20):
-    """Return scenes of a few large objects cut from photographs, their labels, and probabilities.
+def add_row(table, name, labeller, test, note=""):
+    table.add(name, *(f"{score:.2f}" for score in scores(labeller, *test)), note)
 
-    The probabilities stand for a classifier that blurs outlines and errs in patches of many sizes.
-    """
-    rng = np.random.default_rng(seed)
-    photographs = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
 
-    def field(sigma, depth):
-        step = max(sigma // 3, 1)
-        coarse = rng.normal(size=(-(-shape[0] // step), -(-shape[1] // step), depth))
-        coarse = gaussian_filter(coarse, (sigma / step, sigma / step, 0), mode="wrap")
-        return (coarse / coarse.std()).repeat(step, 0).repeat(step, 1)[: shape[0], : shape[1]]
+def add_unfitted(table, test):
+    add_row(table, "Classifier alone", classifier_alone, test)
+    add_row(table, "Dense CRF, usual settings", dense_crf, test, "weight 10, reach 80, colour 13")
+    add_row(table, "Unfitted", DeformableCRF().predict, test)
+    add_row(table, "Unfitted, `deformable=False`", DeformableCRF(deformable=False).predict, test)
 
-    def surface():
-        photograph = photographs[rng.integers(len(photographs))]
-        top, left = (rng.integers(photograph.shape[i] - shape[i]) for i in (0, 1))
-        patch = photograph[top : top + shape[0], left : left + shape[1]]
-        return rng.uniform(50, 200) + rng.normal(0, 25, 3) + 0.5 * (patch - patch.mean((0, 1)))
 
-    scenes = []
-    for _ in range(n_images):
-        n_objects = rng.integers(2, 6)
-        outlines = gaussian_filter(field(24, n_objects) + 0.2 * field(4, n_objects), (3, 3, 0))
-        owner = outlines.argmax(axis=2)
-        image = np.choose(owner[..., None], [surface() for _ in range(n_objects)])
-        image = gaussian_filter(image, (0.6, 0.6, 0)) + rng.normal(0, 2, image.shape)
-        labels = rng.choice(n_classes, n_objects)[owner]
-        errors = 0.8 * field(12, n_classes) + 0.8 * field(4, n_classes)
-        logits = gaussian_filter(3.2 * np.eye(n_classes)[labels] + errors, (3, 3, 0))
-        logits = 1.5 * (logits + 0.4 * field(1, n_classes))
-        scenes.append((image.clip(0, 255).astype(np.uint8), labels, softmax(logits, axis=2)))
-    return tuple(map(np.array, zip(*scenes, strict=True)))
+def add_tuned(table, name, train, test):
+    best = tune_dense_crf(train)
+    note = ", ".join(f"{option} {value}" for option, value in best.items())
+    add_row(table, name, partial(dense_crf, **best), test, note)
+
+
+def add_trained(table, name, options, train, test, void, n_seeds=3, n_epochs=None):
+    found, estimator = [], MarginalLoss(n_epochs=n_epochs)
+    for seed in range(n_seeds):
+        fit = partial(DeformableCRF(seed=seed, **options).fit, *train, void, estimator)
+        model, seconds = timed(fit)
+        found.append(scores(model.predict, *test))
+    cells = [
+        f"{column.mean():.2f}" + (f" ± {column.std(ddof=1):.2f}" if n_seeds > 1 else "")
+        for column in np.transpose(found)
+    ]
+    table.add(name, *cells, f"a fit takes {duration(seconds)}")

@@ -2,11 +2,10 @@
 
 from functools import partial
 
-import numpy as np
-
 from benchmarks.harness import Table, duration, timed
 from benchmarks.topics import _camvid as camvid
-from benchmarks.topics._labelling import scores
+from benchmarks.topics._labelling import add_row, classifier_alone
+from benchmarks.topics._pixel_classifier import fit_classifier
 from pgm_ext.inference import LoopyBeliefPropagation, MeanField, StructuredMeanField
 from pgm_ext.learning import ContrastiveDivergence, MarginalLoss, MaximumLikelihood
 from pgm_ext.models import DeformableCRF
@@ -25,31 +24,28 @@ ESTIMATORS = {
 def one_classifier():
     """Fit the classifier to the first third of each drive; return the other two thirds."""
     images, labels, drives = camvid.load("train", 4)
-    features, thirds = np.array([camvid.describe(x) for x in images]), np.zeros(len(drives), int)
-    for drive in np.unique(drives):
-        frames = np.flatnonzero(drives == drive)
-        thirds[frames] = np.arange(len(frames)) * 3 // len(frames)
-    classifier = camvid.fit_classifier(features[thirds == 0], labels[thirds == 0])
-    data = images, labels, camvid.classify(classifier, features)
-    return ([part[thirds == third] for part in data] for third in (1, 2))
+    thirds = camvid.parts_of(drives, 3)
+    classify = fit_classifier(images[thirds == 0], labels[thirds == 0], camvid.VOID)
+    parts = ((images[thirds == third], labels[thirds == third]) for third in (1, 2))
+    return ((*part, classify(part[0])) for part in parts)
 
 
 def two_classifiers():
     """Return the halves of each drive, each with probabilities from the other's classifier."""
     images, labels, drives = camvid.load("train", 6)
-    features, later = np.array([camvid.describe(x) for x in images]), camvid.later_halves(drives)
-    data = images, labels, camvid.out_of_sample(features, labels, later)
-    return ([part[half] for part in data] for half in (~later, later))
+    halves = camvid.parts_of(drives, 2)
+    data = images, labels, camvid.out_of_sample(images, labels, halves)
+    return ([part[halves == half] for part in data] for half in (0, 1))
 
 
 def compare(title, method, train, aside):
     table = Table(title, method, ["Estimator", "Accuracy", "Mean IoU", "Fit"])
-    alone = scores(lambda _, probabilities: probabilities.argmax(axis=2), *aside)
-    table.add("Classifier alone", *(f"{score:.2f}" for score in alone), "")
+    add_row(table, "Classifier alone", classifier_alone, aside)
+    add_row(table, "Unfitted", DeformableCRF().predict, aside)
     for name, estimator in ESTIMATORS.items():
         fit = partial(DeformableCRF().fit, *train, camvid.VOID, estimator(n_epochs=5))
         model, seconds = timed(fit)
-        table.add(name, *(f"{s:.2f}" for s in scores(model.predict, *aside)), duration(seconds))
+        add_row(table, name, model.predict, aside, duration(seconds))
     return table
 
 
@@ -64,7 +60,7 @@ def run():
     yield compare(
         "The same, if the classifier changes after training",
         "Every sixth image. The CRF is trained on the first half of each drive and scored on the "
-        "second, each with probabilities from a classifier fitted to the other half. It has then "
-        "learned to correct the wrong classifier.",
+        "second, each with probabilities from a classifier fitted to the other half. The two err "
+        "in opposite ways.",
         *two_classifiers(),
     )

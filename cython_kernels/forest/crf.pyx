@@ -20,7 +20,7 @@ from scipy.linalg.cython_blas cimport dgemm
 from common.vecmath cimport add_products, axpy, dot, fill, out_ptr, vlog
 from forest.rows cimport BLOCK, Runs, deposit, exponentiate, fetch, find_runs
 
-cdef enum:  # the rows that describe a node
+cdef enum:  # the rows that describe a node; in a volume, one for its depth comes before ROW
     LIGHTNESS
     RED
     BLUE
@@ -174,9 +174,9 @@ cdef inline void describe_edges(
     cdef double light, chroma
     cdef Runs runs
     find_runs(places, n, &runs)
-    for row in range(N_ROWS):
+    for row in range(below.shape[0]):
         fetch(&above[row, 0], &runs, features + row * BLOCK)
-    for row in range(LOG_MASS):
+    for row in range(below.shape[0] - 1):
         axpy(-1, &below[row, first], features + row * BLOCK, n)
     for i in range(n):
         light = features[LIGHTNESS * BLOCK + i]
@@ -191,6 +191,11 @@ cdef inline void describe_edges(
         )
         features[ROW * BLOCK + i] *= features[ROW * BLOCK + i]
         features[COLUMN * BLOCK + i] *= features[COLUMN * BLOCK + i]
+    if below.shape[0] > N_ROWS:
+        for i in range(n):
+            features[ROW * BLOCK + i] += features[COLUMN * BLOCK + i]
+            features[COLUMN * BLOCK + i] = features[LOG_MASS * BLOCK + i] ** 2
+            features[LOG_MASS * BLOCK + i] = features[N_ROWS * BLOCK + i]
 
 
 def add_affinities(
@@ -201,10 +206,10 @@ def add_affinities(
 
     Nodes have the rows lightness, two of chroma, row, column and log mass. The features are the
     distance in lightness, that in chroma, a saturating distance in colour, the squared offsets
-    down and across, and the parent's log mass.
+    down (with depth, in a volume) and across, and the parent's log mass.
     """
     cdef Py_ssize_t n_nodes = candidates.shape[1], block, first, n, c, row
-    cdef double features[N_ROWS * BLOCK]
+    cdef double features[(N_ROWS + 1) * BLOCK]
     with nogil:
         for block in range((n_nodes + BLOCK - 1) // BLOCK):
             first = block * BLOCK
@@ -221,7 +226,7 @@ def sum_features(
 ):
     """Return Σ weights[c, i] times the features of edge (c, i): the reverse of `add_affinities`."""
     cdef Py_ssize_t n_nodes = candidates.shape[1], block, first, n, c, row
-    cdef double features[N_ROWS * BLOCK]
+    cdef double features[(N_ROWS + 1) * BLOCK]
     cdef double[::1] sums = np.zeros(N_ROWS)
     with nogil:
         for block in range((n_nodes + BLOCK - 1) // BLOCK):

@@ -27,14 +27,22 @@ _SENSOR_WHITES = (1023, 4095, 16383)  # 10, 12 and 14 bits, which are stored in 
 _ALIKE, _CLOSE, _IMPLAUSIBLE = 3, 2, 8  # ratios between the peaks of two images of one kind
 
 
-def read_image(value: object, name: str) -> Image:
-    """Return an image as (H, W, 1) or (H, W, 3), without any alpha channel, and without a copy."""
+def read_pixels(value: object, name: str) -> AnyArray:
+    """Return finite real numbers of any shape, in their own type and without a copy."""
     if isinstance(value, np.ma.MaskedArray) and not np.ma.is_masked(value):
         value = value.data
     plain = hasattr(value, "__array__") and not np.ma.is_masked(value)
-    image = np.asarray(value) if plain else as_floats(value, name)
-    if image.dtype.kind not in "buif":
-        image = as_floats(value, name)
+    pixels = np.asarray(value) if plain else as_floats(value, name)
+    if pixels.dtype.kind not in "buif":
+        pixels = as_floats(value, name)
+    if pixels.dtype.kind == "f":
+        check_entries(pixels, np.isfinite(pixels), name, "finite")
+    return pixels
+
+
+def read_image(value: object, name: str) -> Image:
+    """Return an image as (H, W, 1) or (H, W, 3), without any alpha channel, and without a copy."""
+    image = read_pixels(value, name)
     if image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)) or not image.size:
         first = image.ndim == 3 and len(image) in (1, 3, 4)
         raise ValueError(
@@ -43,8 +51,6 @@ def read_image(value: object, name: str) -> Image:
             + first
             * " If its channels come first, move them with np.moveaxis(image, 0, -1)."
         )
-    if image.dtype.kind == "f":
-        check_entries(image, np.isfinite(image), name, "finite")
     return image[..., None] if image.ndim == 2 else image[..., :3]
 
 

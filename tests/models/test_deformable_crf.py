@@ -134,7 +134,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     ("image", "columns", "message"),
     [
         (IMAGE * np.nan, COLUMNS, "image must be finite"),
-        (IMAGE[..., :2], COLUMNS, "1, 3 or 4 channels"),
+        (IMAGE[..., None], COLUMNS[..., None], "axes|shape"),
         (IMAGE, COLUMNS[1:], r"\(25, 35, 3\), not \(24, 35, 3\)"),
         (IMAGE, -COLUMNS, "non-negative"),
         (IMAGE, COLUMNS * np.nan, "but is nan"),
@@ -149,7 +149,7 @@ def test_bad_input_is_named(model, image, columns, message):
 
 def test_bad_calls_are_refused(model):
     with pytest.raises(NotFittedError):
-        DeformableCRF().predict(IMAGE, COLUMNS)
+        DeformableCRF().predict(IMAGE)
     with pytest.raises(ValueError, match="classes="):
         fit(labels=[7 * (part > 0) for part in LABELS])
     with pytest.raises(ValueError, match="2 label images, but 1 images"):

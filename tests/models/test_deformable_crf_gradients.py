@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from pgm_ext.inference import ExactInference, StructuredMeanField
 from pgm_ext.learning.task import GibbsRun
-from pgm_ext.models.deformable_crf.coefficients import spreads, starting_point
+from pgm_ext.models.deformable_crf.coefficients import Design, spreads, starting_point, wake_context
 from pgm_ext.models.deformable_crf.scene import Scene
 from pgm_ext.models.deformable_crf.training import Example, Training
 from pgm_ext.networks.forest import LayeredForest
@@ -15,17 +15,20 @@ from tests.oracles.crf import log_partition
 pytestmark = pytest.mark.kernel
 
 
-def problem(shape, n_layers, n_classes):
+def problem(shape, n_layers, n_classes, deformable=True):
     rng = np.random.default_rng(1)
     targets = (rng.permutation(np.prod(shape)) % (n_classes + 1) - 1).astype(np.int16)
     example = Example(rng.random((*shape, 3)), rng.dirichlet(np.ones(n_classes), shape), targets)
-    scales = spreads(n_layers, n_classes, 100, fixed_trust=False).flatten()
-    task = Training(starting_point(n_layers, n_classes, rng), scales, rng.random(n_classes) + 0.5)
+    design = Design(1.0, True, deformable, n_layers)
+    start = starting_point(design, (60,) * 2, n_classes)
+    wake_context(start, rng)
+    scales = spreads(design, start, 100, fixed_trust=False).flatten()
+    task = Training(start, scales, rng.random(n_classes) + 0.5, deformable=deformable)
     return task, example, rng.normal(0, 0.5, len(scales))
 
 
 def layers_of(task, example, weights):
-    scene = Scene(example.image, example.probabilities, len(task.start.coupling))
+    scene = Scene(example.image, example.probabilities, task.start, deformable=task.deformable)
     return scene.layers(task.coefficients(weights))
 
 
@@ -57,9 +60,12 @@ def test_likelihood_gradient_matches_enumeration():
     check_each_kind_of_coefficient(task, enumerated, weights, gradient)
 
 
-@pytest.mark.parametrize(("shape", "n_sweeps"), [((11, 14), 1), ((9, 5), 3), ((1, 1), 1)])
-def test_marginal_loss_gradient_matches_the_engines_marginals(shape, n_sweeps):
-    task, example, weights = problem(shape, 5, 3)
+@pytest.mark.parametrize(
+    ("shape", "n_sweeps"), [((11, 14), 1), ((9, 5), 3), ((1, 1), 1), ((5, 6, 7), 1)]
+)
+@pytest.mark.parametrize("deformable", [True, False])
+def test_marginal_loss_gradient_matches_the_engines_marginals(shape, n_sweeps, deformable):
+    task, example, weights = problem(shape, 5, 3, deformable)
     classes, pixels = example.labelled()
     engine = partial(StructuredMeanField, max_iter=n_sweeps, tol=0)
 

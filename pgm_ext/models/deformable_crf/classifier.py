@@ -11,14 +11,14 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
-from pgm_ext._utils.checks import check_choice, check_count, check_number
+from pgm_ext._utils.checks import check_count, check_number
 from pgm_ext._utils.images import Brightness
 from pgm_ext._utils.parallel import parallel_map
 from pgm_ext._utils.stored import check_reals, check_type
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.models.deformable_crf.inputs import Array
 
-_N_PIXELS = 30_000  # the most that a network is fitted to
+_N_PIXELS = 30_000  # the most that a network is fitted to, or classifies at once
 _N_HIDDEN = 32
 _N_STEPS = 1000
 _BATCH_SIZE = 200
@@ -38,7 +38,7 @@ class Units:
     mean: float
 
     def __post_init__(self) -> None:
-        check_choice(check_count(self.n_channels, "n_channels"), "n_channels", (1, 3))
+        check_count(self.n_channels, "n_channels")
         check_number(self.peak, "peak", above=0)
         check_number(self.mean, "mean", minimum=0)
         check_type(self.lowest, "lowest", float)
@@ -49,7 +49,7 @@ class Units:
         in_bytes = images[0].dtype == np.uint8
         found = Brightness.of([image for image in images if image.dtype == images[0].dtype])
         lowest, mean, peak = (value / (255 if in_bytes else 1) for value in found)
-        n_channels = max(image.shape[2] for image in images)
+        n_channels = max(image.shape[-1] for image in images)
         return cls(n_channels, peak or 1.0, in_bytes, not in_bytes, lowest, mean)
 
     def features(self, image: Array) -> Array:
@@ -62,14 +62,22 @@ class Units:
                 "own; install the extra pgm-ext[images]."
             ) from error
         values = self._converted(image)
-        padded = np.pad(values, [(0, max(3 - side, 0)) for side in values.shape[:2]] + [(0, 0)])
+        shape = values.shape[:-1]
+        padded = np.pad(values, [(0, max(3 - side, 0)) for side in shape] + [(0, 0)])
         describe = partial(multiscale_basic_features, sigma_min=1, sigma_max=4, workers=1)
         colours = describe(padded, edges=False, texture=False, channel_axis=-1)
-        textures = describe(padded.mean(axis=2), intensity=False)
-        planes = np.dstack([padded, colours, np.sqrt(abs(textures))])
-        return planes[: len(values), : values.shape[1]].reshape(-1, planes.shape[2])
+        textures = describe(padded.mean(axis=-1), intensity=False)
+        planes = np.concatenate([padded, colours, np.sqrt(abs(textures))], axis=-1)
+        return planes[tuple(map(slice, shape))].reshape(-1, planes.shape[-1])
 
     def _converted(self, image: Array) -> Array:
+        if (image.shape[-1], self.n_channels) == (4, 3) and np.ptp(image[..., 3] * 1.0) == 0:
+            image = image[..., :3]  # a constant band says nothing
+        if image.shape[-1] != self.n_channels and {image.shape[-1], self.n_channels} != {1, 3}:
+            raise ValueError(
+                f"The classifier reads images of {self.n_channels} channels, but this one has "
+                f"{image.shape[-1]}. If a fourth is transparency, say so with alpha=True."
+            )
         in_bytes = image.dtype == np.uint8
         same_type = self.had_bytes if in_bytes else self.had_others
         scale = 255 if self.had_bytes and (in_bytes or not self.had_others) else 1
@@ -78,8 +86,8 @@ class Units:
             1 if in_bytes and same_type else known.conversion(image, "image", same_type=same_type)
         )
         values = image.astype(float) * (factor / known.peak)
-        if values.shape[2] != self.n_channels:
-            values = values.mean(axis=2, keepdims=True).repeat(self.n_channels, axis=2)
+        if values.shape[-1] != self.n_channels:
+            values = values.mean(axis=-1, keepdims=True).repeat(self.n_channels, axis=-1)
         return values.astype(np.float32)
 
 
@@ -97,10 +105,14 @@ class PixelClassifier:
         check_reals(self.output, "output", (n_hidden + 1, None))
 
     def probabilities(self, image: Array) -> Array:
-        """Return the (H, W, K) probabilities of an (H, W, 1 or 3) image."""
-        activity = np.maximum(self.units.features(image) @ self.hidden[:-1] + self.hidden[-1], 0)
-        rows: Array = softmax(activity @ self.output[:-1] + self.output[-1], axis=1)
-        return rows.astype(np.float32).reshape(*image.shape[:2], -1)
+        """Return the (H, W, K) probabilities of an (H, W, C) image."""
+        features = self.units.features(image)
+        rows = np.empty((len(features), self.output.shape[1]), np.float32)
+        for start in range(0, len(rows), _N_PIXELS):
+            part = slice(start, start + _N_PIXELS)
+            activity = np.maximum(features[part] @ self.hidden[:-1] + self.hidden[-1], 0)
+            rows[part] = softmax(activity @ self.output[:-1] + self.output[-1], axis=1)
+        return rows.reshape(*image.shape[:-1], -1)
 
 
 def fit_classifier(
@@ -136,7 +148,7 @@ def _split(images: Sequence[Array], targets: Sequence[Array]) -> list[Array]:
     """Put each pixel in half 0 or 1: by image if there are enough, else as on a chessboard."""
     if len(images) >= _FEWEST_IMAGES:
         return [np.full(len(classes), i % 2, np.uint8) for i, classes in enumerate(targets)]
-    return [(np.indices(image.shape[:2]) // _TILE).sum(axis=0).ravel() % 2 for image in images]
+    return [(np.indices(image.shape[:-1]) // _TILE).sum(axis=0).ravel() % 2 for image in images]
 
 
 def _pick(targets: Array, n_pixels: int, rng: np.random.Generator) -> IntArray:
@@ -184,4 +196,4 @@ def _out_of_sample(pair: Sequence[PixelClassifier], item: tuple[Array, Array]) -
     if halves.min() == halves.max():
         return pair[halves[0]].probabilities(image)
     first, second = (classifier.probabilities(image) for classifier in pair)
-    return np.where(halves.reshape(*image.shape[:2], 1), second, first)
+    return np.where(halves.reshape(*image.shape[:-1], 1), second, first)

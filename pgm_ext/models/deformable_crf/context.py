@@ -6,7 +6,7 @@ import numpy as np
 
 from pgm_ext._utils.types import FloatArray
 from pgm_ext.models.deformable_crf.coefficients import N_TRAITS, Coefficients
-from pgm_ext.models.deformable_crf.pyramid import COLOUR, LOG_MASS, POSITION, Level
+from pgm_ext.models.deformable_crf.pyramid import COLOUR, LOG_MASS, POSITION, Level, Window
 
 _LOWEST = 2  # the height of the smallest regions that are described
 
@@ -23,11 +23,17 @@ class Context:
         Pixels first.
     roots
         The square roots of the class probabilities, by height.
+    window
+        Where the pixels lie in their frame.
     """
 
-    def __init__(self, levels: Sequence[Level], roots: dict[int, FloatArray]) -> None:
+    def __init__(
+        self, levels: Sequence[Level], roots: dict[int, FloatArray], window: Window
+    ) -> None:
         self.levels = levels
-        self.features = {h: _describe(levels[h], roots[h]) for h in range(_LOWEST, len(levels))}
+        self.features = {
+            h: _describe(levels[h], roots[h], window, h) for h in range(_LOWEST, len(levels))
+        }
 
     def add_evidence(self, coefficients: Coefficients, evidence: FloatArray) -> None:
         """Add to the pixels' (K, n) log evidence."""
@@ -61,32 +67,33 @@ class Context:
         return np.asarray(scores[_LOWEST])
 
     def _hand_down(self, height: int, values: FloatArray, out: FloatArray) -> None:
-        members = self.levels[height].members
-        self.levels[height - 1].layout.contract(members, values, None, to_below=out)
+        self.levels[height - 1].layout.hand_down(self.levels[height].members, values, out)
 
     def _gather(self, height: int, values: FloatArray) -> FloatArray:
         """Reverse `_hand_down`."""
         level = self.levels[height]
         sums = np.zeros((len(values), level.layout.ones.size))
-        self.levels[height - 1].layout.contract(level.members, None, values, to_above=sums)
+        self.levels[height - 1].layout.pool(level.members, values, sums)
         return sums
 
 
-def _describe(level: Level, roots: FloatArray) -> FloatArray:
+def _describe(level: Level, roots: FloatArray, window: Window, height: int) -> FloatArray:
     """Return the (4K + N_TRAITS, n) features from which regions get evidence."""
     shape, n_classes = level.layout.shape, len(roots)
     features = np.zeros((4 * n_classes + N_TRAITS, roots.shape[1]))
     own, above, below, beside = features[:-N_TRAITS].reshape(4, n_classes, *shape)
     own[:] = roots.reshape(own.shape)
     # Differences from the region itself vanish inside an object, and at the image's border.
-    np.subtract(own[:, :-1], own[:, 1:], out=above[:, 1:])
-    np.negative(above[:, 1:], out=below[:, :-1])
-    steps = own[..., 1:] - own[..., :-1]
-    beside[..., :-1] = steps
-    beside[..., 1:] -= steps
+    np.subtract(own[..., :-1, :], own[..., 1:, :], out=above[..., 1:, :])
+    np.negative(above[..., 1:, :], out=below[..., :-1, :])
+    for axis in {1, len(shape)} - {len(shape) - 1}:  # across, and in a volume through its depth
+        steps, sums = np.diff(own.swapaxes(axis, -1)), beside.swapaxes(axis, -1)
+        sums[..., :-1] += steps
+        sums[..., 1:] -= steps
     traits = features[-N_TRAITS:]
     traits[:3] = level.nodes[COLOUR]
-    position = level.nodes[POSITION] * (4 / np.array(shape))[:, None] - 1
+    corner, frame = np.array(window)[:, -2:, None] / 2**height
+    position = (2 * level.nodes[POSITION][-2:] + corner) * (2 / np.ceil(frame)) - 1
     traits[3], traits[4:6] = position[0], position**2 - 1 / 3
     traits[6], traits[7] = level.nodes[LOG_MASS].clip(-2) / 2, 1
     return features

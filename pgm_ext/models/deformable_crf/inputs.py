@@ -1,4 +1,4 @@
-"""Checks on class probabilities and label images."""
+"""Checks on label images, and on how they go with images and probabilities."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from pgm_ext._utils.checks import as_floats, check_entries, check_shape
+from pgm_ext._utils.checks import check_shape
 from pgm_ext._utils.labels import as_labels, void_mark
 from pgm_ext._utils.types import BoolArray
 
@@ -18,43 +18,35 @@ Images = ArrayLike | Sequence[ArrayLike]
 _LEAST_CONTRAST = 1.5  # by which a column must favour its own label to vouch for it
 
 
-def read_probabilities(value: ArrayLike, name: str, image: Array, n_classes: int | None) -> Array:
-    """Return (H, W, K) probabilities for `image`; an array of floats is not copied."""
-    if type(value) is np.ndarray and value.dtype in (np.float32, np.float64):
-        array: Array = value
-    else:
-        array = as_floats(value, name)
-    if array.ndim == 3 and array.shape[:2] != image.shape[:2] == array.shape[1:]:
-        raise ValueError(
-            f"{name} must have shape (H, W, K), but has {array.shape}. If its classes come first, "
-            "move them with np.moveaxis(probabilities, 0, -1)."
-        )
-    check_shape(array, name, (*image.shape[:2], n_classes))
-    if not array.min(initial=0) >= 0:
-        check_entries(array, array >= 0, name, "non-negative")
-    sums = array @ np.ones(array.shape[2], dtype=array.dtype)
-    check_entries(sums, abs(sums - 1) <= 0.01, f"The sum of {name}", "1")
-    return array
+def count_axes(value: Any) -> int:
+    """Return the number of axes of an array, or of nested sequences by their first items."""
+    if isinstance(value, list | tuple):
+        return 1 + (count_axes(value[0]) if value else 0)
+    return np.ndim(value)
 
 
-def as_lists(images: Any, labels: Any, probabilities: Any) -> tuple[list[Any], ...]:
-    """Return labelled images as lists of one length. Labels of two axes mark a single image."""
+def unstack(**batches: Any) -> list[tuple[Any, ...]]:
+    """Return a tuple for each image, from sequences of one length; None stands for all None."""
+    lists = {name: list(batch) for name, batch in batches.items() if batch is not None}
+    (first, items), *others = lists.items()
+    for name, other in others:
+        if len(other) != len(items):
+            raise ValueError(f"There are {len(items)} {first}, but {len(other)} {name}.")
+    return list(zip(*(lists.get(name, [None] * len(items)) for name in batches), strict=True))
+
+
+def labelled_items(ndim: int, labels: Any, **others: Any) -> list[tuple[Any, ...]]:
+    """Return a tuple for each image, its labels first. Labels of `ndim` axes mark a single one."""
     if not hasattr(labels, "__len__") or not len(labels):
         raise ValueError("labels must be an (H, W) array, or a sequence of at least one.")
-    if isinstance(labels, pd.DataFrame) or as_labels(labels[0], "labels[0]").ndim < 2:
-        return [images], [labels], [probabilities]
-    if isinstance(labels, np.ndarray) and labels.shape[2:] in ((1,), (3,), (4,)):
+    if count_axes(labels) <= ndim and count_axes(next(iter(labels))) < ndim:
+        return [(labels, *others.values())]
+    if isinstance(labels, np.ndarray) and labels.shape[ndim:] in ((1,), (3,), (4,)):
         raise ValueError(
             f"labels has shape {labels.shape}, which could be one image with channels or "
             f"{len(labels)} narrow ones. Give one image (H, W) labels, and several as a list."
         )
-    if probabilities is None:
-        probabilities = [None] * len(labels)
-    lists = list(images), list(labels), list(probabilities)
-    for name, items in (("images", lists[0]), ("probabilities", lists[2])):
-        if len(items) != len(labels):
-            raise ValueError(f"There are {len(labels)} label images, but {len(items)} {name}.")
-    return lists
+    return unstack(**{"label images": labels}, **others)
 
 
 def read_labels(
@@ -62,7 +54,7 @@ def read_labels(
 ) -> tuple[Array, BoolArray]:
     """Return the labels that count, and where they are. NaN, None and masked ones are ignored."""
     labels = as_labels(value, name)
-    check_shape(labels, name, image.shape[:2])
+    check_shape(labels, name, image.shape[:-1])
     kept = ~np.ma.getmaskarray(labels)
     if ignore_label is not None:
         kept[kept] = labels.data[kept] != ignore_label
@@ -120,7 +112,7 @@ def check_void(
 
 
 def _columns_agree(targets: Sequence[Array], probabilities: Sequence[Array]) -> bool:
-    n_classes = probabilities[0].shape[2]
+    n_classes = probabilities[0].shape[-1]
     sums = np.zeros((n_classes + 1, n_classes))  # [label, column], with ignored pixels last
     for labels, columns in zip(targets, probabilities, strict=True):
         np.add.at(sums, labels, columns.reshape(-1, n_classes))

@@ -38,17 +38,19 @@ class ColourLattice(NamedTuple):
     votes: FloatArray
 
 
-def build_lattice(pixels: Level) -> ColourLattice:
-    """Pool the pixels' class probabilities by colour and by tile."""
+def build_lattice(pixels: Level, classes: FloatArray) -> ColourLattice:
+    """Pool the pixels' (K, n) class probabilities by colour and by tile."""
     colours, colour_neighbours = _occupy_colours(pixels.nodes[COLOUR])
     tiles, side = _tiles(pixels.layout.shape), _N_TILES + 2
+    n_tiles = side ** len(pixels.layout.shape)
+    strides = [side**axis for axis in reversed(range(len(pixels.layout.shape)))]
     n_colours = colour_neighbours.shape[-1]
-    cells, keys, slots = _occupy(colours * side**2 + tiles, (n_colours + 1) * side**2)
-    colour_of, tile_of = np.divmod(keys, side**2)
-    by_colour = colour_neighbours[..., colour_of] * side**2 + tile_of
-    neighbours = slots[np.concatenate([by_colour, _steps(keys, [side, 1])])]
+    cells, keys, slots = _occupy(colours * n_tiles + tiles, (n_colours + 1) * n_tiles)
+    colour_of, tile_of = np.divmod(keys, n_tiles)
+    by_colour = colour_neighbours[..., colour_of] * n_tiles + tile_of
+    neighbours = slots[np.concatenate([by_colour, _steps(keys, strides)])]
 
-    sums = _splat(cells, pixels.layout.ones, pixels.classes, len(keys))
+    sums = _splat(cells, pixels.layout.ones, classes, len(keys))
     totals = _splat(colour_of.astype(np.int32), np.ones((1, len(keys))), sums, n_colours)
     near, anywhere = _blurred_means(neighbours, sums), _blurred_means(colour_neighbours, totals)
     votes = np.empty((N_VOTES, *near.shape))
@@ -67,10 +69,10 @@ def _occupy_colours(colours: FloatArray) -> tuple[Candidates, Candidates]:
     return numbers, slots[_steps(keys, [_N_BINS**2, _N_BINS, 1])]
 
 
-def _tiles(shape: tuple[int, int]) -> IntArray:
+def _tiles(shape: tuple[int, ...]) -> IntArray:
     """Return each pixel's tile, in a square grid that has an empty border."""
-    rows, columns = (np.arange(side) * _N_TILES // max(shape) + 1 for side in shape)
-    return np.add.outer(rows * (_N_TILES + 2), columns).ravel()
+    places = np.ix_(*(np.arange(side) * _N_TILES // max(shape) + 1 for side in shape))
+    return np.ravel(np.ravel_multi_index(places, [_N_TILES + 2] * len(shape)))
 
 
 def _occupy(keys: NDArray[np.integer], n_keys: int) -> tuple[Candidates, IntArray, Candidates]:

@@ -1,13 +1,14 @@
 """The deformable-structure conditional random field."""
 
 import math
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
 
-from pgm_ext._utils.checks import check_count, check_memory, check_number, read_only
-from pgm_ext._utils.images import read_image
+from pgm_ext._utils.checks import check_choice, check_count, check_memory, check_number, read_only
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Seed
 from pgm_ext.inference.engines.variational import StructuredMeanField
@@ -18,24 +19,35 @@ from pgm_ext.learning.em import Fit, weakest_kind
 from pgm_ext.learning.estimator import GradientEstimator, check_estimator
 from pgm_ext.learning.marginal_loss import MarginalLoss
 from pgm_ext.models.base import Model, mean_score
-from pgm_ext.models.deformable_crf import inputs
+from pgm_ext.models.deformable_crf import inputs, strokes
 from pgm_ext.models.deformable_crf.classifier import fit_classifier
-from pgm_ext.models.deformable_crf.coefficients import FEWEST_LAYERS, spreads, starting_point
+from pgm_ext.models.deformable_crf.coefficients import (
+    FEWEST_LAYERS,
+    Design,
+    guess_baseline,
+    spreads,
+    starting_point,
+    wake_context,
+)
 from pgm_ext.models.deformable_crf.inputs import Array, Images
 from pgm_ext.models.deformable_crf.labelling import log_likelihood, run_gibbs
 from pgm_ext.models.deformable_crf.parameters import CRFParameters
+from pgm_ext.models.deformable_crf.problem import Problem
+from pgm_ext.models.deformable_crf.reader import Reader, enlarge
 from pgm_ext.models.deformable_crf.scene import Scene
 from pgm_ext.models.deformable_crf.training import Example, Training, default_penalty
-from pgm_ext.models.deformable_crf.unrolled import Unrolled
 from pgm_ext.networks.forest import LayeredForest
-from pgm_ext.networks.forest_layers import ForestLayer
 
-_TOP_SIDE = 6  # the most nodes along the top layer of a typical training image, by default
 _MOST_CLASSES = 256
 _MOST_LAYERS = 64
+_MOST_STRENGTH = 1e4
 _MEMORY_LIMIT = 8 * 2**30
-_PREDICTING_ARRAYS, _TRAINING_ARRAYS = 12, 30  # held at once, each over pixels and classes
+_PREDICTING_ARRAYS, _SCORING_ARRAYS = 12, 30  # held at once, each over pixels and classes
 _RAREST = 0.02  # of an average class's frequency, lest a handful of pixels outweigh the rest
+_NO_PROBABILITIES = (
+    "No probabilities or logits were given. This model has not fitted a classifier of its own, so "
+    "it needs them, or for a prediction some scribbles."
+)
 
 
 class DeformableCRF(Model[CRFParameters]):
@@ -46,17 +58,32 @@ class DeformableCRF(Model[CRFParameters]):
 
         P(x, z | image) ∝ Π_i affinity_i(z_i) · table(x_i | x_{z_i}) · evidence_i(x_i).
 
-    Affinities favour parents of like colour. Evidence comes from a pixel classifier, from what that
-    says of the same colour elsewhere in the image, and from each region's surroundings. Prediction
-    is approximate: a fixed number of sweeps of structured mean field, in O(pixels · K²) time.
+    Affinities favour parents of like colour. Having no parent costs more for a large region, and
+    less for one that stands out. Unfitted, the model smooths the probabilities of any classifier.
+    `fit` starts from there, and also learns from what the classifier says of the same colour
+    elsewhere, and from each region's surroundings. Prediction is approximate: a fixed number of
+    sweeps of structured mean field, in O(pixels · K²) time.
 
     Parameters
     ----------
+    strength
+        How much the unfitted model smooths, and so where training starts. Halve it to keep smaller
+        objects. With 0 the forest has no edges, and learns none.
+    context
+        If false, training adds no evidence from other pixels, so that only the forest joins them.
+    deformable
+        If false, the forest is a fixed quadtree.
+    ndim
+        2 for images, or 3 for volumes. Shapes given here as (H, W) are then (D, H, W).
+    channel_axis
+        The axis of one image's channels, if it has any, and of the classes in its probabilities.
+    alpha
+        Whether the last of four channels is transparency, to be dropped. Otherwise it is data.
     classes
         The label of each column of the probabilities. By default they are the training labels in
         sorted order, or 0 to K - 1 if some of those never occur.
     n_layers
-        The number of layers, with the pixels: 3 to 64. By default it suits the training images.
+        The number of layers, with the pixels: 3 to 64. By default it suits the images.
     balance
         From 0 to 1. `MarginalLoss` weights a pixel by its class's frequency to the power of
         ``-balance``, which keeps rare classes from being smoothed away. With 0, `predict_proba`
@@ -85,22 +112,42 @@ class DeformableCRF(Model[CRFParameters]):
     >>> image = labels + rng.normal(0, 3, labels.shape)
     >>> right = rng.random(labels.shape) < 0.8
     >>> probabilities = np.where(((labels == 7) == right)[..., None], [0.8, 0.2], [0.2, 0.8])
+    >>> found = DeformableCRF(classes=[7, 40]).predict(image, probabilities)
+    >>> bool((found == labels).all())
+    True
     >>> model = DeformableCRF().fit(image, labels, probabilities)
     >>> bool((model.predict(image, probabilities) == labels).all())
     True
     """
 
-    # The parameters carry their own classes and layers, so every option waits for the next fit.
-    _fit_options = ("classes", "n_layers", "balance", "seed")
+    # The parameters carry their own classes and structure, so these leave a fitted model alone.
+    _fit_options = (
+        *("strength", "context", "deformable", "channel_axis", "alpha"),
+        *("classes", "n_layers", "balance", "seed"),
+    )
 
     def __init__(
         self,
         *,
+        strength: float = 1.0,
+        context: bool = True,
+        deformable: bool = True,
+        ndim: int = 2,
+        channel_axis: int = -1,
+        alpha: bool = False,
         classes: ArrayLike | None = None,
         n_layers: int | None = None,
         balance: float = 0.1,
         seed: Seed = 0,
     ) -> None:
+        self.strength = check_number(strength, "strength", minimum=0, maximum=_MOST_STRENGTH)
+        for name, flag in {"context": context, "deformable": deformable, "alpha": alpha}.items():
+            check_choice(flag, name, (False, True))
+        self.context, self.deformable, self.alpha = bool(context), bool(deformable), bool(alpha)
+        check_choice(ndim, "ndim", (2, 3))
+        self.ndim = int(ndim)
+        check_choice(channel_axis, "channel_axis", range(-self.ndim - 1, self.ndim + 1))
+        self.channel_axis = int(channel_axis)
         self.classes = None if classes is None else np.array(classes)
         if self.classes is not None and self.classes.shape != np.unique(self.classes).shape:
             raise ValueError(f"classes must be a list of distinct labels; got {classes!r}.")
@@ -122,74 +169,121 @@ class DeformableCRF(Model[CRFParameters]):
         probabilities: Images | None = None,
         ignore_label: object = None,
         estimator: GradientEstimator | None = None,
+        *,
+        logits: Images | None = None,
     ) -> Self:
         """Learn from one labelled image, or from a sequence of images of any sizes.
 
         Parameters
         ----------
         images
-            Each (H, W) or (H, W, 3), of any numeric type.
+            Each (H, W) or (H, W, C), of any numeric type.
         labels
             Each (H, W), of any values that can be sorted.
         probabilities
             Each (H, W, K), from a pixel classifier that was not fitted to that image. Without them
-            the model fits a classifier of its own, which needs scikit-image.
+            the model fits a classifier of its own, which needs scikit-image. They may have a lower
+            resolution than the image.
         ignore_label
             The label of pixels whose class is unknown. NaN and masked labels are also ignored.
             A usual mark such as 255 or -1 is refused where it could be either this or a class.
         estimator
             `MarginalLoss` (the default), `MaximumLikelihood` or `ContrastiveDivergence`.
+        logits
+            In place of `probabilities`: scores whose softmax they are.
         """
         check_estimator(estimator)
         estimator = estimator or MarginalLoss()
         rng = np.random.default_rng(self.seed)
-        pictures, given, targets, classes = self._read(images, labels, probabilities, ignore_label)
-        classifier = None
+        items = self._labelled(images, labels, probabilities, logits)
+        pictures, given, targets, classes = self._read(items, ignore_label)
+        classifier, drawn = None, strokes.remember(pictures, targets) if given is None else ()
         if given is None:
             classifier, given = fit_classifier(
                 pictures, targets, len(classes), rng, estimator.n_jobs
             )
-        examples = [
-            example
-            for example in map(Example, pictures, given, targets)
-            if example.targets.max() >= 0
-        ]
+        frames = [x for x in map(Example, pictures, given, targets) if x.targets.max() >= 0]
+        examples = [tile for x in frames for tile in x.tiles() if tile.targets.max() >= 0]
         n_sweeps = estimator.n_sweeps if isinstance(estimator, MarginalLoss) else None
-        task = self._task(examples, len(classes), rng, fixed_trust=n_sweeps is None)
+        task = self._task(frames, len(classes), rng, fixed_trust=n_sweeps is None)
         fit = estimator.run(task, examples, rng)
         coefficients = task.coefficients(fit.parameters)
-        parameters = CRFParameters(classes, coefficients, n_sweeps or 1, classifier)
+        parameters = CRFParameters(
+            classes, coefficients, n_sweeps or 1, classifier, task.deformable, drawn
+        )
         outcome = fit.convergence
         if getattr(estimator, "tol", None) is None:
             first, *later = fit.trace
             outcome = outcome._replace(converged=bool(later) and has_levelled(later, first))
         return self.adopt(Fit(parameters, fit.trace, fit.kind, outcome))
 
-    def given(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> LayeredForest:
-        """Return the network over the classes and the parents of all nodes, for any engine."""
-        return LayeredForest(self._layers(image, probabilities), self.classes_.tolist())
+    def predict(
+        self,
+        image: Images,
+        probabilities: Images | None = None,
+        *,
+        logits: Images | None = None,
+        scribbles: Images | None = None,
+        ignore_label: object = None,
+    ) -> Array:
+        """Return each pixel's most probable label, as (H, W). The model need not be fitted.
 
-    def infer(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> Posterior:
+        A list of images gives a list, and a stack gives a stack.
+
+        Parameters
+        ----------
+        image
+            (H, W) or (H, W, C), of any numeric type.
+        probabilities, logits
+            One of them, as (H, W, K) or at a lower resolution. Neither is needed with `scribbles`,
+            or if the model has a classifier of its own.
+        scribbles
+            (H, W): labels that their pixels keep, and that spread over the regions around them.
+        ignore_label
+            The value of `scribbles` where nothing is drawn. By default that is NaN or a masked
+            cell, or else a usual mark such as -1, 0 or 255 that is not a class.
+        """
+        return self._map(Problem.labels, image, probabilities, logits, scribbles, ignore_label)
+
+    def predict_proba(
+        self,
+        image: Images,
+        probabilities: Images | None = None,
+        *,
+        logits: Images | None = None,
+        scribbles: Images | None = None,
+        ignore_label: object = None,
+    ) -> FloatArray:
+        """Return each pixel's approximate marginal, as (H, W, K); the arguments are `predict`'s."""
+        return self._map(Problem.marginals, image, probabilities, logits, scribbles, ignore_label)
+
+    def given(
+        self,
+        image: ArrayLike,
+        probabilities: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        scribbles: ArrayLike | None = None,
+        ignore_label: object = None,
+    ) -> LayeredForest:
+        """Return one image's network over the classes and parents of all nodes, for any engine."""
+        return self._pose(image, probabilities, logits, scribbles, ignore_label).network()
+
+    def infer(
+        self,
+        image: ArrayLike,
+        probabilities: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        scribbles: ArrayLike | None = None,
+        ignore_label: object = None,
+    ) -> Posterior:
         """Return the posterior over labels and structure whose marginals `predict_proba` gives.
 
         It is that of ``StructuredMeanField(given(...), max_iter=n_sweeps, tol=0)``.
         """
-        network = self.given(image, probabilities)
-        return StructuredMeanField(network, max_iter=self.parameters_.n_sweeps, tol=0).infer()
-
-    def predict_proba(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> FloatArray:
-        """Return each pixel's approximate marginal over `classes_`, as (H, W, K)."""
-        layers = self._layers(image, probabilities)
-        marginals = Unrolled(layers, self.parameters_.n_sweeps, reversible=False).marginals
-        return marginals.T.reshape(*layers[-1].shape, -1)
-
-    def predict(self, image: ArrayLike, probabilities: ArrayLike | None = None) -> Array:
-        """Return each pixel's most probable label, as (H, W)."""
-        planes = self.predict_proba(image, probabilities).transpose(2, 0, 1)
-        # The first of the largest, as by argmax, which is slow across contiguous planes.
-        ranks = np.arange(len(planes), dtype=np.uint8)[::-1, None, None]
-        labels: Array = self.classes_[::-1].take(((planes == planes.max(axis=0)) * ranks).max(0))
-        return labels
+        problem = self._pose(image, probabilities, logits, scribbles, ignore_label)
+        return StructuredMeanField(problem.network(), max_iter=problem.n_sweeps, tol=0).infer()
 
     def score_samples(
         self,
@@ -197,13 +291,16 @@ class DeformableCRF(Model[CRFParameters]):
         labels: Images,
         probabilities: Images | None = None,
         ignore_label: object = None,
+        *,
+        logits: Images | None = None,
     ) -> FloatArray:
         """Return log P(the labelled pixels | image) for each image; the arguments are `fit`'s.
 
         Each is log Z with those pixels clamped, less log Z, both by `AutoInference`: exact for a
         few dozen pixels, and otherwise an estimate. Ignored pixels are summed out.
         """
-        return np.array(self._scores(images, labels, probabilities, ignore_label))
+        items = self._labelled(images, labels, probabilities, logits)
+        return np.array(self._scores(items, ignore_label))
 
     def score(
         self,
@@ -211,9 +308,11 @@ class DeformableCRF(Model[CRFParameters]):
         labels: Images,
         probabilities: Images | None = None,
         ignore_label: object = None,
+        *,
+        logits: Images | None = None,
     ) -> Score:
         """Return the mean of `score_samples` over the images, in nats, with its `kind`."""
-        scores = self._scores(images, labels, probabilities, ignore_label)
+        scores = self._scores(self._labelled(images, labels, probabilities, logits), ignore_label)
         return mean_score(np.array(scores), weakest_kind([score.kind for score in scores]))
 
     def sample(
@@ -223,6 +322,9 @@ class DeformableCRF(Model[CRFParameters]):
         *,
         image: ArrayLike | None = None,
         probabilities: ArrayLike | None = None,
+        logits: ArrayLike | None = None,
+        scribbles: ArrayLike | None = None,
+        ignore_label: object = None,
         n_sweeps: int = 30,
     ) -> Array:
         """Draw label images from P(labels | image), as (n, H, W).
@@ -235,19 +337,19 @@ class DeformableCRF(Model[CRFParameters]):
             The number of draws.
         seed
             The same seed repeats a draw; with None, each call draws afresh.
-        image, probabilities
+        image, probabilities, logits, scribbles, ignore_label
             As in `predict`. The image is required.
         n_sweeps
             The length of each chain, which starts from a forest drawn from the affinities.
         """
-        classes = self.classes_
         if image is None:
             raise ValueError(
                 "A DeformableCRF models labels given an image, and cannot draw images; "
                 "call sample(n, image=..., probabilities=...)."
             )
         n, n_sweeps = check_count(n, "n", minimum=0), check_count(n_sweeps, "n_sweeps")
-        layers, rng = self._layers(image, probabilities), self.generator(seed)
+        problem = self._pose(image, probabilities, logits, scribbles, ignore_label)
+        layers, classes, rng = problem.layers(), problem.classes, self.generator(seed)
         check_memory(n * layers[-1].n_nodes * classes.itemsize, f"{n:,} label images")
         draws = np.empty((n, *layers[-1].shape), classes.dtype)
         for index in track(range(n), "Sampling"):
@@ -267,39 +369,55 @@ class DeformableCRF(Model[CRFParameters]):
             raise TypeError(f"parameters_ must be a CRFParameters, not a {found}.")
         return parameters
 
-    def _scores(
-        self, images: Images, labels: Images, probabilities: Images | None, ignore_label: object
-    ) -> list[Score]:
-        classes, scores = self.classes_, []
-        items = list(zip(*inputs.as_lists(images, labels, probabilities), strict=True))
-        for index, (image, label, columns) in enumerate(track(items, "Scoring")):
-            picture = read_image(image, f"images[{index}]")
-            _check_size(picture, len(classes), _TRAINING_ARRAYS)
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self.ndim, self.channel_axis, self.alpha)
+
+    @property
+    def _design(self) -> Design:
+        return Design(self.strength, self.context, self.deformable, self.n_layers)
+
+    def _labelled(
+        self, images: Images, labels: Images, probabilities: Images | None, logits: Images | None
+    ) -> list[tuple[Any, ...]]:
+        return inputs.labelled_items(
+            self.ndim, labels, images=images, probabilities=probabilities, logits=logits
+        )
+
+    def _scores(self, items: list[tuple[Any, ...]], ignore_label: object) -> list[Score]:
+        parameters, scores = self._fitted(), []
+        classes = parameters.classes
+        for index, (label, image, *outputs) in enumerate(track(items, "Scoring")):
+            picture = self._reader.image(image, f"images[{index}]")
+            _check_size(picture, len(classes), _SCORING_ARRAYS)
             found, kept = inputs.read_labels(label, f"labels[{index}]", picture, ignore_label)
             inputs.check_known(found, classes, "classes_")
-            targets = inputs.encode(found, kept, classes)
-            scores.append(log_likelihood(self._layers(picture, columns), targets))
+            columns = self._columns(picture, *outputs, f"[{index}]")
+            if columns is None:
+                raise ValueError(_NO_PROBABILITIES)
+            layers = self._problem(picture, columns, classes, None).layers()
+            scores.append(log_likelihood(layers, inputs.encode(found, kept, classes)))
         return scores
 
     def _read(
-        self, images: Images, labels: Images, probabilities: Images | None, ignore_label: object
+        self, items: list[tuple[Any, ...]], ignore_label: object
     ) -> tuple[list[Array], list[Array] | None, list[Array], Array]:
         """Return the checked images, probabilities and targets, and the classes."""
         n_columns = None if self.classes is None else len(self.classes)
         pictures, given, found = [], [], []
-        items = zip(*inputs.as_lists(images, labels, probabilities), strict=True)
-        for index, (image, label, columns) in enumerate(items):
-            pictures.append(picture := read_image(image, f"images[{index}]"))
+        for index, (label, image, probabilities, logits) in enumerate(items):
+            pictures.append(picture := self._reader.image(image, f"images[{index}]"))
+            _check_size(picture, 1, _PREDICTING_ARRAYS)
             found.append(inputs.read_labels(label, f"labels[{index}]", picture, ignore_label))
-            if probabilities is not None:
-                name = f"probabilities[{index}]"
-                given.append(inputs.read_probabilities(columns, name, picture, n_columns))
-                n_columns = given[-1].shape[2]
+            columns = self._given(picture, probabilities, logits, f"[{index}]", n_columns)
+            if columns is not None:
+                given.append(columns)
+                n_columns = columns.shape[-1]
+        if 0 < len(given) < len(items):
+            raise ValueError("Give probabilities for every image, or for none.")
         classes = inputs.find_classes([values for values, _ in found], n_columns, self.classes)
-        if len(classes) > _MOST_CLASSES:
-            raise ValueError(f"There are {len(classes)} classes; the limit is {_MOST_CLASSES}.")
         for picture in pictures:
-            _check_size(picture, len(classes), _TRAINING_ARRAYS)
+            _check_size(picture, len(classes), _PREDICTING_ARRAYS)
         targets = [inputs.encode(*pair, classes) for pair in found]
         if self.classes is None:
             inputs.check_void(classes, targets, given, ignoring=ignore_label is not None)
@@ -313,35 +431,127 @@ class DeformableCRF(Model[CRFParameters]):
         *,
         fixed_trust: bool,
     ) -> Training:
-        side = float(np.median([max(example.image.shape[:2]) for example in examples]))
-        n_layers = self.n_layers or max(1 + math.ceil(math.log2(side / _TOP_SIDE)), FEWEST_LAYERS)
+        design = self._design
+        shapes = sorted((example.image.shape[:-1] for example in examples), key=np.prod)
+        start = starting_point(design, shapes[len(shapes) // 2], n_classes)
+        if design.context:
+            wake_context(start, rng)
         counts = sum(np.bincount(x.labelled()[0], minlength=n_classes) for x in examples)
         frequencies = counts / np.sum(counts)
+        if design.strength:
+            guess_baseline(start, [x.probabilities for x in examples], frequencies > 0)
         weights = (frequencies > 0) * np.maximum(frequencies, _RAREST / n_classes) ** -self.balance
         return Training(
-            starting_point(n_layers, n_classes, rng),
-            spreads(n_layers, n_classes, len(examples), fixed_trust=fixed_trust).flatten(),
+            start,
+            spreads(design, start, len(examples), fixed_trust=fixed_trust).flatten(),
             weights / (weights @ frequencies),
             default_penalty(examples),
+            design.deformable,
         )
 
-    def _layers(self, image: ArrayLike, probabilities: ArrayLike | None) -> list[ForestLayer]:
-        parameters = self._fitted()
-        picture, n_classes = read_image(image, "image"), len(parameters.classes)
-        _check_size(picture, n_classes, _PREDICTING_ARRAYS)
-        if probabilities is not None:
-            columns = inputs.read_probabilities(probabilities, "probabilities", picture, n_classes)
-        elif parameters.classifier is not None:
-            columns = parameters.classifier.probabilities(picture)
+    def _map(
+        self,
+        answer: Callable[[Problem], Array],
+        images: Any,
+        probabilities: Any,
+        logits: Any,
+        scribbles: Any,
+        ignore_label: object,
+    ) -> Any:
+        """Answer for one image, or for each of a batch."""
+        if not self._reader.is_batch(images, probabilities, logits, scribbles):
+            return answer(self._pose(images, probabilities, logits, scribbles, ignore_label))
+        items = inputs.unstack(
+            images=images, probabilities=probabilities, logits=logits, scribbles=scribbles
+        )
+        answers = [
+            answer(self._pose(image, columns, scores, drawn, ignore_label, f"[{index}]"))
+            for index, (image, columns, scores, drawn) in enumerate(track(items, "Labelling"))
+        ]
+        return answers if isinstance(images, list | tuple) else np.array(answers)
+
+    def _pose(
+        self,
+        image: ArrayLike,
+        probabilities: ArrayLike | None,
+        logits: ArrayLike | None,
+        scribbles: ArrayLike | None,
+        ignore_label: object,
+        index: str = "",
+    ) -> Problem:
+        """Check one image and what comes with it, and return its forest."""
+        parameters: CRFParameters | None = getattr(self, "parameters_", None)
+        classes = parameters.classes if parameters else self.classes
+        picture = self._reader.image(image, f"image{index}")
+        columns, targets = self._columns(picture, probabilities, logits, index), None
+        if scribbles is not None:
+            n_columns = None if columns is None else columns.shape[-1]
+            targets, classes = strokes.read_scribbles(
+                scribbles, f"scribbles{index}", picture, ignore_label, classes, n_columns
+            )
+            _check_size(picture, len(classes), _PREDICTING_ARRAYS)
+        elif parameters:
+            targets = strokes.recall(parameters.strokes, picture)
+        if targets is not None and classes is not None and targets.max() >= 0:
+            columns = strokes.spread(picture, targets, len(classes), columns)
+        if columns is None:
+            raise (ValueError if parameters else NotFittedError)(_NO_PROBABILITIES)
+        classes = np.arange(columns.shape[-1]) if classes is None else classes
+        return self._problem(picture, columns, classes, targets)
+
+    def _columns(
+        self, picture: Array, probabilities: ArrayLike | None, logits: ArrayLike | None, index: str
+    ) -> Array | None:
+        """Return the given probabilities, or else those of the model's own classifier, if any."""
+        parameters: CRFParameters | None = getattr(self, "parameters_", None)
+        classes = parameters.classes if parameters else self.classes
+        n_classes = None if classes is None else len(classes)
+        _check_size(picture, n_classes or 1, _PREDICTING_ARRAYS)
+        columns = self._given(picture, probabilities, logits, index, n_classes)
+        if columns is None and parameters and parameters.classifier:
+            return parameters.classifier.probabilities(picture)
+        return columns
+
+    def _given(
+        self,
+        picture: Array,
+        probabilities: ArrayLike | None,
+        logits: ArrayLike | None,
+        index: str,
+        n_classes: int | None,
+    ) -> Array | None:
+        """Return the probabilities that either argument gives, at the picture's resolution."""
+        if probabilities is not None and logits is not None:
+            raise ValueError("Give either probabilities or logits, not both.")
+        if logits is not None:
+            columns = self._reader.logits(logits, f"logits{index}", picture, n_classes)
+        elif probabilities is not None:
+            name = f"probabilities{index}"
+            columns = self._reader.probabilities(probabilities, name, picture, n_classes)
         else:
-            raise ValueError("This model was fitted to given probabilities, so it needs them here.")
-        coefficients = parameters.coefficients
-        return Scene(picture, columns, len(coefficients.coupling)).layers(coefficients)
+            return None
+        _check_size(picture, columns.shape[-1], _PREDICTING_ARRAYS)
+        return enlarge(columns, picture.shape[:-1])
+
+    def _problem(
+        self, picture: Array, columns: Array, classes: Array, targets: Array | None
+    ) -> Problem:
+        if parameters := getattr(self, "parameters_", None):
+            coefficients, deformable = parameters.coefficients, parameters.deformable
+        else:
+            design = self._design._replace(pixelwise=targets is not None)
+            coefficients = starting_point(design, picture.shape[:-1], len(classes))
+            deformable = self.deformable
+        scene = Scene(picture, columns, coefficients, deformable=deformable)
+        n_sweeps = parameters.n_sweeps if parameters else 1
+        return Problem(scene, coefficients, classes, n_sweeps, targets)
 
 
 def _check_size(image: Array, n_classes: int, n_arrays: int) -> None:
     """Refuse an image for which `n_arrays` arrays over pixels and classes would not fit."""
-    rows, columns, _ = image.shape
-    n_bytes = 8 * rows * columns * n_arrays * (n_classes + 4)
-    what = f"An image of {rows}×{columns} pixels with {n_classes} classes"
+    if n_classes > _MOST_CLASSES:
+        raise ValueError(f"There are {n_classes} classes; the limit is {_MOST_CLASSES}.")
+    *shape, n_channels = image.shape
+    n_bytes = 8 * math.prod(shape) * (n_arrays * (n_classes + 2 ** len(shape)) + n_channels)
+    what = f"An image of {'×'.join(map(str, shape))} pixels with {n_classes} classes"
     check_memory(n_bytes, what, _MEMORY_LIMIT, "Reduce it, or cut it into tiles.")

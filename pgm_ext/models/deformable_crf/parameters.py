@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgm_ext._utils.checks import check_count, read_only
-from pgm_ext._utils.stored import check_names, check_reals, check_type
+from pgm_ext._utils.stored import check_indices, check_names, check_reals, check_type
 from pgm_ext.models.deformable_crf.classifier import PixelClassifier
 from pgm_ext.models.deformable_crf.coefficients import FEWEST_LAYERS, Coefficients
 from pgm_ext.models.deformable_crf.inputs import Array
+from pgm_ext.models.deformable_crf.strokes import Strokes
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +26,18 @@ class CRFParameters:
         The sweeps of structured mean field that prediction runs.
     classifier
         The model's own pixel classifier; None if it was fitted to given probabilities.
+    deformable
+        Whether the nodes choose their parents.
+    strokes
+        Those that the classifier was fitted to, for each image that had only a few.
     """
 
     classes: Array
     coefficients: Coefficients
     n_sweeps: int
-    classifier: PixelClassifier | None
+    classifier: PixelClassifier | None = None
+    deformable: bool = True
+    strokes: tuple[Strokes, ...] = ()
 
     def __post_init__(self) -> None:
         check_type(self.classes, "classes", np.ndarray)
@@ -45,6 +52,11 @@ class CRFParameters:
             check_reals(array, name, wanted.shape)
             read_only(array)
         check_count(self.n_sweeps, "n_sweeps")
+        check_type(self.deformable, "deformable", bool)
+        check_type(self.strokes, "strokes", tuple)
+        for strokes in self.strokes:
+            check_type(strokes, "strokes", Strokes)
+            check_indices(strokes.classes, "classes", (None,), n_classes, dtype=np.int16)
         if self.classifier is not None:
             check_type(self.classifier, "classifier", PixelClassifier)
             check_reals(self.classifier.output, "output", (None, n_classes))

@@ -1,7 +1,7 @@
 """The deformable CRF as the gradient estimators see it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -19,26 +19,44 @@ from pgm_ext.learning.task import GibbsRun, Gradient, Schedule, Weights
 from pgm_ext.models.deformable_crf.coefficients import Coefficients
 from pgm_ext.models.deformable_crf.inputs import Array
 from pgm_ext.models.deformable_crf.labelling import clamp, run_gibbs
+from pgm_ext.models.deformable_crf.pyramid import Window
 from pgm_ext.models.deformable_crf.scene import Scene
 from pgm_ext.models.deformable_crf.unrolled import Unrolled
 from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestStatistics, count_state
 
-_PRIOR_STRENGTH = 0.02  # the default penalty, per pixel of one fully labelled image
-_PIXEL_VISITS = 30e6  # the default length of training, within the next limits
+_PRIOR_STRENGTH = 0.1  # the default penalty, per pixel of one fully labelled image
+_PIXEL_VISITS = 15e6  # the default length of training, within the next limits
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _STEPS_PER_EPOCH, _LARGEST_BATCH = 150, 4  # beyond so many steps, a step takes more images
 _LEARNING_RATE = 0.05  # in units of a coefficient's spread
 _ENGINE_SWEEPS = 5  # for an engine whose options are left open
+_LARGEST_TILE = 7e6  # pixels × (classes + 4); a gradient holds 30 such arrays
 _CLAMPED_SWEEPS = 3  # by which a new Markov chain settles on the labels
 
 
 class Example(NamedTuple):
     """One training image. Its features are worked out at each visit, which saves their memory."""
 
-    image: Array  # (H, W, 1 or 3)
+    image: Array  # (H, W, C)
     probabilities: Array  # (H, W, K)
     targets: NDArray[np.int16]  # (H · W,): each pixel's class, or -1 if it is ignored
+    window: Window | None = None
+
+    def tiles(self) -> Iterator["Example"]:
+        """Yield the image, or if a gradient on it would take much memory, its halves in turn."""
+        *shape, n_classes = self.probabilities.shape
+        if len(self.targets) * (n_classes + 4) <= _LARGEST_TILE:
+            yield self
+            return
+        window, axis = self.window or Window.whole(self.image), int(np.argmax(shape))
+        arrays = self.image, self.probabilities, self.targets.reshape(shape)
+        halves = zip(*(np.split(array, [shape[axis] // 2], axis) for array in arrays), strict=True)
+        for side, (image, probabilities, targets) in enumerate(halves):
+            corner = list(window.corner)
+            corner[axis] += side * (shape[axis] // 2)
+            moved = Window(tuple(corner), window.frame)
+            yield from Example(image, probabilities, targets.ravel(), moved).tiles()
 
     def labelled(self) -> tuple[NDArray[np.int16], IntArray]:
         """Return the classes and the positions of the pixels that are not ignored."""
@@ -70,6 +88,7 @@ class Training(MarginalTask[Example]):
     spreads: FloatArray
     class_weights: FloatArray
     penalty: float = 0.0
+    deformable: bool = True
 
     minibatched: ClassVar[bool] = True
 
@@ -135,8 +154,10 @@ class Training(MarginalTask[Example]):
         probabilities = batch.probabilities
         if not self.class_weights.all():
             probabilities = (probabilities + 1e-12) * (self.class_weights > 0)
-            probabilities /= probabilities.sum(axis=2, keepdims=True)
-        return Scene(batch.image, probabilities, len(self.start.coupling))
+            probabilities /= probabilities.sum(axis=-1, keepdims=True)
+        return Scene(
+            batch.image, probabilities, self.start, deformable=self.deformable, window=batch.window
+        )
 
     def _by_weights(
         self, scene: Scene, coefficients: Coefficients, slopes: ForestStatistics

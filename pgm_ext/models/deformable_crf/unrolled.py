@@ -12,6 +12,7 @@ import numpy as np
 
 from pgm_ext._kernels import forest_crf, forest_sweeps
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.models.deformable_crf.pyramid import contract
 from pgm_ext.networks.forest_layers import ForestLayer, ForestStatistics
 
 
@@ -84,8 +85,7 @@ class Unrolled:
         lifts = [self._leaves]
         for depth in range(len(self.layers) - 1, 0, -1):
             above = self.layers[depth - 1].log_evidence.copy()
-            shape = self.layers[depth].shape
-            forest_crf.contract_grid(shape, choices[depth], None, lifts[-1].logs, to_above=above)
+            _contract(self.layers[depth], choices[depth], None, lifts[-1].logs, to_above=above)
             lifts.append(_lift(self._tables[depth - 1], above))
         return _Upward(choices, lifts[::-1])
 
@@ -99,17 +99,21 @@ class Unrolled:
                 beliefs, ratios = map(self._writable, lift)
                 ratios[:-1], ratios[-1] = 0, chosen[-1]
                 if above is not None:
-                    forest_crf.contract_grid(layer.shape, chosen, above, None, to_below=ratios)
+                    _contract(layer, chosen, above, None, to_below=ratios)
                 forest_crf.lower(table, beliefs, ratios)
                 downward.beliefs.append(beliefs)
                 downward.ratios.append(ratios)
         return downward
 
 
+def _contract(layer: ForestLayer, *arrays: FloatArray | None, **to: FloatArray) -> None:
+    contract(layer.shape, layer.candidates, *arrays, **to)
+
+
 def _choose(layer: ForestLayer, lift: _Lift, above: FloatArray) -> FloatArray:
     logits = layer.log_prior.copy()
     logits[-1] += lift.logs[-1]
-    forest_crf.contract_grid(layer.shape, None, above, lift.logs, to_weights=logits)
+    _contract(layer, None, above, lift.logs, to_weights=logits)
     return forest_sweeps.softmax(logits)
 
 
@@ -157,17 +161,17 @@ class _Reversal:
     ) -> None:
         """Reverse a pass downwards; `by_chosen` is None for the last, which chose nothing."""
         for depth in range(len(self.layers) - 1, 0, -1):
-            shape, above = self.layers[depth].shape, downward.beliefs[depth - 1]
+            layer, above = self.layers[depth], downward.beliefs[depth - 1]
             weights, by_weights = downward.choices[depth], (by_chosen or slopes.choices)[depth]
             by_above = np.zeros(above.shape)
             if depth < len(downward.beliefs):
                 by_parents = self._undo_lower(depth, upward, downward, slopes, by_beliefs)
-                forest_crf.contract_grid(shape, weights, above, by_parents, by_weights, by_above)
+                _contract(layer, weights, above, by_parents, by_weights, by_above)
                 by_weights[-1] += by_parents[-1]
             if by_chosen is not None:
                 by_logits, by_lifted = _undo_softmax(weights, by_weights), slopes.lifted[depth]
                 lifted = upward.lifts[depth].logs
-                forest_crf.contract_grid(shape, by_logits, above, lifted, None, by_above, by_lifted)
+                _contract(layer, by_logits, above, lifted, None, by_above, by_lifted)
                 by_lifted[-1] += by_logits[-1]
                 self.by_priors[depth] += by_logits
             by_beliefs = by_above
@@ -196,8 +200,8 @@ class _Reversal:
             self._undo_lift(depth - 1, upward, slopes)
             by_above = slopes.support[depth - 1]
             self.by_evidence[depth - 1] += by_above
-            forest_crf.contract_grid(
-                layer.shape,
+            _contract(
+                layer,
                 upward.choices[depth],
                 by_above,
                 upward.lifts[depth].logs,
