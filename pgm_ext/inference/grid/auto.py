@@ -24,6 +24,7 @@ from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.grid import Grid
 
 _TRWS_WORK = 30  # for each unary entry, over a usual run
+_SEARCH_SHARE = 0.03  # of the default budget, as a search on a wide grid seldom closes its gap
 
 
 @AutoInference.solves(Grid)
@@ -65,7 +66,8 @@ class AutoGrid(PropagationPolicy[Grid]):
         if not found.optimal:
             other = self._exactly(query, budget)
             if isinstance(other, Declined) and correctable:
-                other = self.on_tables(query, budget, approximate=True)
+                share = _SEARCH_SHARE if self.engine.time_limit is None else 1
+                other = self.on_tables(query, budget.share(share), approximate=True)
             if isinstance(other, Answer):
                 return other._replace(value=cast(T, better_of(found, cast(Decoding, other.value))))
         return Answer(cast(T, found), solver.method, found.optimal)
