@@ -3,7 +3,7 @@ from typing import Any
 
 def sources(predecessors: Mapping[Any, Collection[Hashable]]) -> list[Hashable]: ...
 def walk(
-    neighbours: dict[Any, Collection[Hashable]], roots: list[Hashable], directed: bool
+    neighbours: dict[Any, Any], roots: list[Hashable], directed: bool
 ) -> tuple[list[Hashable], list[int], list[int]]: ...
 def look_up(
     attributes: Mapping[Any, Mapping[Any, Any]], nodes: Iterable[Hashable], label: Hashable

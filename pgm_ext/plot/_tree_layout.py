@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import networkx as nx
 
-from pgm_ext._utils.rooted import preorder
+from pgm_ext.networks.rooted import preorder
 
 
 def tree_layout(

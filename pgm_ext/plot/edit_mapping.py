@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import FancyArrowPatch, Patch
 
-from pgm_ext._utils.rooted import labels_of
+from pgm_ext.networks.rooted import labels_of
 from pgm_ext.plot._axes import axes_or_new
 from pgm_ext.plot._tree_layout import tree_layout
 from pgm_ext.structure.edit_distance import EditScript, tree_edit_script
@@ -93,5 +93,5 @@ def _draw_tree(
         for parent, child, attributes in tree.edges(data=True):
             if edge_label not in attributes:
                 raise ValueError(f"Edge {(parent, child)!r} has no attribute {edge_label!r}.")
-            middle, text = np.mean([layout[parent], layout[child]], axis=0), attributes[edge_label]
-            ax.text(*middle, str(text), size=8 * scale, bbox=box, **_CENTRED)
+            across, up = np.mean([layout[parent], layout[child]], axis=0)
+            ax.text(across, up, str(attributes[edge_label]), size=8 * scale, bbox=box, **_CENTRED)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 import networkx as nx
 
-from pgm_ext._utils.rooted import labels_of, preorder
+from pgm_ext.networks.rooted import labels_of, preorder
 
 _TOKEN = re.compile(r"\{((?:[^{}\\]+|\\.?)*)|\}|\S", re.DOTALL)
 _ESCAPE_OR_SPACE = re.compile(r"\\(?:\r(?=\n))?([{}\\\s])|\s+")

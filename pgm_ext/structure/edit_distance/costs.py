@@ -87,7 +87,9 @@ class Costs:
             not self.compare_labels or callable(node_del_cost) or callable(node_ins_cost)
         )
         self.are_unit = (
-            self.compare_labels and node_del_cost is node_ins_cost is edge_subst_cost is None
+            self.compare_labels
+            and edge_subst_cost is None
+            and node_del_cost is node_ins_cost is None
         )
         if not self.are_unit:
             self._check()

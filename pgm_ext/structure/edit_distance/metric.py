@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pgm_ext._kernels import trees_edit_distance
 from pgm_ext._utils.checks import check_choice, check_memory, check_number
 from pgm_ext._utils.parallel import parallel_map
-from pgm_ext._utils.rooted import edges_above, labels_of, preorder
 from pgm_ext._utils.types import FloatArray
+from pgm_ext.networks.rooted import edges_above, labels_of, preorder
 from pgm_ext.structure.edit_distance.costs import (
     Attributes,
     Costs,

@@ -6,7 +6,7 @@ from typing import Literal
 
 import networkx as nx
 
-from pgm_ext._utils.rooted import edges_above, preorder
+from pgm_ext.networks.rooted import edges_above, preorder
 from pgm_ext.structure.edit_distance.costs import Attributes, Costs, Example, freeze
 from pgm_ext.structure.edit_distance.metric import Alignment, PreparedTree, TreeMetric
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 
-from pgm_ext._utils.rooted import edges_above, preorder
+from pgm_ext.networks.rooted import edges_above, preorder
 from pgm_ext.structure.edit_distance.costs import Attributes
 from pgm_ext.structure.search.space import Point
 
