@@ -100,4 +100,4 @@ def _costs_of_changes(graph: FactorGraph, states: IntArray) -> FloatArray:
     changed = present - steps[edges] + others * graph.strides[edges]
     with np.errstate(invalid="ignore"):  # NaN, where the state meets a zero before and after
         changes = graph.log_values[changed] - graph.log_values[present]
-    return abs(np.bincount(graph.message_states, changes))
+    return np.fabs(np.bincount(graph.message_states, changes))
