@@ -93,7 +93,10 @@ class _Judge:
         """Return the q of the most probable joint state, or `found` if that cannot be beaten."""
         if len(found) == 1 and self._exact_score(found) is None:
             return found  # the peak of an estimate, which no other estimate could overrule
-        return solver.explain(self._evidence).states[self._positions].tolist()
+        try:
+            return solver.explain(self._evidence).states[self._positions].tolist()
+        except TooLargeError:  # a joint state needs the barren variables, which `found` did not
+            return found
 
     def best_of(self, candidates: Sequence[Sequence[int]]) -> Sequence[int]:
         """Return the first with the largest Z(q), which is estimated only if it must be."""
