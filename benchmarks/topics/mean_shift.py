@@ -29,7 +29,7 @@ def check_sample(model, points, bandwidth, size):
     assert np.allclose(ends, model.cluster_centers_[model.labels_[:size]], 0, 1e-4 * bandwidth)
 
 
-def beside_peers(name, points, bandwidth):
+def beside_peers(name, points, bandwidth, with_sklearn=True):
     model = GaussianMeanShift(bandwidth)
     ours, flat = race(
         lambda: model.fit(points),
@@ -37,8 +37,11 @@ def beside_peers(name, points, bandwidth):
         budget=0.5,
     )
     check_sample(model, points, bandwidth, 200_000 // len(points))
-    theirs = timed(lambda: MeanShift(bandwidth=2 * bandwidth, bin_seeding=True).fit(points))[1]
-    times = duration(theirs), speedup(theirs, ours), duration(flat), speedup(flat, ours)
+    slow = "", ""
+    if with_sklearn:
+        theirs = timed(lambda: MeanShift(bandwidth=2 * bandwidth, bin_seeding=True).fit(points))[1]
+        slow = duration(theirs), speedup(theirs, ours)
+    times = *slow, duration(flat), speedup(flat, ours)
     return name, len(model.cluster_centers_), duration(ours), *times
 
 
@@ -57,25 +60,23 @@ def run():
     yield Table(
         "Mean shift",
         "s1 at bandwidth 30,000, and at bandwidth 1 ten unit Gaussians or a cube of side 30, 12 "
-        "or 8. "
-        "The peers use a flat kernel of twice that radius, climb from binned seeds only, and "
+        "or 8. The peers use a flat kernel of twice that radius, climb from binned seeds only, and "
         "give each point the nearest mode. A sample of our labels is checked against the plain "
-        "iteration. scikit-learn is timed once, and is too slow for more points in 4 or 5 "
-        "dimensions.",
+        "iteration. scikit-learn is timed once, and left out where it takes longest.",
         ["Data", "Modes", "pgm_ext", "scikit-learn", "Speed-up", "mlpack", "Speed-up"],
         [
             beside_peers("s1", s1, 30_000),
             *(beside_peers(f"{n:,} x {d}", blobs(n, d), 1) for n, d in SIZES),
             *(
-                beside_peers(f"10,000 x {d}, overlapping", blobs(10_000, d, 4), 1)
+                beside_peers(f"10,000 x {d}, overlapping", blobs(10_000, d, 4), 1, d == 2)
                 for d in (2, 4, 5)
             ),
-            *(beside_peers(f"10,000 x {d}, uniform", uniform(d), 1) for d in SIDES),
+            *(beside_peers(f"10,000 x {d}, uniform", uniform(d), 1, d == 2) for d in SIDES),
         ],
     )
     yield Table(
         "Growth of mean shift",
         "Ten overlapping unit Gaussians at bandwidth 1. Memory is the most that a fit holds.",
         ["Data", "Time", "Memory"],
-        [growth(n, d) for d in (2, 4) for n in (10_000, 100_000, 1_000_000)],
+        [growth(n, d) for d in (2, 4) for n in (10_000, 100_000)] + [growth(1_000_000, 2)],
     )
