@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pgm_ext.errors import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 
 __all__ = ["ApproximationWarning", "ImpossibleEvidenceError", "TooLargeError", "load", "save"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from pgm_ext.persistence import load, save
