@@ -10,11 +10,13 @@ def run():
         "Labelling CamVid",
         "The 233 test images at 160x120, with 11 classes. All methods refine the probabilities of "
         "one small neural classifier. Those of the 367 training images are out of sample, and "
-        "every 18th of them tunes the dense CRF. The ablations take one epoch.",
+        "every 18th of them tunes the dense CRF. The ablations take one epoch on every "
+        "second training image.",
     )
     labelling.add_unfitted(table, test)
     labelling.add_tuned(table, "Dense CRF, tuned", [part[::18] for part in train], test)
     labelling.add_trained(table, "Trained, with the defaults", {}, train, test, camvid.VOID, 1)
+    half = [part[::2] for part in train]
     for name, options in labelling.ABLATIONS.items():
-        labelling.add_trained(table, name, options, train, test, camvid.VOID, n_epochs=1)
+        labelling.add_trained(table, name, options, half, test, camvid.VOID, n_epochs=1)
     yield table

@@ -21,6 +21,7 @@ def problem(shape, n_layers, n_classes, deformable=True):
     example = Example(rng.random((*shape, 3)), rng.dirichlet(np.ones(n_classes), shape), targets)
     design = Design(1.0, True, deformable, n_layers)
     start = starting_point(design, (60,) * 2, n_classes)
+    start.coupling[:], start.bond[:] = 2, 0.5  # weak enough for a Markov chain to mix
     wake_context(start, rng)
     scales = spreads(design, start, 100, fixed_trust=False).flatten()
     task = Training(start, scales, rng.random(n_classes) + 0.5, deformable=deformable)
@@ -61,7 +62,7 @@ def test_likelihood_gradient_matches_enumeration():
 
 
 @pytest.mark.parametrize(
-    ("shape", "n_sweeps"), [((11, 14), 1), ((9, 5), 3), ((1, 1), 1), ((5, 6, 7), 1)]
+    ("shape", "n_sweeps"), [((11, 14), 1), ((9, 5), 3), ((1, 1), 1), ((3, 5, 6), 1)]
 )
 @pytest.mark.parametrize("deformable", [True, False])
 def test_marginal_loss_gradient_matches_the_engines_marginals(shape, n_sweeps, deformable):

@@ -160,7 +160,8 @@ def starting_point(design: Design, shape: tuple[int, ...], n_classes: int) -> Co
     if design.deformable:
         start.affinities[:], start.affinities[0] = _AFFINITIES, _PIXEL_AFFINITIES
         start.bond[1:] = gain * _BOND * sides[1:]
-        start.bond[cells], start.affinities[cells, -1] = _CELL_BOND * start.bond[cells], 0.0
+        if cells > 1:  # a cell of four pixels would keep their noise
+            start.bond[cells], start.affinities[cells, -1] = _CELL_BOND * start.bond[cells], 0.0
         start.coupling[:] = _COUPLING * sides ** math.log2(_GROWTH)
     else:
         start.coupling[:] = _QUADTREE_COUPLING * sides + 2

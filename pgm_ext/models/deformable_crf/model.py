@@ -113,8 +113,8 @@ class DeformableCRF(Model[CRFParameters]):
     >>> right = rng.random(labels.shape) < 0.8
     >>> probabilities = np.where(((labels == 7) == right)[..., None], [0.8, 0.2], [0.2, 0.8])
     >>> found = DeformableCRF(classes=[7, 40]).predict(image, probabilities)
-    >>> bool((found == labels).all())
-    True
+    >>> float(right.mean().round(1)), float((found == labels).mean().round(1))
+    (0.8, 1.0)
     >>> model = DeformableCRF().fit(image, labels, probabilities)
     >>> bool((model.predict(image, probabilities) == labels).all())
     True

@@ -33,7 +33,7 @@ _LEAST_INFORMATION = 0.6  # in nats; so that very smooth labels are clear, howev
 _USUAL_CLARITY = 5.0  # squared mutual information of class and place, over raggedness
 _USUAL_MARGINS = 1.5, 4.0  # in nats, between a pixel's best two classes
 _ALL = slice(None)
-_LEAST_SIDE = 0.45  # relative; in a smaller image, a pixel is worth no more
+_LEAST_SIDE = 0.25  # relative; in a smaller image, a pixel is worth no more
 _N_SAMPLED = 300  # about as many pixels or regions give the margin and the information
 
 
@@ -219,7 +219,8 @@ def _appraise(
     clarity, and falls with the number of pixels, and with raggedness, since ragged labels are often
     wrong. It also brings a classifier that is far too sure, or too timid, to the usual margins.
     """
-    side, cells = relative_side(frame), levels[max(height_of(CELL, frame, len(levels)), 2)]
+    side, height = relative_side(frame), height_of(CELL, frame, len(levels))
+    cells = levels[max(height, 2)]
     rows = probabilities.reshape(-1, len(cells.classes))
     labels = first_largest(cells.classes).reshape(cells.layout.shape)
     changes = sum(np.count_nonzero(np.diff(labels, axis=axis)) for axis in range(labels.ndim))
@@ -230,7 +231,8 @@ def _appraise(
     sample = cells.classes[:, :: labels.size // _N_SAMPLED | 1]
     information = entr(sample.mean(axis=1)).sum() - entr(sample).sum(axis=0).mean()  # I(x; cell)
     information = max(information, _LEAST_INFORMATION)
-    clarity = float(np.clip(information**2 / (raggedness * _USUAL_CLARITY), 1, 2)) ** 3
+    most = 2 if height > 1 else 1  # the cells of a small image are too noisy for more
+    clarity = float(np.clip(information**2 / (raggedness * _USUAL_CLARITY), 1, most)) ** 3
 
     best = np.sort(rows[:: len(rows) // _N_SAMPLED | 1])[:, -2:].astype(float) + _POOLED_FLOOR
     margin = float(np.log(best[:, -1] / best[:, 0]).mean()) + _FLOOR

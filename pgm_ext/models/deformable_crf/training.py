@@ -26,7 +26,7 @@ from pgm_ext.networks.forest import LayeredForest
 from pgm_ext.networks.forest_layers import ForestStatistics, count_state
 
 _PRIOR_STRENGTH = 0.1  # the default penalty, per pixel of one fully labelled image
-_PIXEL_VISITS = 15e6  # the default length of training, within the next limits
+_PIXEL_VISITS = 30e6  # the default length of training, within the next limits
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _STEPS_PER_EPOCH, _LARGEST_BATCH = 150, 4  # beyond so many steps, a step takes more images
 _LEARNING_RATE = 0.05  # in units of a coefficient's spread
