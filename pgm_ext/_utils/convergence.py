@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from pgm_ext._utils.progress import track
 
 _deadline = ContextVar("deadline", default=math.inf)
+_outcomes: "ContextVar[list[Convergence] | None]" = ContextVar("outcomes", default=None)
 
 
 class Convergence(NamedTuple):
@@ -49,9 +50,27 @@ def iterate(step: Callable[[], float], max_iter: int, tol: float, description: s
     return Convergence(False, max_iter)
 
 
+@contextmanager
+def many_runs(description: str) -> Iterator[list[Convergence]]:
+    """List the outcomes of the runs within, which share one warning if any does not converge."""
+    outcomes: list[Convergence] = []
+    token = _outcomes.set(outcomes)
+    try:
+        yield outcomes
+    finally:
+        _outcomes.reset(token)
+    if n_failed := sum(not outcome.converged for outcome in outcomes):
+        message = f"{description} did not converge in {n_failed:,} of its {len(outcomes):,} runs."
+        warn(message, ConvergenceWarning)
+
+
 def warn_unconverged(outcome: Convergence, tol: float, description: str) -> None:
     """Warn if a loop that had a tolerance ran out of iterations."""
-    if not outcome.converged and tol > 0:
+    if tol == 0:
+        outcome = outcome._replace(converged=True)
+    if (outcomes := _outcomes.get()) is not None:
+        outcomes.append(outcome)
+    elif not outcome.converged:
         warn(
             f"{description} did not converge to tol={tol:g} in {outcome.n_iter} iterations.",
             ConvergenceWarning,

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -207,6 +207,9 @@ def _listed(variables: Iterable[Variable]) -> list[Variable]:
     listed = variables.tolist() if isinstance(variables, np.ndarray) else list(variables)
     if not listed:
         raise ValueError("variables is empty; it must contain at least one variable.")
+    for variable in listed:
+        if not isinstance(variable, Hashable):
+            raise TypeError(f"variables must be a flat list of names, but holds {variable!r}.")
     return listed
 
 

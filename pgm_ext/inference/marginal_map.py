@@ -6,7 +6,6 @@ judged by Z(q), and improved by exact moves on a part of q (Park and Darwiche, 2
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +14,6 @@ from pgm_ext._utils.convergence import time_limited
 from pgm_ext._utils.types import IntArray
 from pgm_ext.errors import TooLargeError
 from pgm_ext.inference.budget import DEFAULT_SECONDS, Budget, work_within
-from pgm_ext.inference.engines.auto import AutoInference
 from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.explanation import closed
 from pgm_ext.inference.policy import Answer, AutoSolver, Declined, Query, T, Task
@@ -23,7 +21,7 @@ from pgm_ext.inference.rationed import Rationed
 from pgm_ext.inference.solver import Solver, pass_work
 from pgm_ext.networks.evidence import FREE, Evidence
 
-_SHARE = 0.25  # of the budget: for decimation, for judging, and for the moves
+_SHARE = 0.25  # of the budget: for decimation, for the joint state, for judging, and for the moves
 _NAMED_SECONDS = 2.0  # the budget beside an engine that the user has named
 _SECONDS_PER_MOVE = 0.02  # unless even one variable takes longer
 _PATIENCE = 3  # rounds of moves that gain nothing
@@ -59,20 +57,20 @@ def _search(solver: AutoSolver[Any], positions: Sequence[int], evidence: Evidenc
         return Answer(cast(T, found), "local search from exact marginals", len(positions) == 1)
 
     *first, last = solver.methods()
-    methods = [*dict.fromkeys([*first, *solver.exact_samplers()]), by_exact_marginals, last]
+
+    def by_approximation(query: Query[T], budget: Budget) -> Answer[T] | Declined:
+        return last(query, budget.share(2 * _SHARE))
+
+    exact_methods = dict.fromkeys([*first, *solver.exact_samplers()])
+    methods = [*exact_methods, by_exact_marginals, by_approximation]
     query = Query(Task.MARGINAL_MAP, evidence, lambda s, e: s.marginal_map(positions, e), positions)
     with time_limited(engine.time_limit and 2 * seconds):
         answer, obstacle = solver.choose(query, methods)
     if answer.exact:
         return answer.value
     solver.admit(answer, obstacle)
-    hurried: AutoInference = (
-        engine
-        if engine.time_limit is None
-        else replace(engine, model=engine.network, time_limit=seconds)
-    )
     judge = _Judge(engine, positions, evidence, seconds)
-    starts = [answer.value, judge.projected(answer.value, hurried.solver)]
+    starts = [answer.value, judge.projected(answer.value, solver)]
     return judge.best_of([judge.climb(start) for start in dict.fromkeys(map(tuple, starts))])
 
 
@@ -94,9 +92,19 @@ class _Judge:
         if len(found) == 1 and self._exact_score(found) is None:
             return found  # the peak of an estimate, which no other estimate could overrule
         try:
-            return solver.explain(self._evidence).states[self._positions].tolist()
+            if isinstance(solver, AutoSolver):
+                best = solver.explain(self._evidence, self._joint_budget(found, solver))
+            else:
+                best = solver.explain(self._evidence)
         except TooLargeError:  # a joint state needs the barren variables, which `found` did not
             return found
+        return best.states[self._positions].tolist()
+
+    def _joint_budget(self, found: Sequence[int], solver: AutoSolver[Any]) -> Budget:
+        """Return a share, or the whole where the answer is promised to match that of `explain`."""
+        time_limit = solver.engine.time_limit
+        promised = time_limit is None and self._exact_score(found) is not None
+        return Budget.of(time_limit).share(1 if promised else _SHARE)
 
     def best_of(self, candidates: Sequence[Sequence[int]]) -> Sequence[int]:
         """Return the first with the largest Z(q), which is estimated only if it must be."""

@@ -141,9 +141,9 @@ class AutoSolver(Solver[FormT, AutoInference]):
         """
         return self._answer(_decoding(evidence)).states
 
-    def explain(self, evidence: Evidence) -> Decoding:
+    def explain(self, evidence: Evidence, budget: Budget | None = None) -> Decoding:
         """Return that state with its bound, without a warning."""
-        return self.choose(_decoding(evidence))[0].value
+        return self.choose(_decoding(evidence), budget=budget)[0].value
 
     def conclude(self, evidence: Evidence) -> Decoding:
         """Warn of any state that is not proved to be the best, and say why it is not."""

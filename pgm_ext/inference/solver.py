@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from pgm_ext._utils.checks import MEMORY_LIMIT, check_memory
-from pgm_ext._utils.convergence import out_of_time
+from pgm_ext._utils.convergence import many_runs, out_of_time
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, IntArray, Kind
 from pgm_ext.errors import ImpossibleEvidenceError, TooLargeError
@@ -31,6 +31,7 @@ State_co = TypeVar("State_co", covariant=True)
 
 _MOST_DECODING_RUNS = 2**10  # with more variables, `Solver.decode` takes each marginal's mode
 _WORK_PER_ENTRY, _PASSES_PER_RUN = 20, 10  # of factor tables, and of an approximate method
+_SWEEPS_PER_RUN = 50  # about what those passes cost
 MOST_RUNS = 2**16
 """The most runs of a method that one table over several variables may take."""
 
@@ -198,6 +199,12 @@ class Solver(ABC, Generic[FormT, EngineT]):
                 f"A joint over {len(shape)} variables would take {n_runs:,} runs of {self.method}, "
                 f"over the limit of {MOST_RUNS:,}. Pass joint=False for the marginals."
             )
+        with many_runs(self.method):
+            return self._chain_rule(positions, shape, evidence)
+
+    def _chain_rule(
+        self, positions: Sequence[int], shape: tuple[int, ...], evidence: Evidence
+    ) -> FloatArray:
         [table] = self.marginals(positions[:1], evidence)
         for n_given in range(1, len(positions)):
             extended = np.zeros(shape[: n_given + 1])
@@ -235,17 +242,20 @@ class Solver(ABC, Generic[FormT, EngineT]):
     def decimate(self, positions: Sequence[int], evidence: Evidence, n_rounds: int) -> list[int]:
         """Fix the variables in their likeliest states given those before, the most certain first.
 
-        Each round fixes an equal share of them, or all that remain once time has run out.
+        Each round fixes an equal share of them, or all that remain once time has run out. A run
+        that is slow to converge counts as several of the `n_rounds`.
         """
         n_own = len(self.domain) - self.domain.n_counters  # counters follow from the others
-        size = math.ceil(sum(position < n_own for position in positions) / n_rounds)
-        beliefs = dict(zip(positions, self.marginals(positions, evidence), strict=True))
-        for _ in track(range(min(n_rounds, len(positions))), "Marginal MAP"):
-            doubts = {at: -belief.max() for at, belief in beliefs.items() if at < n_own}
-            if not (surest := sorted(doubts, key=doubts.__getitem__)):
-                break
-            batch = surest if out_of_time() else surest[:size]
-            evidence, beliefs = self._fix(batch, beliefs, evidence)
+        with many_runs(self.method) as runs:
+            beliefs = dict(zip(positions, self.marginals(positions, evidence), strict=True))
+            for n_done in track(range(min(n_rounds, len(positions))), "Marginal MAP"):
+                doubts = {at: -belief.max() for at, belief in beliefs.items() if at < n_own}
+                if not (surest := sorted(doubts, key=doubts.__getitem__)):
+                    break
+                excess = sum(max(run.n_iter / _SWEEPS_PER_RUN - 1, 0) for run in runs)
+                n_left = (n_rounds - n_done - excess) / (1 + excess / (1 + n_done))
+                size = len(surest) if out_of_time() else math.ceil(len(surest) / max(n_left, 1))
+                evidence, beliefs = self._fix(surest[:size], beliefs, evidence)
         states = evidence.states
         return [int(beliefs[at].argmax() if at in beliefs else states[at]) for at in positions]
 

@@ -51,7 +51,12 @@ class GridMRF(Grid):
         *,
         edge_weights: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
-        logs = read_only(as_floats(unary, "unary", (None, None, None), log_zero=True))
+        logs = read_only(as_floats(unary, "unary", log_zero=True))
+        if logs.ndim != 3:
+            raise ValueError(
+                f"unary must have shape (H, W, K), with a log weight for each state of each pixel, "
+                f"not {logs.shape}."
+            )
         if not logs.size:
             raise ValueError(f"unary needs a pixel and a state, but has shape {logs.shape}.")
         height, width, n_states = logs.shape

@@ -316,3 +316,8 @@ def test_gibbs_says_when_a_code_holds_its_chains_still():
     with pytest.warns(ConvergenceWarning, match="chains disagree"):
         posterior = Gibbs(model, n_samples=50, burn_in=20).infer(virtual_evidence=likelihoods)
     assert not posterior.converged
+
+
+def test_nested_variables_are_refused_by_name():
+    with pytest.raises(TypeError, match=r"flat list of names, but holds \[0, 1, 2\]"):
+        CardinalityFactor.exactly(np.arange(6).reshape(2, 3))

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pgmpy.factors.discrete import DiscreteFactor
 from pgmpy.readwrite import BIFReader
+from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext._utils.convergence import time_limited
@@ -29,6 +30,8 @@ from pgm_ext.inference import (
     Solver,
     TreeReweightedBeliefPropagation,
 )
+from pgm_ext.inference.budget import work_within
+from pgm_ext.inference.policy import AutoSolver
 from pgm_ext.inference.tables.junction_tree import JunctionTree
 from pgm_ext.models import FactorialHMM, GridMRF, MixtureOfTrees, PositionEncodingDynamicTree
 from pgm_ext.networks import Evidence, FactorTables, as_form
@@ -328,3 +331,33 @@ def test_marginal_map_on_barley_is_no_worse_than_the_projected_state(engine):
     best = built.explain(seen)
     projected = score(seen | {variable: best[variable] for variable in asked})
     assert score(seen | built.map_query(asked, seen)) >= projected - 1e-9
+
+
+def test_slow_runs_leave_fewer_rounds_and_share_one_warning():
+    engine = LoopyBeliefPropagation(ising(6, 5, 0.1, 0), max_iter=500, damping=0, tol=1e-300)
+    solver, known = engine.solver, Evidence.parse(engine.network.domain, None)
+    with pytest.warns(ConvergenceWarning, match="of its [12] runs") as caught:
+        states = solver.decimate(range(12), known, 12)
+    assert (len(states), len(caught)) == (12, 1)
+
+
+def test_the_runs_of_a_joint_share_one_warning():
+    engine = LoopyBeliefPropagation(ising(4, 0.5, 1, 0), max_iter=1)
+    with pytest.warns(ConvergenceWarning, match="in 7 of its 7 runs") as caught:
+        engine.query(list(engine.variables)[:3])
+    assert len(caught) == 1
+
+
+@approximating
+@pytest.mark.parametrize(("side", "share"), [(8, 1), (30, 0.25)])
+def test_marginal_map_hurries_the_joint_state_unless_it_can_judge_exactly(monkeypatch, side, share):
+    budgets = []
+
+    def record(self, evidence, budget):
+        budgets.append(budget.work)
+        raise TooLargeError("Enough.")
+
+    monkeypatch.setattr(AutoSolver, "explain", record)
+    engine = AutoInference(ising(side, 0.1, 1, 0), memory_limit=200_000)
+    engine.map_query(list(engine.variables)[::2][:32])
+    assert budgets == [pytest.approx(share * work_within(None))]

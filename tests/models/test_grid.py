@@ -90,3 +90,8 @@ def test_bad_evidence_is_named():
         LoopyBeliefPropagation(model).infer({(2, 0): 1})
     with pytest.raises(ValueError, match="state index"):
         model.log_weight(np.full((2, 3), 2))
+
+
+def test_an_image_in_place_of_unary_is_told_the_shape():
+    with pytest.raises(ValueError, match=r"unary must have shape \(H, W, K\).*not \(4, 5\)"):
+        GridMRF(np.zeros((4, 5)), 1.0)
