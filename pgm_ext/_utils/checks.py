@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, pairwise
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -99,7 +99,8 @@ def as_floats(
     try:
         array = np.array(_unmasked(value), dtype=float, order="C")
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+        cause = uneven_items(value) or error
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {cause}") from None
     if shape is not None:
         check_shape(array, name, shape)
     valid = np.isfinite(array)
@@ -107,6 +108,16 @@ def as_floats(
         valid |= (missing & np.isnan(array)) | (log_zero & np.isneginf(array))
         check_entries(array, valid, name, "finite or -inf" if log_zero else "finite")
     return array
+
+
+def uneven_items(value: object) -> str | None:
+    """Name two arrays of a list that differ in shape, if there are any."""
+    items = value if isinstance(value, list | tuple) else ()
+    shapes = [(index, item.shape) for index, item in enumerate(items) if hasattr(item, "shape")]
+    for (before, usual), (index, shape) in pairwise(shapes):
+        if shape != usual:
+            return f"item {index} has shape {shape}, but item {before} has {usual}."
+    return None
 
 
 def _unmasked(value: object) -> object:

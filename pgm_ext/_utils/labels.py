@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pgm_ext._utils.checks import is_plain
+from pgm_ext._utils.checks import is_plain, uneven_items
 from pgm_ext._utils.types import State
 
 Labels: TypeAlias = "np.ma.MaskedArray[Any, Any]"
@@ -21,7 +21,8 @@ def as_labels(value: object, name: str) -> Labels:
     try:
         return _masked(value)
     except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+        cause = uneven_items(value) or error
+        raise ValueError(f"{name} must be a rectangular array: {cause}") from None
 
 
 def void_mark(labels: Sequence[State]) -> State:

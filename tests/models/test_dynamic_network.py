@@ -320,3 +320,12 @@ def test_bad_sequences_are_refused_by_name(sticky, data, message):
     for ask in sticky.smooth, sticky.score, sticky.fit:
         with pytest.raises((TypeError, ValueError), match=message):
             ask(data)
+
+
+@pytest.mark.parametrize(
+    "edge", [("a", "b"), (("a", 0), ("a", 2)), (("a", 1), ("b", 0)), (("a", 0), ("a", 0))]
+)
+def test_a_bad_edge_is_named(edge):
+    with pytest.raises((ValueError, NotImplementedError)) as caught:
+        DynamicNetwork([(("c", 0), ("c", 1)), edge])
+    assert repr(edge) in str(caught.value)

@@ -454,6 +454,24 @@ def test_bad_images_are_named_and_change_nothing(cls, method, images, message):
     assert model.parameters_ is before
 
 
+@both_trees
+@pytest.mark.parametrize("output", ["categorical", "gaussian"])
+@pytest.mark.parametrize("method", ["fit", "score", "predict_proba"])
+def test_a_lone_image_and_one_of_another_size_are_named(cls, output, method):
+    call, image = getattr(cls((5, 6), 2, output=output), method), np.eye(5, 6)
+    with pytest.raises(ValueError, match="single image in a list"):
+        call(image)
+    with pytest.raises(ValueError, match=r"item 2 has shape \(4, 6\), but item 1 has \(5, 6\)"):
+        call([image, image, image[:4]])
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_colours_under_a_categorical_output_point_to_the_gaussian_one(n_states):
+    pictures = np.random.default_rng(0).integers(256, size=(4, 5, 6, 3), dtype=np.uint8)
+    with pytest.raises(ValueError, match='output="gaussian"'):
+        DynamicTree((5, 6), n_states).fit(pictures)
+
+
 def test_real_values_under_a_categorical_output_point_to_the_gaussian_one():
     with pytest.raises(ValueError, match='output="gaussian"'):
         DynamicTree((5, 6), 2).fit(blobs(channels=()))

@@ -139,6 +139,14 @@ class DynamicNetwork(Model[DynamicParameters], DynamicBayesianNetwork):
             model._hold(DynamicParameters(**_fields(network)))
         return model
 
+    def add_edge(self, start: Node, end: Node, **attributes: object) -> None:
+        """Add an edge between (variable, slice) nodes, within a slice or from one to the next."""
+        try:
+            DynamicBayesianNetwork.add_edge(self, start, end, **attributes)
+        except (ValueError, NotImplementedError) as error:
+            edge = plain_node(start), plain_node(end)
+            raise type(error)(f"Cannot add the edge {edge!r}. {error}") from None
+
     def add_cpds(self, *cpds: TabularCPD) -> None:
         """Add CPDs of the nodes ``(variable, 0 or 1)``, each in the place of any earlier one."""
         nodes = set(slice_nodes([node[0] for node in self]))

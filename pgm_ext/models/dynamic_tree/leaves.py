@@ -38,6 +38,7 @@ _Rows = TypeVar("_Rows", FloatArray, Leaves)
 
 _BATCH_LEAVES = 2**13  # enough to hide the cost of a call, and few enough to stay in cache
 _TRAINING_ENTRIES, _MOST_SURVEYED = 2**17, 2**22  # leaves times states
+_ONE_IMAGE = " Put a single image in a list."
 
 
 def read_leaves(
@@ -62,13 +63,18 @@ def read_leaves(
             raise ValueError(
                 f"{name} holds whole numbers up to {array.max():g} in {n_states} channels, which "
                 "could be a picture's colours or the states' likelihoods. Turn a picture into "
-                "labels or class probabilities first; divide likelihoods by their largest value."
+                'labels or class probabilities first, or model it with output="gaussian"; divide '
+                "likelihoods by their largest value."
             )
         return _likelihoods(array, name).reshape(-1, math.prod(shape), n_states)
     first = ("n_images",) * several
     hard, soft = (str((*first, *shape, *last)).replace("'", "") for last in ((), (n_states,)))
+    advice = _ONE_IMAGE * (several and array.shape in (shape, (*shape, n_states)))
+    if found[:-1] == shape:
+        advice += ' For pixels with channels, pass output="gaussian".'
     raise ValueError(
         f"{name} must have shape {hard} for states or {soft} for likelihoods, not {array.shape}."
+        + advice
     )
 
 
@@ -87,7 +93,9 @@ def read_pixels(
     if found != (*shape, *pixel) or 0 in pixel:
         wanted = str((*("n_images",) * several, *shape, *(channels or ()))).replace("'", "")
         more = ", or that and an axis of channels" * (channels is None)
-        raise ValueError(f"{name} must have shape {wanted}{more}, not {array.shape}.")
+        is_one = array.shape[: len(shape)] == shape and array.ndim <= len(shape) + 1
+        advice = _ONE_IMAGE * (several and is_one)
+        raise ValueError(f"{name} must have shape {wanted}{more}, not {array.shape}.{advice}")
     return array.reshape(-1, math.prod(shape), math.prod(pixel)), pixel
 
 
