@@ -16,6 +16,8 @@ from pgm_ext.inference.engines.base import Engine
 from pgm_ext.inference.engines.exact import ExactInference
 from pgm_ext.inference.explanation import Decoding, gap_of, in_order
 from pgm_ext.inference.rationed import Rationed
+from pgm_ext.inference.tables.auto.policy import AutoTables
+from pgm_ext.inference.tables.splitting import rank_by_splitting
 from pgm_ext.networks.evidence import FREE, Evidence
 from pgm_ext.networks.forest_positions import PositionedForest
 
@@ -47,6 +49,12 @@ def k_best(engine: Engine, k: int, evidence: Evidence) -> list[Decoding]:
 
     best, rng = [first], np.random.default_rng(engine.seed)
     budget = Budget(_SHARE * budget.work, budget.deadline)
+    if isinstance(solver, AutoTables) and np.isneginf(solver.network.log_values).any():
+        # Zeros can freeze every neighbourhood.
+        listed, proved = rank_by_splitting(solver, k, first, evidence, budget.share(0.5))
+        best = in_order(listed, k, first.upper_bound)
+        if proved:
+            return best
     search, n_idle = _Neighbourhoods(ranker, k, evidence), 0
     while n_idle < _PATIENCE and best[0].log_weight > -math.inf:
         before = [found.log_weight for found in best]
@@ -61,8 +69,8 @@ def k_best(engine: Engine, k: int, evidence: Evidence) -> list[Decoding]:
     if len(best) < k or not best[-1].optimal:
         warn(
             f"This is an approximation by {solver.method}: the states are too many to rank "
-            f"exactly, so these {len(best):,} come from around the best one found, and others may "
-            f"belong among them. The log weight of the last {gap_of(best[-1])}.",
+            f"exactly, so this list of {len(best):,} comes from around the best found, and others "
+            f"may belong in it. The log weight of the last {gap_of(best[-1])}.",
             ApproximationWarning,
         )
     return best

@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pgm_ext import ApproximationWarning, ImpossibleEvidenceError, TooLargeError
 from pgm_ext._utils.convergence import time_limited
-from pgm_ext.factors import ParityFactor
+from pgm_ext.factors import CardinalityFactor, ParityFactor
 from pgm_ext.inference import (
     AutoInference,
     Decoding,
@@ -30,9 +30,10 @@ from pgm_ext.inference import (
     Solver,
     TreeReweightedBeliefPropagation,
 )
-from pgm_ext.inference.budget import work_within
+from pgm_ext.inference.budget import Budget, work_within
 from pgm_ext.inference.policy import AutoSolver
 from pgm_ext.inference.tables.junction_tree import JunctionTree
+from pgm_ext.inference.tables.splitting import rank_by_splitting
 from pgm_ext.models import FactorialHMM, GridMRF, MixtureOfTrees, PositionEncodingDynamicTree
 from pgm_ext.networks import Evidence, FactorTables, as_form
 from pgm_ext.networks.graph import FactorGraph
@@ -361,3 +362,27 @@ def test_marginal_map_hurries_the_joint_state_unless_it_can_judge_exactly(monkey
     engine = AutoInference(ising(side, 0.1, 1, 0), memory_limit=200_000)
     engine.map_query(list(engine.variables)[::2][:32])
     assert budgets == [pytest.approx(share * work_within(None))]
+
+
+@given(seeds, st.sampled_from([0.1, 0.4]), st.sampled_from([2, 5, 60]), st.sampled_from([2e6, 1e9]))
+def test_splitting_is_proved_only_if_it_holds_the_k_best(seed, zeros, k, work):
+    case = possible_case("tables", seed, zeros=zeros)
+    solver = AutoInference(case.network).solver
+    known = Evidence.parse(solver.domain, case.known["evidence"], case.known["virtual_evidence"])
+    listed, proved = rank_by_splitting(solver, k, solver.explain(known), known, Budget(work))
+    assert len({found.states.tobytes() for found in listed}) == len(listed)
+    assert proved or work < 1e9
+    if proved:
+        logs = np.log(np.sort(case.truth.weights[case.truth.weights > 0])[::-1])
+        assert_allclose(weights_of(listed[:k]), logs[:k], atol=1e-9)
+
+
+@silent
+def test_the_best_assignments_are_ranked_without_a_junction_tree():
+    n, gains = 7, np.random.default_rng(0).normal(size=(7, 7))
+    cells = np.arange(n * n).reshape(n, n)
+    lines = [CardinalityFactor.exactly(line) for line in (*cells, *cells.T)]
+    fields = [DiscreteFactor([i], [2], [1, np.exp(gain)]) for i, gain in enumerate(gains.flat)]
+    found = AutoInference(markov(*lines, *fields), memory_limit=10_000).explanations(6)
+    totals = gains[np.arange(n), list(itertools.permutations(range(n)))].sum(axis=1)
+    assert_allclose(weights_of(found), np.sort(totals)[::-1][:6])
