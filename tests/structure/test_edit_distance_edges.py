@@ -141,3 +141,9 @@ def test_a_search_measures_distance_on_edges():
     scores = result.visited.scores
     assert result.score == 3
     assert (result.visited.distances(metric=metric) == abs(scores[:, None] - scores)).all()
+
+
+@pytest.mark.parametrize("option", ["label", "edge_label"])
+def test_a_list_of_attributes_is_refused_by_name(option):
+    with pytest.raises(TypeError, match=f"^{option} must be the name of one attribute"):
+        TreeMetric(**{option: ["role"]})

@@ -171,6 +171,7 @@ def test_a_deep_tree_needs_no_recursion():
         (chain(3), {"score": 3}, TypeError, "score"),
         (chain(3), {"moves": lambda *_: None}, TypeError, "from moves"),
         (chain(3), {"moves": lambda *_: nx.cycle_graph(3, nx.DiGraph)}, ValueError, "cycle"),
+        (chain(3), {"moves": "swap"}, ValueError, "'regraft'.*'swap'"),
         (nx.DiGraph([(0, 2), (1, 2)]), {}, ValueError, "two parents"),
         (nx.DiGraph(), {}, ValueError, "no nodes"),
         (nx.path_graph(3), {}, ValueError, "root"),
@@ -230,6 +231,28 @@ def test_a_score_that_fixes_the_numbers_of_children(branching, height, best, opt
         return -sum(max(group) - min(group) for group in below if group)
 
     assert search_trees(start, score, max_evaluations=2000, **options).score == best
+
+
+@pytest.mark.parametrize("penalty", [-1e9, -500, None])
+def test_huffman_s_code_is_found_under_a_finite_penalty_or_with_no_check(penalty):
+    start = nx.balanced_tree(2, 3, nx.DiGraph)
+    weights = dict(zip(range(7, 15), [1, 64, 2, 16, 1, 8, 32, 4], strict=True))
+
+    def score(tree):
+        if dict(tree.out_degree) != dict(start.out_degree):
+            return penalty  # None is an error
+        depths = nx.shortest_path_length(tree, 0)
+        return -sum(weight * depths[leaf] for leaf, weight in weights.items())
+
+    result = search_trees(start, score, moves=None if penalty else "regraft", max_evaluations=3000)
+    assert result.score == -(2 + 4 + 8 + 16 + 32 + 64 + 128)
+
+
+def test_a_coarse_score_is_not_taken_for_a_penalty():
+    def score(tree):
+        return {1: 0, 2: -1}.get(max(dict(tree.out_degree).values()), 1)
+
+    assert search_trees(nx.path_graph(6, nx.DiGraph), score).score == 1
 
 
 def test_a_score_that_allows_only_paths_to_one_leaf():

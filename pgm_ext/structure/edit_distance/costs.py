@@ -77,6 +77,9 @@ class Costs:
         node_ins_cost: NodeCost,
         edge_subst_cost: PairCost,
     ) -> None:
+        for name, key in ("label", label), ("edge_label", edge_label):
+            if not isinstance(key, Hashable):
+                raise TypeError(f"{name} must be the name of one attribute, not {key!r}.")
         self.label, self.edge_label = label, edge_label
         self.node_match, self.node_subst_cost = node_match, node_subst_cost
         self.node_del_cost, self.node_ins_cost = node_del_cost, node_ins_cost

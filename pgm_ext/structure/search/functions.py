@@ -137,7 +137,7 @@ def search_trees(
     method: str = "annealing",
     seed: Seed = 0,
     *,
-    moves: Moves | None = None,
+    moves: Moves | Literal["regraft"] | None = None,
     root: Hashable | None = None,
     ordered: bool = False,
     screening: bool = False,
@@ -165,7 +165,8 @@ def search_trees(
         ``moves(tree, rng)`` returns one random neighbour, or an iterable of all of them; it may
         edit `tree`. By default a subtree moves to any parent outside it, with the attributes of
         the edge above it, and roots stay roots. If `score` rules out all such moves from `start`,
-        moves that keep each node's number of children are used, as for a binary tree.
+        moves that keep each node's number of children are used, as for a binary tree; "regraft"
+        asks for those from the outset.
     root
         The root of an undirected `start`.
     ordered
@@ -178,7 +179,7 @@ def search_trees(
     temperature
         Where cooling starts, in the units of `score`. By default it follows the recent drops.
     metric
-        The kernel's distance: by default "parents" with the default moves, and otherwise "edit".
+        The kernel's distance: by default "parents", or "edit" if `moves` is a function.
     n_jobs
         Workers for the walks' trees, or an ascent's neighbours. Results do not depend on it.
 
@@ -199,7 +200,9 @@ def search_trees(
     check_choice(ordered, "ordered", (True, False))
     if not callable(score):
         raise TypeError(f"score must be a function of a tree, not {score!r}.")
-    if not (moves is None or callable(moves)):
+    if isinstance(moves, str):
+        check_choice(moves, "moves, unless it is a function,", ("regraft",))
+    elif not (moves is None or callable(moves)):
         raise TypeError(f"moves must be a function of a tree and a generator, not {moves!r}.")
     space, *fallbacks = tree_spaces(start, root, score, moves, metric, ordered, n_jobs)
     return search(space, options, min(max(1000, 30 * space.n_nodes**2), 20_000), fallbacks)

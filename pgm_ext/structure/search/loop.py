@@ -8,7 +8,7 @@ parallel, and the result does not depend on which finishes first.
 import itertools
 import math
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -106,7 +106,7 @@ class _Walk:
             yield [point]
             self.path.append(point)
             if fallbacks and self.surface[point] > -math.inf:
-                yield from self._choose_space([self.space, *fallbacks])
+                yield from self._choose_space(fallbacks)
             fallbacks = ()
             yield from self._anneal() if self.options.anneals else self._steepest_ascent()
             is_fresh = len(self.surface) - n_before > self.space.n_neighbours
@@ -115,25 +115,34 @@ class _Walk:
             del self.path[1 + int(np.argmax([self.surface[step] for step in self.path])) :]
             point = self._perturbed(self.path[-1])
 
-    def _choose_space(self, spaces: Sequence[Space]) -> Requests:
-        for space in spaces:
-            if (yield from self._can_move(space)):
-                self.space = space
+    def _choose_space(self, fallbacks: Sequence[Space]) -> Requests:
+        """Take other moves if all of these meet one wall: -inf, or a penalty that stands for it."""
+        top, walls = self.surface[self.path[0]], set()
+        for point in self._probes(self.space):
+            yield [point]
+            walls.add(self.surface[point])
+            if len(walls) > 1 or self.surface[point] >= top:
                 return
+        wall = min(walls, default=-math.inf)
+        for space in fallbacks:
+            for point in self._probes(space):
+                yield [point]
+                score = self.surface[point]
+                # A finite wall may be just one step of a coarse score, which also has many ties.
+                if score > wall and (score != top or wall == -math.inf):
+                    self.space = space
+                    return
 
-    def _can_move(self, space: Space) -> Generator[Sequence[Point], None, bool]:
-        """Try the start's neighbours until one with other parents is possible."""
+    def _probes(self, space: Space) -> Iterator[Point]:
+        """Yield the start's neighbours that have other parents, for a share of the budget."""
         start, limit = self.path[0], len(self.surface) + min(self.budget / 4, _MOST_PROBES)
         rng = np.random.default_rng(0)  # all the walks try the same, and so share the cost
         drawn = (space.propose(start, rng) for _ in range(space.n_neighbours))
         for point in itertools.chain(drawn, space.neighbours(start, rng)):
             if len(self.surface) >= limit:
-                break
+                return
             if not np.all(point.parents == start.parents):
-                yield [point]
-                if self.surface[point] > -math.inf:
-                    return True
-        return False
+                yield point
 
     def _perturbed(self, point: Point) -> Point:
         """Make from two moves to a few for every node, evenly on a log scale."""

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -238,14 +238,14 @@ def tree_spaces(
     start: nx.Graph,
     root: Hashable | None,
     score: Score,
-    moves: Moves | None,
+    moves: Moves | Literal["regraft"] | None,
     metric: Metric | None,
     ordered: bool,
     n_jobs: int | None,
 ) -> list[Space]:
     """Return the spaces that `search_trees` may walk, in order of preference."""
     origin = Snapshot.of(start, root, "start")
-    if moves is None:
-        kinds = ReparentingSpace, RegraftingSpace
-        return [kind(origin, score, metric or "parents", ordered, n_jobs) for kind in kinds]
-    return [UserMoveSpace(origin, score, metric or "edit", ordered, n_jobs, moves)]
+    if callable(moves):
+        return [UserMoveSpace(origin, score, metric or "edit", ordered, n_jobs, moves)]
+    kinds = [ReparentingSpace, RegraftingSpace] if moves is None else [RegraftingSpace]
+    return [kind(origin, score, metric or "parents", ordered, n_jobs) for kind in kinds]
