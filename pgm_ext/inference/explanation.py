@@ -37,6 +37,13 @@ def closed(log_weight: float, upper_bound: float) -> bool:
     return math.isfinite(log_weight) and upper_bound - log_weight <= slack
 
 
+def better_of(first: Decoding, second: Decoding) -> Decoding:
+    """Return the more probable state, with the lower bound."""
+    best = max(first, second, key=lambda found: found.log_weight)
+    bound = min(first.upper_bound, second.upper_bound)
+    return best._replace(upper_bound=max(bound, best.log_weight))
+
+
 def in_order(found: Iterable[Decoding], k: int, upper_bound: float | None = None) -> list[Decoding]:
     """Return the `k` best of some states under one bound, by default the weight of the first."""
     best = sorted(found, key=lambda decoding: -decoding.log_weight)[:k]

@@ -256,7 +256,7 @@ def test_auto_inference_warns_without_a_bound_and_a_named_engine_does_not():
     assert best.upper_bound == MeanField(network).explain().upper_bound == math.inf
 
 
-@silent
+@approximating
 @pytest.mark.parametrize("engine", [LoopyBeliefPropagation, TreeReweightedBeliefPropagation])
 @given(seeds, st.sampled_from([0, 0.2]), st.sampled_from([1, 100]))
 def test_messages_prove_the_state_wherever_their_marginals_are_exact(engine, seed, zeros, max_iter):
@@ -267,7 +267,10 @@ def test_messages_prove_the_state_wherever_their_marginals_are_exact(engine, see
     if (truth := Enumeration.of(model, *known)).possible:
         best = built.explain(*known)
         assert_honest([best], truth)
-        assert best.optimal == (built.infer(*known).kind == "exact")
+        if built.infer(*known).kind == "exact":
+            assert best.optimal
+        else:
+            assert math.isfinite(best.upper_bound) == (engine is TreeReweightedBeliefPropagation)
 
 
 def test_the_search_finds_the_k_best_that_do_not_fit():

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 from scipy.special import entr
 
+from pgm_ext import ApproximationWarning
 from pgm_ext.inference import ExactInference, StructuredMeanField, TreeReweightedBeliefPropagation
 from pgm_ext.inference.tables.reweighted import Cover
 from pgm_ext.models import GridMRF
@@ -127,3 +128,20 @@ def test_grids_are_bounded_at_every_sweep(strength):
     assert posterior.marginals.shape == (4, 5, 3)
     assert posterior.trace.min() >= ExactInference(grid).log_partition() - 1e-9
     assert posterior.trace[-1] <= posterior.trace[0]
+
+
+def test_a_frustrated_triangle_has_the_bound_of_its_relaxation():
+    differ = np.exp([0, 1, 1, 0])
+    model = markov(*((list(pair), differ) for pair in ("ab", "bc", "ca")))
+    with pytest.warns(ApproximationWarning, match="up to 1 below"):
+        best = TreeReweightedBeliefPropagation(model).explain()
+    assert_allclose([best.log_weight, best.upper_bound], [2, 3])
+
+
+def test_a_grid_with_forbidden_pairs_is_decoded_with_a_proof():
+    steps = abs(np.subtract.outer(range(4), range(4)))
+    unary = np.random.default_rng(0).normal(size=(6, 7, 4))
+    model = GridMRF(unary, np.where(steps > 1, -np.inf, -0.5 * steps))
+    best = TreeReweightedBeliefPropagation(model).explain()
+    assert best.optimal
+    assert np.array_equal(best.states, ExactInference(model).decode())

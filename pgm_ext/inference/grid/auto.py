@@ -10,9 +10,8 @@ from pgm_ext.inference.array_policy import PropagationPolicy, Remainder
 from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.diagnostics import Diagnostics
 from pgm_ext.inference.engines.auto import AutoInference
-from pgm_ext.inference.explanation import Decoding
+from pgm_ext.inference.explanation import Decoding, better_of
 from pgm_ext.inference.grid.base import has_kernels
-from pgm_ext.inference.grid.decoding import better_of
 from pgm_ext.inference.grid.diagnostics import GridDiagnostics
 from pgm_ext.inference.grid.layout import unary_planes
 from pgm_ext.inference.grid.propagation import GridMessages

@@ -18,13 +18,6 @@ from pgm_ext.networks.evidence import FREE, Evidence
 _BELOW_ONE = 0.99
 
 
-def better_of(first: Decoding, second: Decoding) -> Decoding:
-    """Return the more probable state, with the lower bound."""
-    best = max(first, second, key=lambda found: found.log_weight)
-    bound = min(first.upper_bound, second.upper_bound)
-    return best._replace(upper_bound=max(bound, best.log_weight))
-
-
 class GridDecoder(GridSolver[VariationalEngineT]):
     """The decoding of the engines that pass messages."""
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
-from pgm_ext.inference.explanation import Decoding
+from pgm_ext.inference.explanation import Decoding, better_of
 from pgm_ext.inference.grid.base import solves_grids
-from pgm_ext.inference.grid.decoding import GridDecoder, better_of
+from pgm_ext.inference.grid.decoding import GridDecoder
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.inference.solver import Expectations, Solver
 from pgm_ext.networks.evidence import Evidence

@@ -196,13 +196,6 @@ class MessageSweeps(TableSweeps[VariationalEngineT]):
         assert isinstance(run, Messages)
         return "exact" if run.graph.traversal.is_forest else self.kind
 
-    def explain(self, evidence: Evidence) -> Decoding:
-        """Say that the state of max-product is the best on a forest."""
-        found = super().explain(evidence)
-        if Reduction(self.graph, evidence).graph.traversal.is_forest:
-            return found._replace(upper_bound=found.log_weight)
-        return found
-
 
 @LoopyBeliefPropagation.solves(FactorTables)
 class TablePropagation(MessageSweeps[LoopyBeliefPropagation]):
@@ -220,3 +213,10 @@ class TablePropagation(MessageSweeps[LoopyBeliefPropagation]):
         states, outcome = max_product(reduction, engine.max_iter, engine.tol, engine.damping)
         warn_unconverged(outcome, engine.tol, self.method)
         return reduction.expand_states(states)
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Say that the state of max-product is the best on a forest."""
+        found = super().explain(evidence)
+        if Reduction(self.graph, evidence).graph.traversal.is_forest:
+            return found._replace(upper_bound=found.log_weight)
+        return found

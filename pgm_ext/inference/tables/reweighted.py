@@ -7,9 +7,13 @@ import numpy as np
 from pgm_ext._kernels import tables_blocks, tables_structure, tables_sweeps
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.inference.acceleration import Damping, Extrapolation
+from pgm_ext.inference.budget import Budget
 from pgm_ext.inference.engines.reweighted import TreeReweightedBeliefPropagation
+from pgm_ext.inference.explanation import Decoding, better_of
 from pgm_ext.inference.max_product import DECODING_SWEEPS
 from pgm_ext.inference.sweeps import Run
+from pgm_ext.inference.tables.optimum.ascent import ascend
+from pgm_ext.inference.tables.optimum.bounds import Bounds
 from pgm_ext.inference.tables.partition import HARD
 from pgm_ext.inference.tables.propagation import Messages, MessageSweeps, max_product
 from pgm_ext.networks.evidence import Evidence
@@ -118,9 +122,24 @@ class TableReweighted(MessageSweeps[TreeReweightedBeliefPropagation]):
         """Begin with uniform messages, or with those of `state`."""
         return ReweightedMessages(self.reduce(evidence), self.engine.damping, state)
 
-    def search(self, evidence: Evidence) -> IntArray:
-        """Run max-product."""
+    def decode(self, evidence: Evidence) -> IntArray:
+        """Return the states of `explain`."""
+        return self.explain(evidence).states
+
+    def explain(self, evidence: Evidence) -> Decoding:
+        """Take the state of max-product; on a loopy graph, bound and improve it by dual ascent."""
         engine, reduction = self.engine, self.reduce(evidence)
         n_sweeps = min(engine.max_iter, DECODING_SWEEPS)
         states, _ = max_product(reduction, n_sweeps, engine.tol, engine.damping)
-        return reduction.expand_states(states)
+        if reduction.graph.traversal.is_forest:
+            states = reduction.expand_states(states)
+            log_weight = self.weigh(states, evidence)
+            return Decoding(states, log_weight, log_weight)
+        bounds = Bounds(reduction)
+        bounds.offer(states)
+        ascend(bounds, Budget.of(None), engine.max_iter)
+        found = bounds.result()
+        if engine.annealing and not found.optimal:
+            for states in self._freeze(evidence):
+                found = better_of(found, Decoding(states, self.weigh(states, evidence)))
+        return found
