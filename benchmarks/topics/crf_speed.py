@@ -79,11 +79,11 @@ def scribbles():
 
 def label_a_large_frame(fitted):
     rng = np.random.default_rng(0)
-    labels = rng.integers(19, size=(8, 16), dtype=np.uint8).repeat(128, 0).repeat(128, 1)
+    labels = rng.integers(19, size=(4, 8), dtype=np.uint8).repeat(256, 0).repeat(256, 1)
     image = rng.integers(200, size=(19, 3), dtype=np.uint8)[labels]
     image += rng.integers(50, size=image.shape, dtype=np.uint8)
     probabilities = rng.random((*labels.shape, 19), dtype=np.float32) ** 4
-    probabilities += 0.3 * np.eye(19, dtype=np.float32)[labels]
+    probabilities += 0.8 * np.eye(19, dtype=np.float32)[labels]
     probabilities /= probabilities.sum(axis=2, keepdims=True)
     model = DeformableCRF()
     if fitted:

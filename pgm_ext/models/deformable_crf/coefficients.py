@@ -31,6 +31,7 @@ _MOST_COUPLING = 200.0  # far from underflow
 _NO_EDGES = 40.0  # a log weight of having no parent that outweighs all others
 
 _IMAGES_PER_CLASS = 8  # from which the coefficients of single classes have their full spread
+_LOOSE_TRUST, _LOOSE_COUPLING = 0.7, 4.0
 _FIRM = 0.27  # narrows the spreads of the forest where there is no context
 _PRIOR_SHARE = 0.5  # of the classifier's log prior, in the baseline
 _RAREST_PRIOR = 0.02  # of an average class's, added to each
@@ -176,6 +177,15 @@ def wake_context(start: Coefficients, rng: np.random.Generator) -> None:
     hidden[:] = rng.normal(0, 0.2, hidden.shape)
 
 
+def loosen(start: Coefficients) -> None:
+    """Give the pixels evidence of their own, and weaken the couplings, for training by mean field.
+
+    Its free phase would otherwise freeze at one class, since it moves one node at a time.
+    """
+    start.trust[:] = np.maximum(start.trust, _LOOSE_TRUST)
+    start.coupling[:] = np.minimum(start.coupling, _LOOSE_COUPLING)
+
+
 def guess_baseline(start: Coefficients, probabilities: Sequence[Array], seen: BoolArray) -> None:
     """Take a share of the classifier's log prior as the baseline of the classes `seen` in labels.
 
@@ -192,11 +202,11 @@ def spreads(
 ) -> Coefficients:
     """Return the scale of each coefficient's prior around the start, and so of its steps.
 
-    Those of single classes stay narrow until there are enough images for each class; above all the
-    context's, which would learn one classifier's errors by heart. Without a context, the log loss
-    would gain most by softening the forest, which labels worse. So the forest then stays firm, and
-    the pixels get no evidence of their own. With `fixed_trust` the evidence keeps its strength,
-    which the likelihood would trade for agreement between neighbours.
+    Those of the evidence and of single classes stay narrow until images are plenty, since they
+    would learn one classifier's errors by heart. Without a context, the log loss would gain most by
+    softening the forest, which labels worse. So the forest then stays firm, and the pixels get no
+    evidence of their own. With `fixed_trust` the evidence keeps its strength, which the likelihood
+    would trade for agreement between neighbours.
     """
     n_layers, _, n_classes = start.tables.shape
     free, plenty = 0.0 if fixed_trust else 1.0, _plenty(n_images, n_classes)
@@ -218,6 +228,10 @@ def spreads(
         scales.context[:] = scales.readout[:] = 0.3 * plenty**2.25
     for part in scales[7:]:
         part *= plenty**0.75
+    caution = np.clip((plenty / 0.75) ** 4, 0.03, 1)
+    for part in scales[5:]:
+        part *= caution
+    scales.trust[:] *= max(caution, 0.15)
     return scales
 
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from pgm_ext._utils.checks import check_choice, check_count, check_memory, check_number, read_only
 from pgm_ext._utils.progress import track
 from pgm_ext._utils.types import FloatArray, Seed
-from pgm_ext.inference.engines.variational import StructuredMeanField
+from pgm_ext.inference.engines.variational import MeanField, StructuredMeanField
 from pgm_ext.inference.forest.fixed import draw_prior
 from pgm_ext.inference.results import Posterior, Score
 from pgm_ext.learning.checkpoints import has_levelled
@@ -25,6 +25,7 @@ from pgm_ext.models.deformable_crf.coefficients import (
     FEWEST_LAYERS,
     Design,
     guess_baseline,
+    loosen,
     spreads,
     starting_point,
     wake_context,
@@ -205,7 +206,7 @@ class DeformableCRF(Model[CRFParameters]):
         frames = [x for x in map(Example, pictures, given, targets) if x.targets.max() >= 0]
         examples = [tile for x in frames for tile in x.tiles() if tile.targets.max() >= 0]
         n_sweeps = estimator.n_sweeps if isinstance(estimator, MarginalLoss) else None
-        task = self._task(frames, len(classes), rng, fixed_trust=n_sweeps is None)
+        task = self._task(frames, len(classes), rng, estimator)
         fit = estimator.run(task, examples, rng)
         coefficients = task.coefficients(fit.parameters)
         parameters = CRFParameters(
@@ -428,12 +429,14 @@ class DeformableCRF(Model[CRFParameters]):
         examples: list[Example],
         n_classes: int,
         rng: np.random.Generator,
-        *,
-        fixed_trust: bool,
+        estimator: GradientEstimator,
     ) -> Training:
-        design = self._design
+        design, fixed_trust = self._design, not isinstance(estimator, MarginalLoss)
         shapes = sorted((example.image.shape[:-1] for example in examples), key=np.prod)
         start = starting_point(design, shapes[len(shapes) // 2], n_classes)
+        engine = getattr(estimator, "engine", None)
+        if getattr(engine, "func", engine) is MeanField:
+            loosen(start)
         if design.context:
             wake_context(start, rng)
         counts = sum(np.bincount(x.labelled()[0], minlength=n_classes) for x in examples)
