@@ -1,6 +1,7 @@
+from typing import final
+
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import disjoint_base
 
 from pgm_ext._utils.types import FloatArray, IntArray
 
@@ -8,7 +9,7 @@ def tally_pairs(
     columns: NDArray[np.int16], offsets: IntArray, weights: FloatArray, counts: FloatArray
 ) -> None: ...
 
-@disjoint_base
+@final
 class Trees:
     def __init__(
         self,
