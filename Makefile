@@ -72,7 +72,7 @@ benchmarks: .venv/installed .venv/group-test .venv/group-peers
 
 # For this CPU alone. A plain `pip install` builds every variant.
 .venv/installed: $(BUILD_INPUTS) | .venv/created
-	PGM_EXT_SIMD=native $(BIN)/python -m pip install --quiet --editable '.[plot]'
+	PGM_EXT_SIMD=native $(BIN)/python -m pip install --quiet --no-compile --editable '.[plot]'
 	touch $@
 
 .venv/group-%: pyproject.toml | .venv/created

@@ -60,6 +60,12 @@ SCALAR = {
     "trees_rooted",
 }
 
+# Cython's inline shortcuts into CPython take a fifth of the compiler's time. The vectorised
+# modules, which are built up to three times and spend little of their own in Python, do without.
+SHORTCUTS = ["FAST_THREAD_STATE", "UNPACK_METHODS", "USE_DICT_VERSIONS", "USE_PYLONG_INTERNALS"]
+SHORTCUTS += ["USE_PYLIST_INTERNALS", "USE_TYPE_SLOTS", "USE_UNICODE_INTERNALS"]
+PLAIN_CALLS = [f"-DCYTHON_{name}=0" for name in SHORTCUTS]
+
 CHECKED = bool(os.environ.get("PGM_EXT_CHECKED"))
 
 # Set here because a directive in a .pyx header does not reach inline functions in a .pxd.
@@ -75,7 +81,7 @@ DIRECTIVES = {
 }
 
 # Named after the settings, so that changed ones never reuse stale binaries.
-SETTINGS = (Cython.__version__, FLAGS, VARIANTS, DIRECTIVES)
+SETTINGS = (Cython.__version__, FLAGS, PLAIN_CALLS, VARIANTS, DIRECTIVES)
 BUILD = Path("build", hashlib.sha1(repr(SETTINGS).encode()).hexdigest()[:8])
 
 
@@ -135,7 +141,7 @@ def extensions():
     modules = chosen("PGM_EXT_KERNELS", SOURCES)
     for variant in chosen("PGM_EXT_SIMD", VARIANTS):
         variant = native_variant() if variant == "native" else variant
-        flags = FLAGS + VARIANTS[variant]
+        flags = FLAGS + PLAIN_CALLS + VARIANTS[variant]
         for name in sorted(set(modules) - SCALAR):
             yield Extension(f"{PACKAGE}.{variant}.{name}", [], extra_compile_args=flags)
     for name in sorted(set(modules) & SCALAR):
