@@ -196,9 +196,9 @@ def test_a_large_binary_image_with_ties_meets_the_maximum_flow(engine, strength)
     model = GridMRF(-costs, -strength * (1 - np.eye(2)))
     pixels, n = np.arange(4200), 4200
     a, b = np.concatenate(model.factor_scopes()[1:]).T
-    arcs = np.r_[a, b, [n] * n, pixels], np.r_[b, a, pixels, [n + 1] * n]
+    arcs = np.int32([np.r_[a, b, [n] * n, pixels], np.r_[b, a, pixels, [n + 1] * n]])
     capacities = np.r_[[strength] * 2 * len(a), costs[..., 1].ravel(), costs[..., 0].ravel()]
-    graph = coo_array((capacities.astype(np.int32), arcs), shape=(n + 2, n + 2)).tocsr()
+    graph = coo_array((capacities.astype(np.int32), tuple(arcs)), shape=(n + 2, n + 2)).tocsr()
     found = engine(model).explain()
     assert found.optimal
     assert found.log_weight == -maximum_flow(graph, n, n + 1).flow_value

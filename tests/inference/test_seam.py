@@ -126,6 +126,7 @@ def test_log_partition_has_the_kind_of_the_posterior(engine, form):
 @pytest.mark.parametrize("tol", [1e-3, 1e-6])
 def test_a_further_sweep_moves_a_converged_marginal_by_about_tol_at_most(engine, form, tol):
     solver = engine(FORMS[form](4), tol=tol).solver
+    solver = getattr(solver, "_on_tables", solver)  # a grid's tree-reweighted sums run there
     run, outcome = solver.solve(Evidence.parse(solver.domain))
     before = run.beliefs().copy()
     run.sweep(1.0)

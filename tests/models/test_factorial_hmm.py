@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -92,9 +93,11 @@ def test_decode_keeps_the_index(model):
 
 def test_an_approximation_says_so(model):
     cramped = partial(AutoInference, memory_limit=1)
-    for method in (model.score, model.decode, model.disaggregate):
+    for method in (model.score, model.disaggregate):
         with pytest.warns(ApproximationWarning):
             method(Y, engine=cramped)
+    with warnings.catch_warnings(action="error"):  # a beam that drops nothing proves its path
+        assert_array_equal(model.decode(Y, engine=cramped), model.decode(Y))
     assert model.score(Y, engine=partial(BeamSearch, width=1)) < model.score(Y)
     with pytest.raises(TypeError, match="Gibbs gives no value"):
         model.score(Y, engine=Gibbs)
