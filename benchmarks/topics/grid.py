@@ -43,12 +43,14 @@ def beside_pgmax(side, n_states):
         return jax.block_until_ready(run(arrays))
 
     def ours(n_sweeps=N_SWEEPS):
-        return LoopyBeliefPropagation(model, max_iter=n_sweeps, tol=0).infer().beliefs
+        return LoopyBeliefPropagation(model, max_iter=n_sweeps, tol=0).infer()
 
-    gap = abs(infer.get_marginals(peer.get_beliefs(theirs()))[pixels] - ours()).max()
+    gap = abs(infer.get_marginals(peer.get_beliefs(theirs()))[pixels] - ours().beliefs).max()
     assert gap < 1e-4
     first, mine, other = race(lambda: ours(1), ours, theirs, repeats=5, budget=1)
-    sweep, their_sweep = (mine - first) / (N_SWEEPS - 1), other / N_SWEEPS
+    # Ours stops early if no message changes at all, so it is charged for the sweeps that it skips.
+    sweep, their_sweep = (mine - first) / (ours().n_iter - 1), other / N_SWEEPS
+    mine = first + (N_SWEEPS - 1) * sweep
     times = duration(sweep), duration(their_sweep), speedup(their_sweep, sweep)
     return f"{side}×{side}", n_states, *times, speedup(other, mine), f"{gap:.0e}"
 

@@ -23,7 +23,7 @@ from pgm_ext import cluster, inference, learning, models, readwrite, structure
 from pgm_ext.factors import CardinalityFactor, ParityFactor
 
 SCALES = (0.02, 1, 10)
-QUICK = 0.02  # seconds; a call that takes less is repeated
+QUICK = 0.3  # seconds; a call that takes less is repeated, up to five times
 TEN_STEPS = learning.ExpectationMaximization(max_iter=10, tol=0)
 ENGINES = [
     *(inference.AutoInference, inference.ExactInference, inference.LoopyBeliefPropagation),
@@ -44,7 +44,8 @@ def measure(call):
     before = resident("VmRSS:")
     _, seconds = timed(call)
     added = max(resident("VmHWM:") - before, 0)
-    return min(seconds, timed(call)[1]) if seconds < QUICK else seconds, added
+    repeats = [timed(call)[1] for _ in range(min(int(QUICK / (seconds + 1e-6)), 5))]
+    return min([seconds, *repeats]), added
 
 
 def saving(model):

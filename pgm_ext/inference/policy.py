@@ -147,7 +147,18 @@ class AutoSolver(Solver[FormT, AutoInference]):
 
     def conclude(self, evidence: Evidence) -> Decoding:
         """Warn of any state that is not proved to be the best, and say why it is not."""
-        answer, obstacle = self.choose(_decoding(evidence))
+        return self._conclude(_decoding(evidence))
+
+    def best_state(self, evidence: Evidence) -> IntArray:
+        """Return the states of `conclude`, without weighing those of an exact method."""
+
+        def ask(solver: Solver[Any, Any], given: Evidence) -> Decoding:
+            return Decoding(solver.decode(given), 0, 0) if solver.exact else solver.explain(given)
+
+        return self._conclude(Query(Task.DECODE, evidence, ask)).states
+
+    def _conclude(self, query: Query[Decoding]) -> Decoding:
+        answer, obstacle = self.choose(query)
         warn_of_gap(answer.value, answer.method, self.reason(obstacle))
         return answer.value
 

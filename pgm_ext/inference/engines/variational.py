@@ -133,7 +133,8 @@ class StructuredMeanField(MeanFieldEngine):
 
     The parts c of coupled chains are the chains, those of a grid its rows or its columns, and those
     of a pgmpy model `clusters`. On a forest, each node's state is conditioned on its chosen
-    parent's.
+    parent's. A sweep is linear in the size. A run lasts until its slowest place settles, so a
+    larger network tends to take more sweeps too.
 
     Parameters
     ----------

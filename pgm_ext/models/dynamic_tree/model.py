@@ -326,7 +326,8 @@ class DynamicTree(Model[TreeParameters], LazyGraph, LazyDirectedStorage, Discret
         """Return a copy of an image, or of a stack of them, with the missing pixels filled in.
 
         A label becomes the most probable one, and a real value its posterior mean. The options are
-        those of `score`.
+        those of `score`. Sweeps go on until the slowest hole settles, so the time can grow faster
+        than the image.
 
         Examples
         --------
