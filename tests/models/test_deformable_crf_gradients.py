@@ -22,6 +22,7 @@ def problem(shape, n_layers, n_classes, deformable=True):
     design = Design(1.0, True, deformable, n_layers)
     start = starting_point(design, (60,) * 2, n_classes)
     start.coupling[:], start.bond[:] = 2, 0.5  # weak enough for a Markov chain to mix
+    start.kinship[:] = start.reliance / 2
     wake_context(start, rng)
     scales = spreads(design, start, 100, fixed_trust=False).flatten()
     task = Training(start, scales, rng.random(n_classes) + 0.5, deformable=deformable)

@@ -29,6 +29,18 @@ def test_it_overturns_a_whole_patch_that_a_weaker_one_keeps():
     assert (DeformableCRF(strength=0.02).predict(IMAGE, columns)[34:42, 2:10] == 1).all()
 
 
+def test_a_doubtful_object_takes_the_class_of_distant_ones_of_its_colour():
+    truth = np.zeros((96, 128), dtype=int)
+    truth[8:88, 8:48] = truth[32:64, 88:120] = 1
+    columns = 0.1 + 0.7 * np.eye(3)[truth]
+    columns[32:64, 88:120] = 0.04, 0.4, 0.56
+    alike = np.eye(3)[truth]
+    unlike = alike.copy()
+    unlike[32:64, 88:120] = 0, 0, 1
+    assert (MODEL.predict(alike, columns)[36:60, 92:116] == 1).all()
+    assert (MODEL.predict(unlike, columns)[36:60, 92:116] == 2).all()
+
+
 def test_choosing_parents_follows_outlines_that_a_quadtree_cuts():
     fixed = DeformableCRF(deformable=False)
     assert accuracy(MODEL.predict(IMAGE, COLUMNS)) > 0.985 > accuracy(fixed.predict(IMAGE, COLUMNS))

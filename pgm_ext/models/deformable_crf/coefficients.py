@@ -22,6 +22,7 @@ _AFFINITIES = -0.1, -1.0, -0.25, -0.3, -0.3, 0.35, -8.0, -2.0
 _PIXEL_AFFINITIES = -1.0, -1.0, -0.4, -1.0, -1.0, 0.0, 0.0, -8.0
 CELL, _HIGHEST_CELLS = 4, 3  # the side of the regions that carry the evidence, and their top height
 _RELIANCE = 0.026
+_KINSHIP, _KIN_BOND = 0.014, 1.2  # the second is a factor on the bonds
 _BOND = 1.1  # times the side of a region
 _CELL_BOND = 0.25  # a share of that: a cell that can leave cheaply has only a bounded say
 _COUPLING, _GROWTH = 5.0, 1.6  # of the tables, from layer to layer
@@ -50,7 +51,7 @@ class Design(NamedTuple):
 class Coefficients(NamedTuple):
     """The coefficients for K classes and L layers, which are counted from the pixels up.
 
-    The first seven are shared by all classes. The rest adjust them class by class.
+    The first eight are shared by all classes. The rest adjust them class by class.
 
     Attributes
     ----------
@@ -63,6 +64,8 @@ class Coefficients(NamedTuple):
         (L,): of a region's √mass / (1 + contrast²) / clarity, which it pays to have no parent.
     reliance
         (L,): of the log of a node's mean probabilities, times its mass and the image's reliability.
+    kinship
+        (L,): of the votes of the nodes of like colour, times the same, over the clarity squared.
     trust
         (1,): of the classifier's log probabilities at the pixels.
     votes
@@ -88,6 +91,7 @@ class Coefficients(NamedTuple):
     coupling: FloatArray
     bond: FloatArray
     reliance: FloatArray
+    kinship: FloatArray
     trust: FloatArray
     votes: FloatArray
     consensus: FloatArray
@@ -102,7 +106,7 @@ class Coefficients(NamedTuple):
     def zeros(cls, n_layers: int, n_classes: int) -> Self:
         """Return coefficients that are all zero."""
         shapes: list[int | tuple[int, ...]] = [
-            *((n_layers, 8), n_layers, n_layers, n_layers, 1, N_VOTES, n_layers, n_classes),
+            *((n_layers, 8), *[n_layers] * 4, 1, N_VOTES, n_layers, n_classes),
             *((n_layers, n_classes + 1, n_classes), (n_classes, n_classes + 1)),
             *((N_VOTES, n_classes), (n_layers, n_classes + N_HIDDEN, 4 * n_classes + N_TRAITS)),
             (n_classes, N_HIDDEN),
@@ -168,6 +172,10 @@ def starting_point(design: Design, shape: tuple[int, ...], n_classes: int) -> Co
         start.coupling[:] = _QUADTREE_COUPLING * sides + 2
     start.coupling[0] = _PIXEL_COUPLING
     start.coupling[:] = np.minimum(gain * start.coupling + math.log(n_classes), _MOST_COUPLING)
+    if cells > 1 and not design.pixelwise:
+        start.kinship[cells] = min(design.strength, 1) * _KINSHIP / gain
+        start.bond[:] *= _KIN_BOND  # kin agree, so it takes a firmer forest to overturn them
+        start.affinities[:, 6] *= np.sqrt(sides / (2 * CELL))  # large regions' classes are surer
     return start
 
 
@@ -215,6 +223,7 @@ def spreads(
     if design.strength:
         scales.coupling[:] = loose * np.maximum(0.3 * start.coupling, 2)
         scales.reliance[:] = loose * 0.5 * free * start.reliance
+        scales.kinship[:] = loose * 0.5 * free * start.kinship
         scales.baseline[:], scales.tables[:] = 0.2, 0.4
     if design.strength and design.deformable:
         scales.affinities[:], scales.affinities[:, 2] = 1.5 * loose**2, 0.3 * loose**2
@@ -226,10 +235,10 @@ def spreads(
         scales.votes[:], scales.class_votes[:] = 0.5 * free, 0.05 * free
         scales.consensus[:] = 1.0
         scales.context[:] = scales.readout[:] = 0.3 * plenty**2.25
-    for part in scales[7:]:
+    for part in scales[8:]:
         part *= plenty**0.75
     caution = np.clip((plenty / 0.75) ** 4, 0.03, 1)
-    for part in scales[5:]:
+    for part in scales[6:]:
         part *= caution
     scales.trust[:] *= max(caution, 0.15)
     return scales

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr
 
 from pgm_ext._kernels import forest_crf
 from pgm_ext._utils.types import FloatArray, IntArray
 from pgm_ext.models.deformable_crf.coefficients import CELL, Coefficients, height_of, relative_side
 from pgm_ext.models.deformable_crf.context import Context
 from pgm_ext.models.deformable_crf.inputs import Array
+from pgm_ext.models.deformable_crf.kin import N_SAMPLED, information, kin_votes
 from pgm_ext.models.deformable_crf.lattice import build_lattice
 from pgm_ext.models.deformable_crf.pyramid import (
     COLOUR,
@@ -34,7 +34,6 @@ _USUAL_CLARITY = 5.0  # squared mutual information of class and place, over ragg
 _USUAL_MARGINS = 1.5, 4.0  # in nats, between a pixel's best two classes
 _ALL = slice(None)
 _LEAST_SIDE = 0.25  # relative; in a smaller image, a pixel is worth no more
-_N_SAMPLED = 300  # about as many pixels or regions give the margin and the information
 
 
 class Scene:
@@ -45,7 +44,7 @@ class Scene:
     image, probabilities
         Checked, with the channels and the classes last.
     coefficients
-        Any with the right number of layers, which use the context if later ones will.
+        Any with the right number of layers, which use the context and kinship if later ones will.
     deformable
         Whether a node has any choice but its parent in a quadtree.
     window
@@ -67,7 +66,12 @@ class Scene:
         roots = {h: np.sqrt(levels[h].classes) for h in range(1, n_layers)}
         inner = range(1, n_layers - 1) if deformable else ()
         self.distances = {h: _distances(levels[h], roots[h], roots[h + 1]) for h in inner}
-        self.reliability, clarity = _appraise(levels, probabilities, window.frame)
+        reliability, clarity, temper = _appraise(levels, probabilities, window.frame)
+        self.reliability = reliability * temper
+        self.kin = {
+            h: kin_votes(levels[h], temper) * (_masses(levels, h) * reliability / clarity**2)
+            for h in np.flatnonzero(coefficients.kinship).tolist()
+        }
         self.bonds = {h: _bonds(levels[h], levels[h + 1]) / clarity for h in inner}
         self.probabilities, self.lattice, self.context = probabilities, None, None
         if coefficients.has_context:
@@ -119,6 +123,8 @@ class Scene:
             worth, logs = self._testimony(height, coefficients)
             result.reliance[height] = (beliefs[height] * logs).sum(axis=0) @ worth
             result.baseline[:] -= coefficients.reliance[height] * beliefs[height] @ worth
+        for height, votes in self.kin.items():
+            result.kinship[height] = np.vdot(beliefs[height], votes)
         if self.context and self.lattice:
             self.context.reverse(coefficients, leaves, result)
             cells, votes = self.lattice
@@ -149,11 +155,10 @@ class Scene:
 
     def _testimony(self, height: int, coefficients: Coefficients) -> tuple[FloatArray, FloatArray]:
         """Return a layer's reliability · mass in pixels, and log(mean probabilities) − baseline."""
-        layout, nodes, classes, _ = self.levels[height]
-        masses = np.exp(nodes[LOG_MASS]) * len(layout.candidates) ** height
-        logs = np.log((classes if height else as_planes(self.probabilities)) + _POOLED_FLOOR)
+        classes = self.levels[height].classes if height else as_planes(self.probabilities)
+        logs = np.log(classes + _POOLED_FLOOR)
         logs -= coefficients.baseline[:, None]
-        return self.reliability * masses, logs
+        return self.reliability * _masses(self.levels, height), logs
 
     def _log_evidence(self, height: int, coefficients: Coefficients) -> FloatArray:
         if height:
@@ -163,6 +168,8 @@ class Scene:
         if reliance := coefficients.reliance[height]:
             worth, logs = self._testimony(height, coefficients)
             evidence += np.multiply(logs, reliance * worth, out=logs)
+        if height in self.kin:
+            evidence += coefficients.kinship[height] * self.kin[height]
         return evidence
 
     def _pixel_evidence(self, coefficients: Coefficients) -> FloatArray:
@@ -191,6 +198,12 @@ def _take_logs(planes: FloatArray) -> FloatArray:
     return np.log(np.add(planes, _FLOOR, out=planes), out=planes)
 
 
+def _masses(levels: list[Level], height: int) -> FloatArray:
+    """Return the masses of a layer's nodes, in pixels."""
+    layout, nodes, *_ = levels[height]
+    return np.asarray(np.exp(nodes[LOG_MASS]) * len(layout.candidates) ** height)
+
+
 def _distances(level: Level, roots: FloatArray, roots_above: FloatArray) -> FloatArray:
     """Return the squared Hellinger distance along each edge, from the probabilities' roots."""
     overlaps = np.zeros(level.layout.candidates.shape)
@@ -211,13 +224,13 @@ def _bonds(level: Level, above: Level) -> FloatArray:
 
 def _appraise(
     levels: list[Level], probabilities: Array, frame: tuple[int, ...]
-) -> tuple[float, float]:
-    """Return the image's reliability and clarity, which are 1 for a usual image and classifier.
+) -> tuple[float, float, float]:
+    """Return the reliability, clarity and temper, which are 1 for a usual image and classifier.
 
     Clarity rises to 8 where the classifier tells many classes apart cleanly, as in a street, whose
     objects are small. Reliability is the worth of one pixel's log probabilities. It rises with
     clarity, and falls with the number of pixels, and with raggedness, since ragged labels are often
-    wrong. It also brings a classifier that is far too sure, or too timid, to the usual margins.
+    wrong. The temper brings a classifier that is far too sure, or too timid, to the usual margins.
     """
     side, height = relative_side(frame), height_of(CELL, frame, len(levels))
     cells = levels[max(height, 2)]
@@ -228,16 +241,14 @@ def _appraise(
     raggedness = changes / (labels.ndim * labels.size * spacing) + _LEAST_RAGGEDNESS
     smoothness = math.pow(_USUAL_RAGGEDNESS / raggedness, _RAGGEDNESS_POWER)
 
-    sample = cells.classes[:, :: labels.size // _N_SAMPLED | 1]
-    information = entr(sample.mean(axis=1)).sum() - entr(sample).sum(axis=0).mean()  # I(x; cell)
-    information = max(information, _LEAST_INFORMATION)
+    nats = max(information(cells.classes), _LEAST_INFORMATION)
     most = 2 if height > 1 else 1  # the cells of a small image are too noisy for more
-    clarity = float(np.clip(information**2 / (raggedness * _USUAL_CLARITY), 1, most)) ** 3
+    clarity = float(np.clip(nats**2 / (raggedness * _USUAL_CLARITY), 1, most)) ** 3
 
-    best = np.sort(rows[:: len(rows) // _N_SAMPLED | 1])[:, -2:].astype(float) + _POOLED_FLOOR
+    best = np.sort(rows[:: len(rows) // N_SAMPLED | 1])[:, -2:].astype(float) + _POOLED_FLOOR
     margin = float(np.log(best[:, -1] / best[:, 0]).mean()) + _FLOOR
     temper = float(np.clip(margin, *_USUAL_MARGINS)) / margin
-    return smoothness * clarity * temper / max(side, _LEAST_SIDE) ** 2, clarity
+    return smoothness * clarity / max(side, _LEAST_SIDE) ** 2, clarity, temper
 
 
 def first_largest(planes: FloatArray) -> NDArray[np.uint8]:

@@ -27,8 +27,8 @@ def _describe_coefficients(coefficients: Coefficients) -> dict[str, FloatArray]:
 
 
 def _coefficients(loyalty: FloatArray, **fields: FloatArray) -> Coefficients:
-    """Build the coefficients; format 1 has no `bond`, `reliance` or `baseline`."""
-    absent = {name: np.zeros(np.shape(loyalty)) for name in ("bond", "reliance")}
+    """Build the coefficients; format 1 has no `bond`, `reliance`, `kinship` or `baseline`."""
+    absent = {name: np.zeros(np.shape(loyalty)) for name in ("bond", "reliance", "kinship")}
     absent["baseline"] = np.zeros(np.shape(fields["tables"])[-1:])
     return Coefficients(coupling=loyalty, **absent | fields)
 
