@@ -106,7 +106,8 @@ class Coefficients(NamedTuple):
     def zeros(cls, n_layers: int, n_classes: int) -> Self:
         """Return coefficients that are all zero."""
         shapes: list[int | tuple[int, ...]] = [
-            *((n_layers, 8), *[n_layers] * 4, 1, N_VOTES, n_layers, n_classes),
+            *((n_layers, 8), n_layers, n_layers, n_layers, n_layers),
+            *(1, N_VOTES, n_layers, n_classes),
             *((n_layers, n_classes + 1, n_classes), (n_classes, n_classes + 1)),
             *((N_VOTES, n_classes), (n_layers, n_classes + N_HIDDEN, 4 * n_classes + N_TRAITS)),
             (n_classes, N_HIDDEN),
