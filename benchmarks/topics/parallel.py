@@ -15,7 +15,7 @@ from pgm_ext.models import DynamicTree, FactorialHMM
 from pgm_ext.models.factorial_hmm.fitting.batches import join
 from pgm_ext.models.factorial_hmm.fitting.training import Training
 
-N_ROUNDS = 2
+N_ROUNDS = 3
 
 
 def chains(n_chains):
@@ -45,10 +45,12 @@ def scaling():
         ["Model", "Data", "Iterations", "Serial", "Two threads", "Gain", "Dask", "Its gain"],
     )
     large, small, tree = chains(5), chains(3), DynamicTree(shape=(32, 32), n_states=3)
+    rich = DynamicTree(shape=(64, 64), n_states=16)
     cases = [
         ("5 chains of 3", "16 sequences of 5,000", large, sequences(large, 16, 5000), 8),
         ("3 chains of 3", "5,000 sequences of 50", small, sequences(small, 5000, 50), 20),
         ("Dynamic tree", "64 images of 32 × 32", tree, tree.sample(64, seed=0), 10),
+        ("Dynamic tree, 16 states", "16 images of 64 × 64", rich, rich.sample(16, seed=0), 10),
     ]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
