@@ -145,7 +145,7 @@ def test_log_linear_factor_keeps_its_features_until_its_table_changes():
 def test_hidden_variable_and_missing_cells(estimator):
     star, truth = [(leaf, "h") for leaf in range(5)], MarkovRandomField(latents=["h"])
     truth.add_factors(*(DiscreteFactor(edge, [2, 2], [6, 1, 1, 6]) for edge in star))
-    frame, test = truth.sample(1500), truth.sample(2000, seed=1)
+    frame, test = truth.sample(1500, seed=0), truth.sample(2000, seed=1)
     frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.2)
     model = MarkovRandomField(star, ["h"]).fit(frame, estimator)
     assert model.score(test) > truth.score(test) - 0.02
