@@ -105,3 +105,13 @@ def add_trained(table, name, options, train, test, void, n_seeds=3, n_epochs=Non
         for column in np.transpose(found)
     ]
     table.add(name, *cells, f"a fit takes {duration(seconds)}")
+
+
+def add_all(table, train, test, void, *, tuning_step, ablation_step, n_epochs):
+    """Add every row. The steps thin the images that tune the dense CRF and train the ablations."""
+    add_unfitted(table, test)
+    add_tuned(table, "Dense CRF, tuned", [part[::tuning_step] for part in train], test)
+    add_trained(table, "Trained, with the defaults", {}, train, test, void, 1)
+    some = [part[::ablation_step] for part in train]
+    for name, options in ABLATIONS.items():
+        add_trained(table, name, options, some, test, void, n_epochs=n_epochs)

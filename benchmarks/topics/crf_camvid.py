@@ -13,10 +13,5 @@ def run():
         "every 18th of them tunes the dense CRF. The ablations take one epoch on every "
         "second training image.",
     )
-    labelling.add_unfitted(table, test)
-    labelling.add_tuned(table, "Dense CRF, tuned", [part[::18] for part in train], test)
-    labelling.add_trained(table, "Trained, with the defaults", {}, train, test, camvid.VOID, 1)
-    half = [part[::2] for part in train]
-    for name, options in labelling.ABLATIONS.items():
-        labelling.add_trained(table, name, options, half, test, camvid.VOID, n_epochs=1)
+    labelling.add_all(table, train, test, camvid.VOID, tuning_step=18, ablation_step=2, n_epochs=1)
     yield table

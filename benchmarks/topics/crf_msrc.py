@@ -13,9 +13,5 @@ def run():
         "every second of those tunes the dense CRF. The last third is scored. The ablations "
         "take seven epochs, about half the default.",
     )
-    labelling.add_unfitted(table, test)
-    labelling.add_tuned(table, "Dense CRF, tuned", [part[::2] for part in train], test)
-    labelling.add_trained(table, "Trained, with the defaults", {}, train, test, msrc.VOID, 1)
-    for name, options in labelling.ABLATIONS.items():
-        labelling.add_trained(table, name, options, train, test, msrc.VOID, n_epochs=7)
+    labelling.add_all(table, train, test, msrc.VOID, tuning_step=2, ablation_step=1, n_epochs=7)
     yield table

@@ -65,14 +65,12 @@ def unchecked_factor(names: dict[Variable, list[State]], values: FloatArray) -> 
     """Build a factor without the constructor's checks, which cost more than a small query."""
     if config.BACKEND != "numpy":
         return DiscreteFactor(list(names), values.shape, values, names)
-    factor = DiscreteFactor.__new__(DiscreteFactor)
-    factor.variables, factor.cardinality = list(names), np.array(values.shape, dtype=int)
-    factor.values = np.array(values, dtype=config.get_dtype())
-    factor.state_names, factor.name_to_no, factor.no_to_name = names, {}, {}
+    name_to_no, no_to_name = {}, {}
     for variable, states in names.items():
-        factor.name_to_no[variable] = dict(zip(states, itertools.count()))
-        factor.no_to_name[variable] = dict(enumerate(states))
-    return factor
+        name_to_no[variable] = dict(zip(states, itertools.count()))
+        no_to_name[variable] = dict(enumerate(states))
+    table = np.array(values, dtype=config.get_dtype())
+    return _assemble(list(names), table, names, name_to_no, no_to_name)
 
 
 def unnamed_factors(
@@ -84,19 +82,29 @@ def unnamed_factors(
     """
     if config.BACKEND != "numpy":
         return [DiscreteFactor(scope, values.shape, values) for scope, values in parts]
-    states = {variable: list(range(size)) for variable, size in sizes.items()}
+    states: dict[Variable, list[State]] = {v: list(range(size)) for v, size in sizes.items()}
     lookups = {variable: dict(enumerate(numbers)) for variable, numbers in states.items()}
     factors, dtype = [], config.get_dtype()
     for scope, values in parts:
         names, lookup = {}, {}
         for variable in scope:
             names[variable], lookup[variable] = states[variable], lookups[variable]
-        factor = DiscreteFactor.__new__(DiscreteFactor)
-        factor.variables, factor.cardinality = scope, np.array(values.shape, int)
-        factor.values = np.asarray(values, dtype)
-        factor.state_names, factor.name_to_no, factor.no_to_name = names, lookup, lookup.copy()
-        factors.append(factor)
+        factors.append(_assemble(scope, np.asarray(values, dtype), names, lookup, lookup.copy()))
     return factors
+
+
+def _assemble(
+    scope: list[Variable],
+    values: FloatArray,
+    names: dict[Variable, list[State]],
+    name_to_no: dict[Variable, Any],
+    no_to_name: dict[Variable, Any],
+) -> DiscreteFactor:
+    """Fill in every attribute that pgmpy's constructor would."""
+    factor = DiscreteFactor.__new__(DiscreteFactor)
+    factor.variables, factor.cardinality, factor.values = scope, np.array(values.shape, int), values
+    factor.state_names, factor.name_to_no, factor.no_to_name = names, name_to_no, no_to_name
+    return factor
 
 
 # networkx. Its public views of these dictionaries cost more than a query on a small model.

@@ -42,8 +42,7 @@ class Ties:
         entries *= np.where(per_factor >= _TIGHT, tight_growth, growth)
         self._allowances = np.bincount(graph.scopes, entries[graph.edge_factors], n) + 1e-6
         bonus = min(_ENTRIES_PER_VARIABLE, _ENTRIES_IN_ALL / max(n, 1))
-        components = graph.components
-        self.solved = np.where(self._fits(components, bonus), components, NO_BLOCK)
+        self.solved = np.where(self._fits(graph.components, bonus), graph.components, NO_BLOCK)
 
     @cached_property
     def unsolved(self) -> BoolArray:

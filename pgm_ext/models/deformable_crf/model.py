@@ -393,7 +393,7 @@ class DeformableCRF(Model[CRFParameters]):
             _check_size(picture, len(classes), _SCORING_ARRAYS)
             found, kept = inputs.read_labels(label, f"labels[{index}]", picture, ignore_label)
             inputs.check_known(found, classes, "classes_")
-            columns = self._columns(picture, probabilities, logits, f"[{index}]")
+            columns = self._columns(picture, probabilities, logits, f"[{index}]", classes)
             if columns is None:
                 raise ValueError(_NO_PROBABILITIES)
             layers = self._problem(picture, columns, classes, None).layers()
@@ -486,7 +486,7 @@ class DeformableCRF(Model[CRFParameters]):
         parameters: CRFParameters | None = getattr(self, "parameters_", None)
         classes = parameters.classes if parameters else self.classes
         picture = self._reader.image(image, f"image{index}")
-        columns, targets = self._columns(picture, probabilities, logits, index), None
+        columns, targets = self._columns(picture, probabilities, logits, index, classes), None
         if scribbles is not None:
             n_columns = None if columns is None else columns.shape[-1]
             targets, classes = strokes.read_scribbles(
@@ -503,11 +503,15 @@ class DeformableCRF(Model[CRFParameters]):
         return self._problem(picture, columns, classes, targets)
 
     def _columns(
-        self, picture: Array, probabilities: ArrayLike | None, logits: ArrayLike | None, index: str
+        self,
+        picture: Array,
+        probabilities: ArrayLike | None,
+        logits: ArrayLike | None,
+        index: str,
+        classes: Array | None,
     ) -> Array | None:
         """Return the given probabilities, or else those of the model's own classifier, if any."""
         parameters: CRFParameters | None = getattr(self, "parameters_", None)
-        classes = parameters.classes if parameters else self.classes
         n_classes = None if classes is None else len(classes)
         _check_size(picture, n_classes or 1, _PREDICTING_ARRAYS)
         columns = self._given(picture, probabilities, logits, index, n_classes)

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from pgm_ext._kernels import tables_structure
 from pgm_ext._utils.checks import check_memory
 from pgm_ext._utils.numerics import offsets_of
 from pgm_ext._utils.types import FloatArray, IntArray
@@ -129,5 +128,5 @@ class Regions:
         if not n_links or n_links >= n_nodes or not self.is_bethe_like:
             return not n_links
         children = np.arange(len(self.outer), n_nodes).repeat(self.n_parents)
-        links = coo_array((np.ones(n_links), (self.parents, children)), (n_nodes, n_nodes))
-        return bool(n_links == n_nodes - connected_components(links, directed=False)[0])
+        labels = tables_structure.components(n_nodes, self.parents, children)
+        return bool(n_links == n_nodes - (labels.max() + 1))
